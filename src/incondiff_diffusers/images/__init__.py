@@ -1,0 +1,22 @@
+"""The one place where pictures come in and go out. Importing it does not import torch."""
+
+from .arrays import split_batch, split_mask_batch
+from .errors import InputError
+from .mask import grow_mask, read_mask
+from .photo import Photo
+from .read import ImageLike, read_context, read_photo
+from .save import check_output, save_photo
+
+__all__ = [
+    "ImageLike",
+    "InputError",
+    "Photo",
+    "check_output",
+    "grow_mask",
+    "read_context",
+    "read_mask",
+    "read_photo",
+    "save_photo",
+    "split_batch",
+    "split_mask_batch",
+]

@@ -1,0 +1,60 @@
+"""Layouts of arrays (channels last) and tensors (channels first), and batches of them."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError, check_size
+
+CHANNELS = (1, 2, 3, 4)  # grey, grey with alpha, RGB, RGBA
+
+
+def is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or is_tensor(value)
+
+
+def channels_last(value: Any, label: str) -> np.ndarray:
+    """One array or tensor as a finite (H, W, C) array, with its values as they came."""
+    tensor, shape = is_tensor(value), tuple(value.shape)
+    if value.ndim == 4 and len(value) == 1:
+        value = value[0]
+    if value.ndim == 2:
+        value = value[..., None]
+    elif value.ndim == 3 and tensor:
+        value = value.permute(1, 2, 0)
+    if value.ndim != 3 or value.shape[2] not in CHANNELS:
+        layout = "a tensor as (H, W) or (C, H, W)" if tensor else "an array as (H, W) or (H, W, C)"
+        raise InputError(f"{label} has shape {shape}; pass {layout}, with 1 to 4 channels")
+    check_size(value.shape[1], value.shape[0], label)
+    if tensor:  # NumPy has no bfloat16
+        value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy(force=True)
+    if value.dtype.kind not in "buif":
+        raise InputError(f"{label} has dtype {value.dtype}; pass uint8, uint16 or floats")
+    if value.dtype.kind == "f" and not np.isfinite(value).all():
+        raise InputError(f"{label} contains NaN or infinity; replace those values with numbers in [0, 1]")
+    return value.astype(value.dtype.newbyteorder("="), copy=False)
+
+
+def split_batch(value: Any, name: str) -> tuple[list[Any], bool]:
+    """The pictures in a list, tuple, BHWC array or BCHW tensor and True, or a single picture and False."""
+    if not (isinstance(value, list | tuple) or (is_array(value) and value.ndim == 4)):
+        return [value], False
+    if len(value) == 0:
+        raise InputError(f"{name} is an empty batch; pass at least one picture")
+    return list(value), True
+
+
+def split_mask_batch(value: Any, name: str) -> tuple[list[Any], bool]:
+    """Like `split_batch`, but masks also stack as BHW, and as B1HW in an array."""
+    if isinstance(value, np.ndarray) and value.ndim in (3, 4) and value.shape[-1] not in CHANNELS:
+        if value.ndim == 3 or value.shape[1] == 1:
+            value = value.reshape(len(value), *value.shape[-2:], 1)
+    elif is_tensor(value) and value.ndim == 3:
+        one_mask = len(value) == 1 or (len(value) == 3 and bool((value == value[0]).all()))  # from an L or RGB file
+        value = value if one_mask else value[:, None]
+    return split_batch(value, name)

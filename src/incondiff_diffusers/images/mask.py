@@ -1,0 +1,121 @@
+"""From a mask as people draw it to the region they meant."""
+
+from numbers import Integral
+
+import cv2
+import numpy as np
+
+from .colour import white
+from .errors import InputError, describe
+from .read import OVERSHOOT, ImageLike, decode, split_alpha
+
+FIX = "paint the region to fill white on opaque black"
+NOISE = 0.15  # differences up to this share of white are put down to compression
+SPECK = 32  # pixels; JPEG ringing exceeds NOISE only in smaller patches
+
+
+def read_mask(source: ImageLike, size: tuple[int, int], name: str = "mask_image") -> np.ndarray:
+    """(H, W) bool, True where the photo is to be filled, at the photo's upright `size` (width, height)."""
+    label = describe(source, name)
+    pixels, _ = decode(source, label)
+    _check_aspect((pixels.shape[1], pixels.shape[0]), size, label)
+    low, high = float(pixels.min()), float(pixels.max())
+    if low < -OVERSHOOT:
+        raise InputError(f"{label} has values from {low:g} to {high:g}; threshold it, as in `mask > 0`")
+
+    # Masks turn up as 0/1 and 0/255 in every dtype, so the values set the scale.
+    scale = 1 if high <= 1 + OVERSHOOT else 255 if high < 256 * (1 + OVERSHOOT) else max(high, white(pixels.dtype))
+    colour, alpha = split_alpha(pixels)
+    if alpha is not None and float(alpha.max()) - float(alpha.min()) > NOISE * scale:
+        hole = _from_alpha(colour, alpha, scale, label)
+    elif alpha is not None and not alpha.any() and (colour == colour[0, 0]).all():  # a layer with nothing on it
+        hole = np.zeros(alpha.shape, bool)
+    else:
+        hole = _from_brightness(colour, scale, label)
+
+    if hole.shape[::-1] == tuple(size):
+        return hole
+    return cv2.resize(hole.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0  # any overlap: strokes survive
+
+
+def grow_mask(hole: np.ndarray, pixels: int) -> np.ndarray:
+    """`hole` and everything within a distance of `pixels` from it."""
+    if not isinstance(pixels, Integral) or pixels < 0:
+        raise InputError(f"a mask cannot grow by {pixels!r} pixels; pass a whole number, 0 or more")
+    if pixels == 0 or not hole.any():
+        return hole
+    return cv2.distanceTransform((hole == 0).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE) <= pixels
+
+
+def _check_aspect(mask: tuple[int, int], photo: tuple[int, int], label: str) -> None:
+    def fits(width: int, height: int) -> bool:  # up to the rounding of one side of the smaller picture
+        return abs(width * photo[1] - height * photo[0]) < max(width, height, *photo)
+
+    if not fits(*mask):
+        fix = "turn it to match the photo as a viewer shows it" if fits(*mask[::-1]) else "draw it on the whole photo"
+        raise InputError(
+            f"{label} is {mask[0]}x{mask[1]} but the photo is {photo[0]}x{photo[1]}, another aspect ratio; {fix}"
+        )
+
+
+def _brightness(colour: np.ndarray) -> np.ndarray:
+    """The brightest channel, so that a red or blue brush counts like a white one."""
+    return np.maximum.reduce(list(np.moveaxis(colour, -1, 0)))
+
+
+def _from_brightness(colour: np.ndarray, scale: float, label: str) -> np.ndarray:
+    level = _brightness(colour)
+    low, high = float(level.min()), float(level.max())
+    if high == 0:
+        return np.zeros(level.shape, bool)
+    if low >= scale / 2:  # nothing is dark
+        if (colour < scale / 2).any() and not _is_flat(colour.reshape(level.size, -1), scale):
+            raise InputError(f"{label} has coloured marks on a light background, so either could be meant; {FIX}")
+        if low >= (1 - NOISE) * scale or not np.ptp(level):
+            return np.ones(level.shape, bool)
+    if (
+        low == 0
+        and ((level == 0) | (level == high)).all()
+        and (scale > 1 or high > NOISE or high == np.float32(1 / 255))
+    ):
+        return level > 0
+    if high - low <= NOISE * scale:
+        raise InputError(f"{label} is too faint to show a region (values from {low:g} to {high:g}); {FIX}")
+
+    marked = level > low + NOISE * (high - low)
+    if low >= scale / 2 or (marked & (level < high - NOISE * (high - low))).mean() > 0.5:
+        raise InputError(f"{label} is mostly mid-tones, like a photo rather than a mask; {FIX}")
+    hole = level >= (low + high) / 2
+    _, marks, stats, _ = cv2.connectedComponentsWithStats(marked.astype(np.uint8))
+    stats[marks[hole]] = 0
+    if (stats[1:, cv2.CC_STAT_AREA] >= SPECK).any():
+        raise InputError(f"{label} has both bright and faint marks, and the faint ones may or may not be meant; {FIX}")
+    return hole
+
+
+def _is_flat(samples: np.ndarray, scale: float) -> bool:
+    """Whether (N, C) samples are all one colour."""
+    return all(float(channel.max()) - float(channel.min()) <= NOISE * scale for channel in samples.T)
+
+
+def _from_alpha(colour: np.ndarray, alpha: np.ndarray, scale: float, label: str) -> np.ndarray:
+    """Editors save strokes on a clear layer, or a canvas with the region erased. What is visible tells which."""
+    opaque = alpha >= (float(alpha.min()) + float(alpha.max())) / 2
+    share, paint = opaque.mean(), colour[opaque]  # (N, C)
+    level = _brightness(paint)
+    dark = level <= NOISE * scale
+    if dark.all():  # black strokes, or a black canvas
+        if not 0.25 < share < 0.5:
+            return opaque if share < 0.5 else ~opaque
+    elif _is_flat(paint, scale):  # white or coloured strokes
+        if share <= 0.5:
+            return opaque
+    elif (dark | (level >= (1 - NOISE) * scale)).mean() > 0.9:
+        if not dark.any():  # strokes of several colours
+            if share <= 0.5:
+                return opaque
+        elif (level >= scale / 2).any():  # white on black, with a clear margin
+            return opaque & (_brightness(colour) >= scale / 2)
+    elif share >= 0.5:  # the photo itself, where even a half-erased pixel needs filling
+        return alpha < 0.99 * float(alpha.max())
+    raise InputError(f"{label} is {1 - share:.0%} transparent, and either that part or the rest could be meant; {FIX}")

@@ -1,0 +1,77 @@
+"""A photo at the depth it came in, and the step that puts a fill into it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from .colour import to_depth, to_image, white
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Photo:
+    """An upright picture. It may share memory with the caller's array, and never writes to it."""
+
+    colour: np.ndarray  # (H, W, 1 or 3); uint8, uint16 or floats
+    alpha: np.ndarray | None = None  # (H, W), of the same dtype
+    info: dict[str, Any] = field(default_factory=dict)  # icc_profile, exif and dpi, as Pillow names them
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(width, height)."""
+        return self.colour.shape[1], self.colour.shape[0]
+
+    @property
+    def is_grey(self) -> bool:
+        return self.colour.shape[2] == 1
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """(H, W, C): the colour channels, then alpha if there is one."""
+        return self.colour if self.alpha is None else np.dstack([self.colour, self.alpha])
+
+    @cached_property
+    def rgb(self) -> np.ndarray:
+        """(H, W, 3) uint8, in the photo's own colour space."""
+        colour = to_depth(self.colour, np.uint8)
+        return colour.repeat(3, axis=2) if self.is_grey else np.ascontiguousarray(colour)
+
+    def filled(self, fill: np.ndarray, hole: np.ndarray) -> "Photo":
+        """This photo with the pixels of `fill`, (H, W, 3) uint8, wherever `hole`, (H, W) bool, is set."""
+        hole = hole.astype(bool, copy=False)
+        if not hole.any():
+            return self
+        patch = fill[hole]  # (N, 3)
+        if self.is_grey:
+            patch = cv2.cvtColor(patch[None], cv2.COLOR_RGB2GRAY).T  # (N, 1)
+        colour = self.colour.copy()
+        colour[hole] = to_depth(patch, colour.dtype)
+        return replace(self, colour=colour, alpha=None if self.alpha is None else _continue_alpha(self.alpha, hole))
+
+    def to_pil(self) -> Image.Image:
+        """Mode L, LA, RGB or RGBA; I;16 for 16-bit grey, the only deeper picture that Pillow holds."""
+        deep_grey = self.is_grey and self.alpha is None and self.colour.dtype == np.uint16
+        image = to_image(self.pixels if deep_grey else to_depth(self.pixels, np.uint8))
+        image.info.update(self.info.items())
+        return image
+
+    def to_float(self) -> np.ndarray:
+        """(H, W, 3) float32 in [0, 1]."""
+        colour = to_depth(self.colour, np.float32).clip(0, 1)
+        return colour.repeat(3, axis=2) if self.is_grey else colour
+
+
+def _continue_alpha(alpha: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """Give each hole pixel the alpha of the nearest pixel outside, so the removed object leaves no outline."""
+    if hole.all():
+        return np.full_like(alpha, white(alpha.dtype))
+    x, y, width, height = cv2.boundingRect(hole.astype(np.uint8))
+    window = np.s_[max(y - 1, 0) : y + height + 1, max(x - 1, 0) : x + width + 1]
+    nearest = ndimage.distance_transform_edt(hole[window], return_distances=False, return_indices=True)
+    alpha = alpha.copy()
+    alpha[window] = alpha[window][tuple(nearest)]
+    return alpha

@@ -1,0 +1,141 @@
+"""Files, PIL images, arrays and tensors to upright pixels."""
+
+import io
+import os
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import cv2
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from PIL.ExifTags import Base
+
+from .arrays import channels_last, is_array
+from .colour import convert, profile_for, to_depth, to_image, white
+from .errors import TOO_LARGE, InputError, check_size, describe
+from .exif import clean_exif, upright
+from .photo import Photo
+
+if TYPE_CHECKING:
+    import torch
+
+ImageLike: TypeAlias = Union[Image.Image, str, os.PathLike, np.ndarray, "torch.Tensor"]
+
+HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
+OVERSHOOT = 0.2  # how far bicubic or Lanczos resizing can push floats outside [0, 1]
+
+
+def read_photo(source: ImageLike, name: str = "image") -> Photo:
+    """Read one picture, keeping its depth, alpha, colour profile and EXIF data."""
+    label = describe(source, name)
+    pixels, info = decode(source, label)
+    if pixels.dtype not in (np.uint8, np.uint16):
+        low, high, is_float = pixels.min(), pixels.max(), pixels.dtype.kind == "f"
+        if low < -OVERSHOOT or high > (1 + OVERSHOOT if is_float else 255):
+            raise InputError(
+                f"{label} has {pixels.dtype} values from {low:g} to {high:g}; "
+                "rescale to floats in [0, 1], or pass uint8 or uint16"
+            )
+        if pixels.dtype == bool:
+            pixels = to_depth(pixels, np.uint8)
+        pixels = pixels.astype(np.result_type(pixels, np.float32) if is_float else np.uint8, copy=False)
+    return Photo(*split_alpha(pixels), info)
+
+
+def read_context(source: ImageLike, photo: Photo, name: str = "context_image") -> tuple[np.ndarray, np.ndarray | None]:
+    """(H, W, 3) uint8 in the colour space of `photo`, and the pixels that are more than half transparent, if any."""
+    context = read_photo(source, name)
+    profiles = context.info.get("icc_profile"), photo.info.get("icc_profile")
+    if profiles[0] != profiles[1] or (photo.is_grey and not context.is_grey):
+        image = to_image(to_depth(context.colour, np.uint8))
+        image = convert(image, *profiles, "L" if photo.is_grey else "RGB", describe(source, name))
+        rgb = np.array(image.convert("RGB"))
+    else:
+        rgb = context.rgb
+    if context.alpha is None:
+        return rgb, None
+    transparent = context.alpha < white(context.alpha.dtype) / 2
+    return rgb, transparent if transparent.any() else None
+
+
+def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    return (pixels[..., :-1], pixels[..., -1]) if pixels.shape[2] in (2, 4) else (pixels, None)
+
+
+def heic_codec(label: str) -> ModuleType:
+    """pillow-heif, registered with Pillow."""
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise InputError(f'{label} is HEIC, which needs an extra: run `pip install ".[heic]"` in a clone') from error
+    pillow_heif.register_heif_opener()
+    return pillow_heif
+
+
+def decode(source: Any, label: str) -> tuple[np.ndarray, dict[str, Any]]:
+    """Upright (H, W, C) pixels, grey or RGB with an optional alpha, and the metadata worth keeping."""
+    if is_array(source):
+        return channels_last(source, label), {}
+    if not isinstance(source, Image.Image | str | os.PathLike):
+        raise InputError(f"{label} is of type {type(source).__name__}; pass a PIL image, a path, an array or a tensor")
+    try:
+        if isinstance(source, Image.Image):
+            return _decode_image(source, None, label)
+        with Path(source).expanduser().open("rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Pillow warns below our limit
+            header = file.peek(32)[:32]
+            if header[4:12] in HEIC_BRANDS or (header[4:12] == b"ftypmif1" and b"avif" not in header):
+                heic_codec(label)
+            return _decode_image(Image.open(file), file, label)
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        fix = "download it first" if "://" in str(source) else "check the path"
+        raise InputError(f"{label} does not exist as a file; {fix}") from error
+    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"{label} cannot be opened ({error.strerror}); pass a picture file you can read") from error
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{label} is {TOO_LARGE}") from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"{label} is damaged or not in a known picture format; export it as PNG or JPEG") from error
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # each decoder has its own
+        cause = " ".join(str(error).split())
+        raise InputError(f"{label} is truncated or damaged ({cause}); copy or export it again") from error
+
+
+def _decode_image(image: Any, file: io.BufferedReader | None, label: str) -> tuple[np.ndarray, dict[str, Any]]:
+    check_size(image.width, image.height, label)
+    raw_mode = str(image.tile[0].args) if file and image.format in ("PNG", "TIFF") else ""
+    image.load()  # this turns a TIFF or HEIC upright and clears its tag
+    exif, profile = image.getexif(), image.info.get("icc_profile")
+
+    # Pillow cuts colour to 8 bits, so deeper files are decoded again.
+    if file and image.format == "HEIF" and image.info["bit_depth"] > 8:
+        file.seek(0)
+        pixels = np.array(heic_codec(label).open_heif(file, convert_hdr_to_8bit=False))
+    elif file and ";16" in raw_mode and image.mode in ("RGB", "RGBA"):
+        file.seek(0)
+        deep: Any = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+        if deep is None:
+            raise ValueError("its 16-bit data cannot be decoded")
+        channels = 4 if image.has_transparency_data else 3
+        pixels = deep.take([0, 3] if raw_mode.startswith("LA") else [2, 1, 0, 3][:channels], axis=2)
+    elif image.mode == "CMYK":
+        pixels = np.array(convert(image, profile_for(b"CMYK", profile), None, "RGB", label))
+    elif image.mode.startswith("I"):
+        pixels = np.array(image).clip(0, 65535).astype(np.uint16)
+    elif image.mode == "F":
+        pixels = np.array(image)
+    else:
+        mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * image.has_transparency_data
+        pixels = np.array(image if image.mode == mode else image.convert(mode))
+
+    pixels = np.ascontiguousarray(upright(channels_last(pixels, label), exif.get(Base.Orientation)))
+    info = {
+        "icc_profile": profile_for(b"GRAY" if pixels.shape[2] < 3 else b"RGB", profile),
+        "exif": clean_exif(exif, label),
+        "dpi": image.info.get("dpi") if min(image.info.get("dpi", [0])) > 1 else None,
+    }
+    return pixels, {key: value for key, value in info.items() if value}
