@@ -73,11 +73,8 @@ def _from_brightness(colour: np.ndarray, scale: float, label: str) -> np.ndarray
             raise InputError(f"{label} has coloured marks on a light background, so either could be meant; {FIX}")
         if low >= (1 - NOISE) * scale or not np.ptp(level):
             return np.ones(level.shape, bool)
-    if (
-        low == 0
-        and ((level == 0) | (level == high)).all()
-        and (scale > 1 or high > NOISE or high == np.float32(1 / 255))
-    ):
+    is_probability = scale == 1 and high <= NOISE and not np.isclose(high, 1 / 255, rtol=0.01)  # 0/1 read as 8 bits
+    if low == 0 and not is_probability and ((level == 0) | (level == high)).all():
         return level > 0
     if high - low <= NOISE * scale:
         raise InputError(f"{label} is too faint to show a region (values from {low:g} to {high:g}); {FIX}")
@@ -87,7 +84,7 @@ def _from_brightness(colour: np.ndarray, scale: float, label: str) -> np.ndarray
         raise InputError(f"{label} is mostly mid-tones, like a photo rather than a mask; {FIX}")
     hole = level >= (low + high) / 2
     _, marks, stats, _ = cv2.connectedComponentsWithStats(marked.astype(np.uint8))
-    stats[marks[hole]] = 0
+    stats[marks[hole].astype(int)] = 0
     if (stats[1:, cv2.CC_STAT_AREA] >= SPECK).any():
         raise InputError(f"{label} has both bright and faint marks, and the faint ones may or may not be meant; {FIX}")
     return hole
@@ -103,19 +100,14 @@ def _from_alpha(colour: np.ndarray, alpha: np.ndarray, scale: float, label: str)
     opaque = alpha >= (float(alpha.min()) + float(alpha.max())) / 2
     share, paint = opaque.mean(), colour[opaque]  # (N, C)
     level = _brightness(paint)
-    dark = level <= NOISE * scale
-    if dark.all():  # black strokes, or a black canvas
-        if not 0.25 < share < 0.5:
-            return opaque if share < 0.5 else ~opaque
-    elif _is_flat(paint, scale):  # white or coloured strokes
-        if share <= 0.5:
-            return opaque
-    elif (dark | (level >= (1 - NOISE) * scale)).mean() > 0.9:
-        if not dark.any():  # strokes of several colours
-            if share <= 0.5:
-                return opaque
-        elif (level >= scale / 2).any():  # white on black, with a clear margin
-            return opaque & (_brightness(colour) >= scale / 2)
-    elif share >= 0.5:  # the photo itself, where even a half-erased pixel needs filling
+    dark, bright = level <= NOISE * scale, level >= (1 - NOISE) * scale
+    is_black = dark.all()
+    is_paint = bright.all() or _is_flat(paint, scale)
+    is_photo = not is_paint and (dark | bright).mean() < 0.98
+    if is_paint and share <= (0.25 if is_black else 0.5):
+        return _from_brightness(alpha[..., None], scale, label)
+    if is_black and share >= 0.5:
+        return ~opaque
+    if is_photo and share >= 0.5:  # even a half-erased pixel needs filling
         return alpha < 0.99 * float(alpha.max())
     raise InputError(f"{label} is {1 - share:.0%} transparent, and either that part or the rest could be meant; {FIX}")

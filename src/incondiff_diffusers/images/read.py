@@ -108,6 +108,11 @@ def decode(source: Any, label: str) -> tuple[np.ndarray, dict[str, Any]]:
 def _decode_image(image: Any, file: io.BufferedReader | None, label: str) -> tuple[np.ndarray, dict[str, Any]]:
     check_size(image.width, image.height, label)
     raw_mode = str(image.tile[0].args) if file and image.format in ("PNG", "TIFF") else ""
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(Base.PlanarConfiguration) == 2 and tags.get(Base.BitsPerSample, ())[:2] == (16, 16):
+        raise InputError(f"{label} is a 16-bit TIFF stored per channel, which is not supported; export it interleaved")
+    if getattr(image, "tile", None) and image.fp is None:
+        raise InputError(f"{label} was closed before its pixels were read; pass the path, or call .load() while open")
     image.load()  # this turns a TIFF or HEIC upright and clears its tag
     exif, profile = image.getexif(), image.info.get("icc_profile")
 
