@@ -1,0 +1,46 @@
+"""Pack the training photos and the LPIPS weights small enough to carry to a GPU machine without a network."""
+
+import argparse
+import tarfile
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from PIL import Image
+
+from incondiff_diffusers.data.folders import scan
+from incondiff_diffusers.geometry.fields import reduced, resize
+from incondiff_diffusers.images import read_photo
+from incondiff_diffusers.training.perceptual import pack
+
+SHORT_SIDE = 432
+
+
+def shrink(source: Path, target: Path, quality: int) -> None:
+    rgb = read_photo(source).rgb
+    target.parent.mkdir(parents=True, exist_ok=True)
+    small = resize(rgb, reduced(rgb.shape, max(1, min(rgb.shape[:2]) / SHORT_SIDE)))
+    Image.fromarray(small).save(target, quality=quality)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train_data_dir", type=Path)
+    parser.add_argument("--output", type=Path, default=Path("kit/kit.tar.xz"))
+    parser.add_argument("--quality", type=int, default=64, help="of the WebP photos")
+    options = parser.parse_args()
+
+    photos = scan(options.train_data_dir)
+    paths = [path for group in (*photos.scenes.values(), photos.singles) for path in group.paths]
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        targets = [Path(folder, "train", f"{path.relative_to(options.train_data_dir)}.webp") for path in paths]
+        list(pool.map(shrink, paths, targets, [options.quality] * len(paths)))
+        pack(Path(folder, "lpips.safetensors"))
+        with tarfile.open(options.output, "w:xz", preset=1) as archive:
+            archive.add(folder, ".")
+    print(f"{options.output}: {len(paths)} photos, {options.output.stat().st_size / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main()

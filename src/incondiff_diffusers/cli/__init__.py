@@ -1,0 +1,28 @@
+"""The `incondiff` command. Each subcommand is a module with `add_arguments` and `run`, and imports torch only to run."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from ..images import InputError
+from . import demo, inpaint
+
+COMMANDS = {"inpaint": inpaint, "demo": demo}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="incondiff", description="Fill a hole in a photo from other photos of the place."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    options = parser.parse_args(arguments)
+    try:
+        COMMANDS[options.command].run(options)
+    except (InputError, OSError) as error:
+        print(f"incondiff: error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,41 @@
+"""Fill a hole in the stereo pair that scikit-image ships, and write input | context | result | truth."""
+
+import argparse
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ..images import check_output, read_photo, save_photo
+from .model import add_model_arguments, load_pipeline
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, default=Path("demo"), metavar="DIR", help="default: demo")
+    parser.add_argument("--force", action="store_true", help="replace an earlier demo.png")
+    add_model_arguments(parser)
+
+
+def demo_case() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The true photo, the hole and the context."""
+    from skimage.data import stereo_motorcycle
+
+    truth, context, _ = stereo_motorcycle()
+    hole = np.zeros(truth.shape[:2], np.uint8)
+    cv2.ellipse(hole, (395, 285), (62, 105), 0, 0, 360, (1,), -1)
+    cv2.ellipse(hole, (590, 370), (55, 48), 0, 0, 360, (1,), -1)
+    return truth, hole > 0, context
+
+
+def run(options: argparse.Namespace) -> None:
+    import torch
+
+    options.output.mkdir(parents=True, exist_ok=True)
+    path = options.output / "demo.png"
+    check_output(path, force=options.force)
+    truth, hole, context = demo_case()
+    damaged = np.where(hole[..., None], np.array([255, 0, 255], np.uint8), truth)
+    pipe = load_pipeline(options)
+    result = np.asarray(pipe(damaged, hole, context, generator=torch.Generator().manual_seed(options.seed)).images[0])
+    save_photo(read_photo(np.hstack([damaged, context, result, truth])), path, force=options.force)
+    print(f"{path}: input | context | result | truth. PSNR in the hole: {cv2.PSNR(result[hole], truth[hole]):.1f} dB")

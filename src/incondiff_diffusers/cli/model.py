@@ -1,0 +1,33 @@
+"""The flags that choose a checkpoint and a device."""
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from .. import bundled_checkpoint
+from ..images import InputError
+
+if TYPE_CHECKING:
+    from ..pipeline.inpaint import InConDiffInpaintPipeline
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--checkpoint", help="a folder or Hub id (default: the bundled weights)")
+    parser.add_argument("--device", default="cpu", help="such as cuda or mps (default: cpu)")
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
+    import torch
+    from diffusers.utils import logging
+
+    from ..pipeline.inpaint import InConDiffInpaintPipeline
+
+    try:
+        torch.empty(0, device=options.device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"--device {options.device} cannot be used: {str(error).splitlines()[0]}") from error
+    logging.disable_progress_bar()
+    pipe = InConDiffInpaintPipeline.from_pretrained(options.checkpoint or bundled_checkpoint())
+    pipe.set_progress_bar_config(disable=not sys.stderr.isatty(), leave=False)
+    return pipe.to(options.device)

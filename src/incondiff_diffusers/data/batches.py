@@ -1,0 +1,122 @@
+"""Examples into batches: each once and in order, or drawn again and again from a pool."""
+
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from ..geometry.guide import LAYER_CHANNELS
+from ..model.conditions import Conditions, build_conditions, to_signal
+from .examples import MOST_VIEWS, Example, Examples
+
+logger = logging.getLogger(__name__)
+
+REPLAY_MARGIN = 16
+"""Pooled examples are this much larger than a batch, so that each use is another crop."""
+_PICTURE_CHANNELS = 7
+
+
+class Batch(NamedTuple):
+    planes: torch.Tensor
+    """As in `Example`; layers that an item lacks are zero, and so have no trust."""
+    reference: torch.Tensor
+    has_reference: torch.Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(part.to(device, non_blocking=True) for part in self))
+
+    def unpack(self, patch_size: int) -> tuple[torch.Tensor, Conditions]:
+        """The truth in [-1, 1], and what the denoiser may see."""
+        truth, image, hole, layers = self.planes.tensor_split([3, 6, _PICTURE_CHANNELS], 1)
+        guide = layers.unflatten(1, (-1, LAYER_CHANNELS)) if layers.shape[1] else None
+        return to_signal(truth), build_conditions(image, hole, [self.reference], guide, patch_size, self.has_reference)
+
+
+def collate(examples: Sequence[Example], channels: int = 0) -> Batch:
+    first = examples[0].planes
+    planes = first.new_zeros(len(examples), max(channels, *(len(e.planes) for e in examples)), *first.shape[1:])
+    for item, example in zip(planes, examples, strict=True):
+        item[: len(example.planes)] = example.planes
+    has_reference = torch.tensor([float(example.has_reference) for example in examples])
+    return Batch(planes, torch.stack([example.reference for example in examples]), has_reference)
+
+
+def fresh_batches(examples: Examples, indices: range, batch_size: int, workers: int) -> Iterator[Batch]:
+    return iter(
+        DataLoader(
+            examples, batch_size, sampler=indices, num_workers=workers, collate_fn=collate, worker_init_fn=_start
+        )
+    )
+
+
+def replayed_batches(
+    examples: Examples, indices: range, batch_size: int, workers: int, pool_size: int, device: torch.device
+) -> Iterator[Batch]:
+    """Batches from the newest `pool_size` examples, for a GPU that outruns the alignment. The order depends on timing."""
+    loader = iter(
+        DataLoader(examples, None, sampler=indices, num_workers=workers, worker_init_fn=_start, in_order=False)
+    )
+    pool: deque[Example] = deque(maxlen=pool_size)
+    failures: list[Exception] = []
+    ready, finished = threading.Event(), threading.Event()
+
+    def refill() -> None:
+        try:
+            for count, (planes, reference, has_reference) in enumerate(loader, 1):
+                if count % 1000 == 0:
+                    logger.info("%d examples made", count)
+                pool.append(Example(planes.to(device), reference.to(device), has_reference))
+                if len(pool) >= min(batch_size, pool_size):
+                    ready.set()
+                if finished.is_set():
+                    break
+        except Exception as error:
+            failures.append(error)
+        ready.set()
+
+    thread = threading.Thread(target=refill, daemon=True)
+    thread.start()
+    rng = np.random.default_rng([examples.seed, indices.start])
+    size = examples.size - REPLAY_MARGIN
+    channels = _PICTURE_CHANNELS + examples.guided * LAYER_CHANNELS * (
+        1 + 2 * MOST_VIEWS
+    )  # One shape, to compile once.
+    try:
+        while ready.wait() and not failures:
+            chosen = [pool[index] for index in rng.integers(len(pool), size=batch_size)]
+            corners = rng.integers(REPLAY_MARGIN + 1, size=(batch_size, 2)).tolist()
+            crops = [
+                e._replace(planes=e.planes[:, y : y + size, x : x + size])
+                for e, (y, x) in zip(chosen, corners, strict=True)
+            ]
+            yield _reorient(rng, collate(crops, channels))
+        raise failures[0]
+    finally:
+        finished.set()
+        thread.join()
+
+
+def _reorient(rng: np.random.Generator, batch: Batch) -> Batch:
+    planes, reference, has_reference = batch
+    if rng.random() < 0.5:
+        planes, reference = planes.flip(-1), reference.flip(-1)
+    if rng.random() < 0.25:
+        planes, reference = planes.rot90(turns := int(rng.integers(1, 4)), (2, 3)), reference.rot90(turns, (2, 3))
+    if rng.random() < 0.25:  # Red and blue swapped.
+        for start in (0, 3, *range(_PICTURE_CHANNELS, planes.shape[1], LAYER_CHANNELS)):
+            planes[:, start : start + 3] = planes[:, start : start + 3].flip(1)
+        reference = reference.flip(1)
+    return Batch(planes.contiguous(), reference.contiguous(), has_reference)
+
+
+def _start(worker: int) -> None:
+    cv2.setNumThreads(0)
+    if hasattr(os, "nice"):  # The process that feeds the GPU comes first.
+        os.nice(10)

@@ -1,0 +1,47 @@
+"""Random holes."""
+
+import cv2
+import numpy as np
+
+
+def rectangles(rng: np.random.Generator, shape: tuple[int, int], ratio: float = 0.4, count: int = 10) -> np.ndarray:
+    """The paper's random mask: a union of `count` rectangles that covers `ratio` of the picture on average."""
+    hole = np.zeros(shape, bool)
+    for _ in range(count):
+        area, aspect = 1.1 * (1 - (1 - ratio) ** (1 / count)) * rng.uniform(0.5, 1.5), np.exp(rng.uniform(-0.8, 0.8))
+        height, width = (np.sqrt([area / aspect, area * aspect]) * shape).astype(int).clip(1, shape)
+        top, left = rng.integers(0, shape[0] - height + 1), rng.integers(0, shape[1] - width + 1)
+        hole[top : top + height, left : left + width] = True
+    return hole
+
+
+def blobs(rng: np.random.Generator, shape: tuple[int, int], count: int, size: float) -> np.ndarray:
+    """Rounded shapes like people and cars, each about `size` of the picture's side across."""
+    hole = np.zeros(shape, np.uint8)
+    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    for _ in range(count):
+        waves = sum(rng.normal(0, 0.2 / k) * np.cos(k * angles + rng.uniform(0, 7)) for k in range(2, 8))
+        radius = 0.5 * size * min(shape) * rng.uniform(0.6, 1.4) * np.exp(waves * rng.choice([0.2, 1.0]))
+        stretch = np.exp(rng.uniform(-0.6, 0.6))
+        outline = radius * (np.cos(angles) * stretch + 1j * np.sin(angles) / stretch) * np.exp(1j * rng.normal(0, 0.4))
+        outline += complex(shape[1] * rng.uniform(0.1, 0.9), shape[0] * rng.uniform(0.1, 0.9))
+        cv2.fillPoly(hole, [np.c_[outline.real, outline.imag].astype(np.int32)], (1,))
+    return hole > 0
+
+
+def strokes(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """Brush strokes, from wires to broad swipes."""
+    hole = np.zeros(shape, np.uint8)
+    for _ in range(rng.integers(2, 6)):
+        path = (rng.uniform(0.1, 0.9, 2) + rng.normal(0, 0.18, (4, 2)).cumsum(0)) * shape[::-1]
+        width = max(1, int(min(shape) * np.exp(rng.uniform(np.log(0.008), np.log(0.14)))))
+        cv2.polylines(hole, [path.astype(np.int32)], False, (1,), width)
+    return hole > 0
+
+
+def random_hole(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    kind = rng.random()
+    if kind < 0.4:
+        return rectangles(rng, shape, rng.uniform(0.2, 0.5), int(rng.integers(4, 11)))
+    hole = blobs(rng, shape, int(rng.integers(2, 5)), rng.uniform(0.18, 0.42))
+    return hole | strokes(rng, shape) if kind > 0.85 else hole

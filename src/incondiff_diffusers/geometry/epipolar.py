@@ -1,0 +1,133 @@
+"""Two-view geometry as a plane plus parallax.
+
+Warping a view by the homography of any plane *rectifies* it: what is left of a point's motion runs along the line
+through the epipole, and one number per pixel, its parallax, says how far. Over a flat surface, parallax is an affine
+function of position, so filling it in with planes keeps straight lines straight.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.spatial import KDTree
+
+from .fields import homogeneous, length, pixel_grid, project
+
+
+@dataclass(frozen=True)
+class Epipolar:
+    plane: np.ndarray
+    """Homography from the image to the view."""
+    epipole: np.ndarray
+    """Homogeneous, in the image. Scaled so that parallax is roughly in pixels, and signed so that from the rectified
+    view to the image it grows towards the camera."""
+
+    def shift(self, points: np.ndarray, parallax: np.ndarray) -> np.ndarray:
+        """Move points along their epipolar lines."""
+        x, y, w = self.epipole.tolist()
+        scale = 1 / np.maximum(1 + parallax * w, 0.05)
+        return np.stack([(points[..., 0] + parallax * x) * scale, (points[..., 1] + parallax * y) * scale], -1)
+
+    def parallax(self, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parallax that shifts `start` nearest to `end`, and the distance by which it misses."""
+        x, y, w = self.epipole.tolist()
+        ux, uy = x - end[..., 0] * w, y - end[..., 1] * w
+        dx, dy = end[..., 0] - start[..., 0], end[..., 1] - start[..., 1]
+        squared = ux * ux + uy * uy + 1e-5
+        return (dx * ux + dy * uy) / squared, np.abs(dx * uy - dy * ux) / np.sqrt(squared)
+
+    def rectify(self, view_points: np.ndarray) -> np.ndarray:
+        return project(view_points, np.linalg.inv(self.plane))
+
+    def locate(self, parallax: np.ndarray, correction: np.ndarray | float = 0.0) -> np.ndarray:
+        """Where in the view each image pixel lies, given its parallax (H, W) towards the rectified view."""
+        return project(self.shift(pixel_grid(parallax.shape), parallax) + correction, self.plane)
+
+    def reversed(self) -> "Epipolar":
+        """The same geometry with the image and the view swapped."""
+        return Epipolar(np.linalg.inv(self.plane), -self.plane @ self.epipole)
+
+
+def _fundamental(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The fundamental matrix of noisy matches, and which of them obey it."""
+    if len(p) < 12:
+        return None
+    try:
+        matrix, inliers = cv2.findFundamentalMat(p, q, cv2.USAC_MAGSAC, 1.0, 0.9999, 5000)
+    except cv2.error:  # OpenCV asserts when every sample is degenerate.
+        return None
+    return None if matrix is None else (matrix, inliers.ravel() > 0)
+
+
+def fit_epipolar(
+    p: np.ndarray, q: np.ndarray, shape: tuple[int, ...], view_shape: tuple[int, ...]
+) -> tuple[Epipolar, np.ndarray] | None:
+    """The geometry of matches from `p` in the image to `q` in the view, and which of them obey it."""
+    if len(p) < 6:
+        return None
+    flat = cv2.findHomography(p, q, cv2.USAC_MAGSAC, 1.5)[0]
+    on_plane = np.zeros(len(p), bool) if flat is None else length(project(p, flat) - q) < 1.5
+    found = _fundamental(p, q)
+    if found is None or on_plane.sum() >= 0.98 * found[1].sum():
+        # A flat scene or a camera that only turned: there is no parallax, and any epipole will do.
+        if flat is None or not _is_upright(flat, p[on_plane]):
+            return None
+        return Epipolar(flat, np.array([1.0, 0.0, 0.0])), on_plane
+
+    matrix, inliers = found
+    plane = _middle_plane(matrix, p[inliers], q[inliers], shape)
+    if not _is_upright(plane, p[inliers]):
+        return None
+    epipole = np.linalg.svd(matrix)[2][2]
+    speed = length(epipole[:2] - pixel_grid(shape)[::16, ::16] * epipole[2])
+    epipole = epipole / np.sqrt(np.mean(speed**2))
+
+    # The matrix leaves near and far open. With ordinary lenses, only one reading puts the scene before both cameras.
+    camera, view_camera = _ordinary_camera(shape), _ordinary_camera(view_shape)
+    rays = project(p[inliers][:200], np.linalg.inv(camera)), project(q[inliers][:200], np.linalg.inv(view_camera))
+    pose = cv2.recoverPose(view_camera.T @ matrix @ camera, *rays, np.eye(3), distanceThresh=1e6)  # type: ignore[call-overload]
+    centre = -pose[1].T @ pose[2].ravel()
+    return Epipolar(plane, epipole * (1 if centre @ np.linalg.solve(camera, epipole) > 0 else -1)), inliers
+
+
+def _ordinary_camera(shape: tuple[int, ...]) -> np.ndarray:
+    focal = max(shape[:2])
+    return np.array([[focal, 0, shape[1] / 2], [0, focal, shape[0] / 2], [0, 0, 1]])
+
+
+def _is_upright(homography: np.ndarray, points: np.ndarray) -> bool:
+    """Whether a homography neither mirrors nor collapses the surroundings of `points`."""
+    area = np.linalg.det(homography) / (homogeneous(points) @ homography[2]) ** 3
+    return len(points) > 0 and bool(1 / 64 < np.median(area) < 64)
+
+
+def _middle_plane(matrix: np.ndarray, p: np.ndarray, q: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The homography that agrees with the fundamental matrix and follows most matches without much distortion."""
+    # Four anchors move by the typical local turn and zoom. They keep the plane from cutting across layers of depth.
+    a, b = p @ [1, 1j], q @ [1, 1j]
+    near = KDTree(p).query(p, min(8, len(p)))[1]
+    spans = a[near] - a[:, None], b[near] - b[:, None]
+    ratios = spans[1][np.abs(spans[0]) > 2] / spans[0][np.abs(spans[0]) > 2]
+    anchors = np.array([x + 1j * y for x in (0, shape[1]) for y in (0, shape[0])])
+    moved = _median(ratios) * anchors + _median(b - _median(ratios) * a)
+    start, end = homogeneous(np.r_[p, np.c_[anchors.real, anchors.imag]]), np.r_[q, np.c_[moved.real, moved.imag]]
+
+    # The planes that agree are base + epipole v'. A point lies on one if v . start equals its offset.
+    epipole = np.linalg.svd(matrix.T)[2][2]
+    base = np.cross(epipole, matrix.T).T
+    mapped = start @ base.T
+    direction, miss = epipole[:2] - end * epipole[2], end * mapped[:, 2:] - mapped[:, :2]
+    offset = (direction * miss).sum(1) / ((direction**2).sum(1) + 1e-12)
+    depth = np.abs(mapped[:, 2] + offset * epipole[2])
+    pixels = length(direction) / np.maximum(depth, 0.5 * np.median(depth))  # per unit of offset
+
+    weight = np.r_[np.zeros(len(p)), np.full(4, 0.03 * np.sqrt(len(p)))]
+    for _ in range(6):
+        tilt = np.linalg.lstsq(start * (weight * pixels)[:, None], offset * weight * pixels)[0]
+        weight[:-4] = 1 / np.hypot(1, ((start @ tilt - offset) * pixels)[:-4] / 4)
+    plane = base + np.outer(epipole, tilt)
+    return plane / (start[:-4].mean(0) @ plane[2])
+
+
+def _median(values: np.ndarray) -> complex:
+    return complex(np.median(values.real), np.median(values.imag)) if values.size else 1

@@ -1,0 +1,84 @@
+"""SIFT matches between an image and a view."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.spatial import KDTree
+
+from .fields import erode, lookup, pixel_grid, project, sample
+from .view import View
+
+Matches = tuple[np.ndarray, np.ndarray]
+"""Float32 points (N, 2) in the image, and the same points in the view."""
+
+
+@dataclass(frozen=True)
+class Keypoints:
+    points: np.ndarray
+    descriptors: np.ndarray
+    frames: np.ndarray
+    """The size and direction of each keypoint, as a complex number."""
+
+
+def detect(grey: np.ndarray, known: np.ndarray) -> Keypoints:
+    """RootSIFT keypoints."""
+    sift = cv2.SIFT.create(3000, contrastThreshold=0.01, enable_precise_upscale=True)
+    keys, descriptors = sift.detectAndCompute(grey, erode(known, 2).view(np.uint8))
+    descriptors = descriptors if keys else np.zeros((0, 128), np.float32)
+    return Keypoints(
+        np.array([key.pt for key in keys], np.float32).reshape(-1, 2),
+        np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-6)),
+        np.array([key.size * np.exp(1j * np.radians(key.angle)) for key in keys], np.complex64),
+    )
+
+
+def match_keypoints(a: Keypoints, b: Keypoints, radius: float | None = None) -> Matches:
+    """Mutual, distinct matches whose neighbours move as they do; with `radius`, only those that move less than it."""
+    nothing = a.points[:0], b.points[:0]
+    if min(len(a.points), len(b.points)) < 2:
+        return nothing
+    similarity = a.descriptors @ b.descriptors.T
+    if radius is not None:
+        for axis in (0, 1):
+            similarity *= np.abs(a.points[:, axis, None] - b.points[:, axis]) < radius
+    i, j = np.arange(len(similarity)), similarity.argmax(1)
+    best = similarity[i, j]
+    mutual = best >= similarity.max(0)[j]
+    similarity[i, j] = -1
+    keep = mutual & (1 - best < 0.9**2 * (1 - similarity.max(1)))
+    i, j = i[keep], j[keep]
+    if len(i) < 2:
+        return nothing
+
+    p, q, change = a.points[i] @ [1, 1j], b.points[j] @ [1, 1j], b.frames[j] / a.frames[i]
+    near = KDTree(a.points[i]).query(a.points[i], min(25, len(i)))[1]
+    predicted = (p[near] - p[:, None]) * change[:, None]
+    agrees = np.abs(q[near] - q[:, None] - predicted) < 0.45 * np.abs(predicted)
+    keep = (agrees & (np.abs(change[near] / change[:, None] - 1) < 0.6)).sum(1) >= 2
+    return a.points[i[keep]], b.points[j[keep]]
+
+
+def match_warped(
+    keypoints: Keypoints, view: View, homography: np.ndarray, shape: tuple[int, ...], radius: float | None = None
+) -> Matches:
+    """Match against the picture of this `shape` whose pixels `homography` takes from the view."""
+    source = project(pixel_grid(shape), homography)
+    p, q = match_keypoints(keypoints, detect(sample(view.grey, source), lookup(view.known, source)), radius)
+    return p, project(q, homography)
+
+
+def match_tilted(keypoints: Keypoints, view: View) -> Matches:
+    """Match against the view as it would look from the side and from above, which SIFT alone does not bridge."""
+    found = []
+    for stretch in ((1.8, 0.9), (0.9, 1.8)):
+        shape = int(view.shape[0] / stretch[1]) + 1, int(view.shape[1] / stretch[0]) + 1
+        found.append(match_warped(keypoints, view, np.diag([*stretch, 1.0]), shape))
+    return pool(*found)
+
+
+def pool(*matches: Matches) -> Matches:
+    """All the matches, each place counted once."""
+    p, q = (np.concatenate(side) for side in zip(*matches, strict=True))
+    first = np.unique(np.round(np.c_[p, q] / 3), axis=0, return_index=True)[1]
+    return p[first], q[first]

@@ -1,0 +1,119 @@
+"""Candidate fills: a view warped into the image, with its colours matched and its errors measured."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from .fields import (
+    bin_points,
+    blur,
+    channel_mean,
+    dilate,
+    erode,
+    local_mean,
+    lookup,
+    reduced,
+    rescale,
+    resize,
+    sample,
+    spread,
+    weighted,
+)
+from .stereo import Correspondences
+from .surface import layered_surface, smooth_surface
+from .view import View
+
+
+@dataclass
+class Layer:
+    """One candidate for every pixel of the image, at working size. Maps are (H, W) and float32."""
+
+    source: View
+    positions: np.ndarray
+    """(H, W, 2): where in `source` each pixel is read."""
+    gain: np.ndarray
+    """Per channel, the contrast of the image over that of the source."""
+    colours: np.ndarray
+    """(H, W, 3) in [0, 255]. Outside the hole they can be compared with the image."""
+    trust: np.ndarray
+    """In [0, 1]. 0 where the layer must not be used."""
+    error: np.ndarray
+    """How much the layer differs from the image nearby, in grey levels."""
+    support: np.ndarray
+    """In [0, 1]: how densely matched the surroundings are."""
+    visible: np.ndarray
+    """1 where the view sees the surface, and 0 where something nearer hides it or it was never in view."""
+
+
+def view_layers(image: View, view: View, matches: Correspondences) -> tuple[Layer, Layer]:
+    """The view warped by a surface with depth edges, and by one without. Where they agree, both are likely right."""
+    geometry, cells = matches.geometry, reduced(image.shape, 8)
+    in_cells = rescale(matches.points, image.shape, cells)
+    # Lens distortion and a rolling shutter move matches slightly off their epipolar lines.
+    misses = geometry.rectify(matches.view_points) - geometry.shift(matches.points, matches.parallax())
+    (miss_x, count), (miss_y, _) = (bin_points(in_cells, miss, matches.weight, cells) for miss in misses.T)
+    density = np.minimum(count / 32, 1)
+    correction = resize(local_mean(np.dstack([miss_x, miss_y]), density, 4, damping=0.01), image.shape)
+    support = resize(np.sqrt(0.5 * blur(density, 1.5) + 0.5 * blur(density, 3.9)), image.shape)
+
+    gain, offset = _colour_transfer(image, view, matches)
+    parallax, visible = layered_surface(image, view, matches)
+
+    def layer(parallax: np.ndarray, weight: float) -> Layer:
+        positions = geometry.locate(parallax, correction)
+        seen = lookup(erode(view.known, 1), positions)
+        colours, error = harmonize(image, view.render(positions) * gain + offset, seen)
+        inside = np.clip(2 * blur(seen.astype(np.float32), 2) - 1, 0, 1) * seen
+        sees = blur((visible & seen).astype(np.float32), 1)
+        trust = weight * inside * (0.1 + 0.9 * sees) * (0.1 + 0.9 * support) * (8 / (error + 8)) ** 2
+        return Layer(view, positions, gain, colours, trust, error, support, sees * inside)
+
+    return layer(parallax, 1.0), layer(smooth_surface(image, matches), 0.5)
+
+
+def outvote(views: list[tuple[Layer, Layer]]) -> None:
+    """Stop trusting a view where it agrees with no other while two others agree: something stands only in it."""
+    if len(views) < 3:
+        return
+    shape = views[0][0].trust.shape
+    small = reduced(shape, 4)
+    colours = [resize(first.colours, small) for first, _ in views]
+    sees = [resize(first.visible, small) > 0.9 for first, _ in views]
+    closest = np.full((len(views), *small), np.inf, np.float32)
+    for a, b in combinations(range(len(views)), 2):
+        difference = np.where(sees[a] & sees[b], blur(channel_mean(np.abs(colours[a] - colours[b])), 1), np.inf)
+        closest[[a, b]] = np.minimum(closest[[a, b]], difference)
+    agreement = closest.min(0)
+    for layers, own in zip(views, closest, strict=True):
+        alone = dilate(np.isfinite(own) & (agreement < 12) & (own > 3 * agreement + 12), 1)
+        keep = resize(np.clip(1 - 2 * blur(alone.astype(np.float32), 0.7), 0, 1), shape)
+        for layer in layers:
+            layer.trust *= keep
+
+
+def _colour_transfer(image: View, view: View, matches: Correspondences) -> tuple[np.ndarray, np.ndarray]:
+    """The gain and offset per channel that give the view's matched pixels the image's mean and spread."""
+    every = 1 + len(matches.points) // 5000
+    a = sample(image.rgb, matches.points[None, ::every])[0].astype(np.float32)
+    b = sample(view.rgb, matches.view_points[None, ::every])[0].astype(np.float32)
+    gain = np.clip((a.std(0) + 3) / (b.std(0) + 3), 0.25, 4)
+    return gain, a.mean(0) - gain * b.mean(0)
+
+
+def harmonize(image: View, colours: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Carry the colour difference around the hole across it. Returns the colours and the error that is left."""
+    both, half = image.known & seen, reduced(image.shape, 2)
+    difference = image.rgb - colours
+    size = local_mean(channel_mean(np.abs(difference)), both, 2)
+    # A large difference is another object, not another light, and must not tint the fill.
+    usual = float(np.median(size[::4, ::4][both[::4, ::4]])) if both[::4, ::4].any() else 0.0
+    weight = both / (1 + (size / (4 * usual + 20)) ** 6)
+    share = resize(weight, half)
+    tint = spread(weighted(blur(resize(weighted(difference, weight), half), 1), 1 / (blur(share, 1) + 1e-6)), share)
+    error = (
+        spread(resize(size, half), resize(both.astype(np.float32), half) > 0.99)
+        if both.any()
+        else np.full(half, 64, np.float32)
+    )
+    return (colours + resize(tint, image.shape)).clip(0, 255), resize(blur(error, 2), image.shape)

@@ -1,0 +1,39 @@
+"""Keypoint matching by a model from transformers."""
+
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+
+from ..images import InputError
+from .keypoints import Matches
+
+
+class TransformersMatcher:
+    """A `matcher` for the pipeline, from a keypoint-matching model such as LightGlue or EfficientLoFTR."""
+
+    def __init__(self, model: Any, processor: Any, threshold: float = 0.2) -> None:
+        self.model, self.processor, self.threshold = model, processor, threshold
+
+    @classmethod
+    def from_pretrained(cls, name: str, threshold: float = 0.2, **kwargs: Any) -> Self:
+        """Load a folder or a Hub id. `kwargs`, such as `revision`, go to transformers."""
+        try:
+            from transformers import AutoImageProcessor, AutoModelForKeypointMatching
+        except ImportError as error:
+            raise InputError(
+                'A learned matcher needs transformers: run pip install ".[matching]" in a clone.'
+            ) from error
+        try:
+            model = AutoModelForKeypointMatching.from_pretrained(name, use_safetensors=True, **kwargs)
+        except ValueError as error:
+            raise InputError(f"{name} is not a keypoint-matching model: {str(error).splitlines()[0]}") from error
+        return cls(model, AutoImageProcessor.from_pretrained(name, **kwargs), threshold)
+
+    def __call__(self, image: np.ndarray, view: np.ndarray) -> Matches:
+        inputs = self.processor([[Image.fromarray(image), Image.fromarray(view)]], return_tensors="pt")
+        outputs = self.model(**inputs.to(device=self.model.device, dtype=self.model.dtype))
+        sizes = [[image.shape[:2], view.shape[:2]]]
+        found = self.processor.post_process_keypoint_matching(outputs, sizes, threshold=self.threshold)[0]
+        p, q = (found[name].detach().float().cpu().numpy() for name in ("keypoints0", "keypoints1"))
+        return p, q

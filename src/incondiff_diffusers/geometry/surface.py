@@ -1,0 +1,81 @@
+"""Carry parallax from the matched pixels across the hole, with planes."""
+
+import cv2
+import numpy as np
+from scipy.linalg.lapack import dptsv
+
+from .fields import bin_points, lookup, pixel_grid, project, reduced, rescale, resize, sample, spread
+from .stereo import Correspondences
+from .view import View
+
+_CELL = 3
+
+
+def smooth_surface(image: View, matches: Correspondences) -> np.ndarray:
+    """Parallax (H, W) without depth edges: right on open ground, where edges in the picture are only paint."""
+    cells = reduced(image.shape, 4)
+    values, weight = bin_points(rescale(matches.points, image.shape, cells), matches.parallax(), matches.weight, cells)
+    across, down = np.full((cells[0], cells[1] - 1), 2.0), np.full((cells[0] - 1, cells[1]), 2.0)
+    return resize(_fit_planes(values, weight, across, down), image.shape)
+
+
+def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[np.ndarray, np.ndarray]:
+    """Parallax (H, W) with depth edges, and which pixels the view really sees.
+
+    The image has no edges inside its hole, but the view has. So the surface is completed in the rectified view, then
+    moved into the image, where near surfaces cover far ones and leave gaps that the view could not see.
+    """
+    geometry = matches.geometry
+    rectified = geometry.rectify(matches.view_points)
+    nearness = geometry.parallax(rectified, matches.points)[0]
+    margin = int(np.clip(np.percentile(np.abs(nearness), 99) + 8, 8, 128))
+    cells = reduced((image.shape[0] + 2 * margin, image.shape[1] + 2 * margin), _CELL)
+    canvas = pixel_grid((cells[0] * _CELL, cells[1] * _CELL)) - margin
+    source = project(canvas, geometry.plane)
+
+    colours = cv2.cvtColor(resize(sample(view.rgb, source), cells), cv2.COLOR_RGB2Lab) * np.array([1, 2, 2], np.float32)
+    across, down = (200 * np.exp(-np.linalg.norm(np.diff(colours, axis=a), axis=2) / 3.5) + 0.06 for a in (1, 0))
+    values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), nearness, matches.weight, cells)
+    coarse = cv2.medianBlur(_fit_planes(values, weight, across, down), 3)
+    seen = lookup(view.known, source)
+    start = canvas[seen]
+    end = geometry.shift(start, enlarge_with_steps(coarse, canvas.shape, 8)[seen])
+
+    x, y = np.round(end).astype(int).T
+    inside = (x >= 0) & (y >= 0) & (x < image.shape[1]) & (y < image.shape[0])
+    nearest = np.full(image.shape, -1e4, np.float32)
+    np.maximum.at(nearest.ravel(), (y * image.shape[1] + x)[inside], -geometry.parallax(end, start)[0][inside])
+    closed = cv2.morphologyEx(nearest, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))  # Stretching leaves cracks.
+    visible = closed > -1e4
+    return -spread(closed, visible), visible
+
+
+def enlarge_with_steps(field: np.ndarray, shape: tuple[int, ...], step: float) -> np.ndarray:
+    """Enlarge smoothly, but keep differences of more than `step` as edges."""
+    size = shape[1], shape[0]
+    steep = cv2.morphologyEx(field, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > step
+    edges, stepped = (cv2.resize(x, size, interpolation=cv2.INTER_NEAREST_EXACT) for x in (steep.view(np.uint8), field))
+    return np.where(edges > 0, stepped, cv2.resize(field, size))
+
+
+def _fit_planes(values: np.ndarray, weight: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
+    """At each cell, the plane that best fits the weighted values to which the links connect it."""
+    y, x = np.indices(values.shape, np.float64)
+    terms = np.stack([np.ones_like(x), x, y, values, x * x, x * y, y * y, x * values, y * values])
+    moments = _diffuse(terms * weight, across, down)
+    mx, my, mean, xx, xy, yy, xv, yv = moments[1:] / (moments[0] + 1e-300)
+    ridge = 0.4  # In cells squared; it flattens a plane that rests on a single spot.
+    xx, xy, yy, xv, yv = xx - mx * mx + ridge, xy - mx * my, yy - my * my + ridge, xv - mx * mean, yv - my * mean
+    fit = mean + ((yy * xv - xy * yv) * (x - mx) + (xx * yv - xy * xv) * (y - my)) / (xx * yy - xy * xy)
+    return fit.astype(np.float32)
+
+
+def _diffuse(values: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
+    """Smooth (C, H, W) along links of the given stiffness, solving rows and columns in turn."""
+    for share in (0.76, 0.19, 0.05):
+        for stiffness in (across, down.T):
+            links = np.pad(share * stiffness.astype(np.float64), ((0, 0), (0, 1))).ravel()
+            columns = values.reshape(len(values), -1).T
+            solved = dptsv(1 + links + np.roll(links, 1), -links[:-1], columns, overwrite_b=True)[2]
+            values = np.ascontiguousarray(solved.T.reshape(values.shape).transpose(0, 2, 1))
+    return values

@@ -1,0 +1,1 @@
+"""The denoiser. Imports nothing else from this package."""

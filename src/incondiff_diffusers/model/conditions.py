@@ -1,0 +1,48 @@
+"""What the denoiser is given besides the noisy image. Training and inference both build it here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+
+class Conditions(NamedTuple):
+    """Float32, with colours in [-1, 1] and sides that are multiples of the patch size."""
+
+    image: torch.Tensor
+    """(B, 3, H, W), continued smoothly across the hole."""
+    hole: torch.Tensor
+    """(B, 1, H, W): 1 where the image is to be filled."""
+    references: list[torch.Tensor]
+    """Clean views (B, 3, h, w), each of any size."""
+    layers: torch.Tensor | None = None
+    """(B, K, 8, H, W): the guide's candidate fills."""
+    has_reference: torch.Tensor | None = None
+    """(B,): 0 for the items that must ignore `references`."""
+
+
+def to_signal(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels.float() / 127.5 - 1
+
+
+def build_conditions(
+    image: torch.Tensor,
+    hole: torch.Tensor,
+    references: Sequence[torch.Tensor],
+    layers: torch.Tensor | None,
+    patch_size: int,
+    has_reference: torch.Tensor | None = None,
+) -> Conditions:
+    """Scale uint8 pictures and a 0/1 hole, and pad them at the right and the bottom to whole patches."""
+
+    def pad(x: torch.Tensor) -> torch.Tensor:
+        padding = 0, -x.shape[-1] % patch_size, 0, -x.shape[-2] % patch_size
+        return F.pad(x.flatten(1, -3), padding, "replicate").unflatten(1, x.shape[1:-2]) if any(padding) else x
+
+    hole = pad(hole.float())
+    if layers is None:  # Section 3.3: a patch with one masked pixel is masked whole.
+        hole = F.interpolate(F.max_pool2d(hole, patch_size), scale_factor=patch_size)
+    else:
+        layers = pad(torch.cat([to_signal(layers[:, :, :3]), layers[:, :, 3:].float() / 255], 2))
+    return Conditions(pad(to_signal(image)), hole, [pad(to_signal(view)) for view in references], layers, has_reference)

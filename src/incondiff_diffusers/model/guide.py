@@ -1,0 +1,161 @@
+"""The convolutional stem and head with which `compact` reads its guide.
+
+A small network cannot paint texture, so this one mostly chooses. At each pixel it weighs the guide's layers, once
+for their broad colour and once for their fine detail, and it paints only a correction at half size.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+STRIDE = 16
+_LAYER_WIDTH = 32
+
+
+class GuideFeatures(NamedTuple):
+    """What the head needs of the guide. None of it depends on the sampling step."""
+
+    tokens: torch.Tensor
+    skips: list[torch.Tensor]
+    """At 1/2, 1/4 and 1/8 size."""
+    layers: torch.Tensor
+    """(B, K, C, H/4, W/4)"""
+    trust: torch.Tensor
+    """(B, K, 1, H, W), as its fourth root."""
+    image: torch.Tensor
+    broad: torch.Tensor
+    """(B, K, 3, H, W); with `fine`, it adds up to the layers' colours."""
+    fine: torch.Tensor
+
+
+def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+
+def _enlarge(x: torch.Tensor, factor: int) -> torch.Tensor:
+    """Bilinear over the last two axes of (B, ..., H, W)."""
+    large = F.interpolate(x.flatten(1, -3), scale_factor=factor, mode="bilinear")
+    return large.unflatten(1, x.shape[1:-2])
+
+
+def _pool(x: torch.Tensor) -> torch.Tensor:
+    return F.avg_pool2d(x.flatten(1, -3), 4).unflatten(1, x.shape[1:-2])
+
+
+def _broad(x: torch.Tensor) -> torch.Tensor:
+    """A blur over about 8 pixels."""
+    return _enlarge(F.avg_pool2d(x.flatten(1, -3), 8, 4, 2, count_include_pad=False), 4).unflatten(1, x.shape[1:-2])
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)
+        self.conv2 = _conv(width, width)
+        nn.init.zeros_(self.conv2.weight)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.conv2(F.silu(self.conv1(F.silu(x))))
+
+
+class GuideStem(nn.Module):
+    def __init__(self, width: int, token_width: int) -> None:
+        super().__init__()
+        self.describe = nn.Sequential(_conv(17, _LAYER_WIDTH), nn.SiLU(), _conv(_LAYER_WIDTH, _LAYER_WIDTH))
+        self.merge = nn.Conv2d(2 * _LAYER_WIDTH, 2 * width, 1)
+        self.down = nn.ModuleList(
+            nn.Conv2d(inputs, outputs, 4, 2, 1)
+            for inputs, outputs in ((8, width), (width, 2 * width), (2 * width, 4 * width))
+        )
+        self.blocks = nn.ModuleList(Residual(width << level) for level in range(3))
+        self.to_tokens = nn.Conv2d(4 * width, token_width, 2, 2)
+
+    def forward(self, image: torch.Tensor, hole: torch.Tensor, layers: torch.Tensor) -> GuideFeatures:
+        """Layers (B, K, 8, H, W) hold colours, trust and four more maps. Any number of them may come, in any order."""
+        dtype = self.merge.weight.dtype
+        colours, trust = layers[:, :, :3], layers[:, :, 3:4]
+        share = trust**8 / ((trust**8).sum(1, keepdim=True) + 1e-20)
+        blend = torch.lerp(image, (share * colours).sum(1), hole)
+        broad = _broad(colours)
+        fine = colours - broad
+
+        # Each layer is compared with the image where that is known, and with the other layers in the hole.
+        vote = trust**4
+        others = ((vote * colours).sum(1, keepdim=True) - vote * colours + 1e-4 * image[:, None]) / (
+            vote.sum(1, keepdim=True) - vote + 1e-4
+        )
+        rival = torch.lerp(image[:, None], others, hole[:, None])
+        a, b = fine.mean(2, keepdim=True), rival.mean(2, keepdim=True)
+        b = b - _broad(b)
+        energy_a, energy_b = (_pool(x * x).add(1e-4).sqrt() for x in (a, b))
+        clues = [
+            _pool(layers),
+            4 * _pool(colours - rival),
+            4 * _pool((colours - rival).abs().mean(2, keepdim=True)),
+            8 * energy_a,
+            8 * energy_b,
+            _pool(a * b) / (energy_a * energy_b),
+            _pool(share),
+            _pool(hole)[:, None].expand_as(energy_a),
+        ]
+        described = self.describe(_channels_last(torch.cat(clues, 2).flatten(0, 1), dtype)).unflatten(
+            0, layers.shape[:2]
+        )
+        usable = (_pool(trust) > 0).to(described.dtype)
+        pooled = (described * _pool(share).to(described.dtype)).sum(1), (F.relu(described) * usable).amax(1)
+
+        x = _channels_last(2 * torch.cat([blend, image * (1 - hole), hole, trust.amax(1)], 1), dtype)
+        skips = []
+        for level, (down, block) in enumerate(zip(self.down, self.blocks, strict=True)):
+            x = block(down(x) + self.merge(torch.cat(pooled, 1)) if level == 1 else down(x))
+            skips.append(x)
+        return GuideFeatures(self.to_tokens(x).flatten(2).transpose(1, 2), skips, described, trust, image, broad, fine)
+
+
+def _channels_last(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return x.to(dtype).contiguous(memory_format=torch.channels_last)
+
+
+class GuideHead(nn.Module):
+    def __init__(self, width: int, token_width: int) -> None:
+        super().__init__()
+        widths = token_width, 4 * width, 2 * width, width
+        self.up = nn.ModuleList(nn.Conv2d(widths[level], widths[level + 1], 1) for level in range(3))
+        self.blocks = nn.ModuleList(
+            [
+                nn.Sequential(Residual(4 * width, dilation=2), Residual(4 * width)),
+                nn.Sequential(Residual(2 * width, dilation=2), Residual(2 * width)),
+                Residual(width),
+            ]
+        )
+        self.read_sample = nn.Conv2d(3, 2 * width, 4, 4)
+        self.query = nn.Conv2d(2 * width, _LAYER_WIDTH, 1)
+        self.score = nn.Conv2d(_LAYER_WIDTH, 2, 1)
+        self.paint = _conv(width, 5)
+
+    def forward(
+        self, tokens: torch.Tensor, guide: GuideFeatures, sample: torch.Tensor, log_snr: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The clean image (B, 3, H, W), and the weights (B, K, 2, H, W) of each layer's colour and detail in it."""
+        alpha_bar = log_snr.sigmoid()[:, None, None, None]
+        surprise = sample - alpha_bar.sqrt() * guide.image
+        x, maps = _channels_last(tokens, tokens.dtype), []
+        for level, (up, block) in enumerate(zip(self.up, self.blocks, strict=True)):
+            x = _enlarge(up(x), 2).to(guide.skips[0].dtype) + guide.skips[2 - level]
+            x = block(x + self.read_sample(_channels_last(surprise, x.dtype)) if level == 1 else x)
+            maps.append(x)
+
+        scores = self.score(F.silu(guide.layers + self.query(maps[1])[:, None]).flatten(0, 1))
+        scores = 4 * scores.unflatten(0, guide.layers.shape[:2]).float() + 4 * _pool(guide.trust).add(1e-4).log()
+        choice = (_enlarge(scores.softmax(1), 4) + 1e-6) * (16 * guide.trust).clamp(max=1)
+        painted = _enlarge(self.paint(F.silu(x)).float(), 2)
+        weights = choice / (choice.sum(1, keepdim=True) + 1e-12) * (painted[:, None, 3:] + 2).sigmoid()
+        chosen = weights[:, :, :1] * (guide.broad - guide.image[:, None]) + 1.1 * weights[:, :, 1:] * guide.fine
+        clean = guide.image + chosen.sum(1) + 0.25 * painted[:, :3]
+
+        # With little noise, the sample knows better: the posterior mean if `clean` is off by this variance.
+        variance, noise = 0.02, (-log_snr).sigmoid()[:, None, None, None]
+        gain = variance * alpha_bar.sqrt() / (variance * alpha_bar + noise)
+        return clean + gain * (sample - alpha_bar.sqrt() * clean), weights

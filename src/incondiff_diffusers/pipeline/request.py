@@ -1,0 +1,70 @@
+"""The pictures of a call, checked and paired up."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..images import InputError, Photo, grow_mask, read_context, read_mask, read_photo, split_batch, split_mask_batch
+
+
+@dataclass(frozen=True)
+class Request:
+    """One photo to fill."""
+
+    photo: Photo
+    hole: np.ndarray
+    views: list[tuple[np.ndarray, np.ndarray | None]]
+    """Each view's uint8 colours, and the pixels in it to ignore."""
+
+
+def read_requests(image: Any, mask_image: Any, context_image: Any, context_mask: Any, mask_grow: int) -> list[Request]:
+    if image is None or mask_image is None:
+        raise InputError("Both `image` and `mask_image` are needed: call pipe(image, mask_image, context_image).")
+    images, masks = split_batch(image, "image")[0], split_mask_batch(mask_image, "mask_image")[0]
+    if len(masks) not in (1, len(images)):
+        raise InputError(f"`mask_image` has {len(masks)} masks for {len(images)} images; pass one, or one for each.")
+    contexts = _for_each_image(context_image, len(images), "context_image", split_batch)
+    ignored = _for_each_image(context_mask, len(images), "context_mask", split_mask_batch)
+
+    requests = []
+    for source, mask, views, view_masks in zip(
+        images, masks * (len(images) // len(masks)), contexts, ignored, strict=True
+    ):
+        if view_masks and len(view_masks) != len(views):
+            raise InputError(
+                f"`context_mask` has {len(view_masks)} masks for {len(views)} views; pass None for a view without one."
+            )
+        photo = read_photo(source)
+        hole = grow_mask(read_mask(mask, photo.size), mask_grow)
+        pairs = zip(views, view_masks or [None] * len(views), strict=True)
+        requests.append(Request(photo, hole, [_read_view(view, ignore, photo, mask_grow) for view, ignore in pairs]))
+    return requests
+
+
+def _for_each_image(value: Any, count: int, name: str, split: Any) -> list[list[Any]]:
+    """The list of views, or of their masks, that belongs to each image."""
+
+    def items(entry: Any) -> list[Any]:
+        if entry is None:
+            return []
+        return list(entry) if isinstance(entry, list | tuple) else split(entry, name)[0]
+
+    entries = items(value)
+    if count == 1 and not any(isinstance(entry, list | tuple) for entry in entries):
+        return [[] if entries and all(entry is None for entry in entries) else entries]
+    if len(entries) <= 1:
+        return [items(entries[0]) if entries else []] * count
+    if len(entries) != count:
+        raise InputError(
+            f"`{name}` has {len(entries)} entries for {count} images; pass a view or a list of views for each."
+        )
+    return [items(entry) for entry in entries]
+
+
+def _read_view(source: Any, mask: Any, photo: Photo, grow: int) -> tuple[np.ndarray, np.ndarray | None]:
+    rgb, ignored = read_context(source, photo)
+    if mask is not None:
+        masked = grow_mask(read_mask(mask, (rgb.shape[1], rgb.shape[0]), "context_mask"), grow)
+        ignored = masked if ignored is None else ignored | masked
+    return rgb, ignored

@@ -1,0 +1,199 @@
+"""Noise schedules, and a sampler with resampling jumps. Checkpoints name this module, so it must not move."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from diffusers.configuration_utils import ConfigMixin, register_to_config
+from diffusers.schedulers.scheduling_utils import SchedulerMixin
+from diffusers.utils import BaseOutput
+from diffusers.utils.torch_utils import randn_tensor
+
+Generators = torch.Generator | list[torch.Generator] | None
+
+SCHEDULES = ("laplace", "cosine", "cauchy")
+PREDICTION_TYPES = ("epsilon", "v_prediction", "sample")
+
+
+def schedule_log_snr(schedule: str, t: torch.Tensor, mu: float, b: float) -> torch.Tensor:
+    """The log-SNR at `t` in (0, 1), 0 being clean. `mu` is its median and `b` its width."""
+    if schedule == "laplace":
+        return mu - b * torch.sign(0.5 - t) * torch.log1p(-2 * (t - 0.5).abs())
+    if schedule == "cosine":
+        return mu - 2 * b * torch.log(torch.tan(math.pi / 2 * t))
+    return mu + b * torch.tan(math.pi / 2 * (1 - 2 * t))
+
+
+def signal_and_noise(log_snr: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The factors of the clean image and of the noise in a noisy image (Eq. 2)."""
+    return log_snr.sigmoid().sqrt(), (-log_snr).sigmoid().sqrt()
+
+
+def resampling_order(steps: int, jump_length: int, jump_n_sample: int) -> list[int]:
+    """The step that each network call takes: every run of `jump_length` steps but the last is repeated."""
+    runs = [list(range(start, min(start + jump_length, steps))) for start in range(0, steps, jump_length)]
+    return [step for run in runs[:-1] for step in run * jump_n_sample] + runs[-1]
+
+
+@dataclass
+class InConDiffSchedulerOutput(BaseOutput):
+    prev_sample: torch.Tensor
+    """The sample at the next entry of `timesteps`, or the clean result after the last."""
+    pred_original_sample: torch.Tensor
+
+
+class InConDiffScheduler(SchedulerMixin, ConfigMixin):
+    """Draws noise levels for training, and samples with RePaint's resampling jumps.
+
+    The two use different levels. `log_snr` is the training density. Sampling walks a table of `num_train_timesteps`
+    levels centred on `mu`, by default cosine-spaced: an even Laplace grid neither starts from noise nor ends clean.
+
+    Args:
+        schedule: The training density: "laplace", "cosine" or "cauchy".
+        mu: Its median log-SNR.
+        b: Its width: Laplace's b, Cauchy's gamma, or 1/s for the cosine schedule (1 is the plain one).
+        sampling_grid: "cosine", or "training" to sample on the training density's own levels.
+        min_log_snr, max_log_snr: The limits of both.
+        prediction_type: What the model returns: "epsilon", "v_prediction" or "sample".
+        clip_sample: Whether to clip each estimate of the clean image to [-1, 1].
+        eta: 1 for ancestral sampling (Eq. 3), 0 for deterministic steps.
+        trained_betas, timestep_spacing: Written for diffusers' own schedulers to read; values given are ignored.
+    """
+
+    _compatibles: ClassVar[list[str]] = [
+        "DDIMScheduler",
+        "DDPMScheduler",
+        "DPMSolverMultistepScheduler",
+        "EulerDiscreteScheduler",
+    ]
+    order = 1
+    init_noise_sigma = 1.0
+
+    @register_to_config
+    def __init__(
+        self,
+        schedule: str = "laplace",
+        mu: float = 0.0,
+        b: float = 0.5,
+        num_train_timesteps: int = 1000,
+        sampling_grid: str = "cosine",
+        min_log_snr: float = -14.0,
+        max_log_snr: float = 12.0,
+        prediction_type: str = "epsilon",
+        clip_sample: bool = False,
+        eta: float = 1.0,
+        trained_betas: list[float] | None = None,
+        timestep_spacing: str = "trailing",
+    ) -> None:
+        for name, value, allowed in (
+            ("schedule", schedule, SCHEDULES),
+            ("sampling_grid", sampling_grid, ("cosine", "training")),
+            ("prediction_type", prediction_type, PREDICTION_TYPES),
+        ):
+            if value not in allowed:
+                raise ValueError(f"`{name}` must be one of {', '.join(allowed)}; got {value!r}.")
+        if b <= 0 or not min_log_snr < mu < max_log_snr:
+            raise ValueError("`b` must be positive, and `mu` must lie between `min_log_snr` and `max_log_snr`.")
+
+        if sampling_grid == "cosine":
+            ends = (2 / math.pi * math.atan(math.exp((mu - limit) / 2)) for limit in (max_log_snr, min_log_snr))
+            self.levels = schedule_log_snr("cosine", torch.linspace(*ends, num_train_timesteps).double(), mu, 1.0)
+        else:
+            self.levels = self.log_snr((torch.arange(num_train_timesteps).double() + 0.5) / num_train_timesteps)
+        cumulative = self.levels.sigmoid()
+        self.alphas_cumprod = cumulative.float()
+        betas = 1 - cumulative / torch.cat([cumulative.new_ones(1), cumulative[:-1]])
+        self.register_to_config(trained_betas=betas.tolist(), timestep_spacing="trailing")
+        if "_use_default_values" in self.config:  # `from_config` drops whatever is listed there.
+            self.register_to_config(_use_default_values=[])
+        self.set_timesteps(num_train_timesteps)
+
+    def log_snr(self, t: torch.Tensor) -> torch.Tensor:
+        """The training log-SNR at `t` in (0, 1), 0 being clean. Draw `t` uniformly."""
+        config = self.config
+        return schedule_log_snr(config.schedule, t, config.mu, config.b).clamp(config.min_log_snr, config.max_log_snr)
+
+    def set_timesteps(
+        self,
+        num_inference_steps: int | None = None,
+        device: str | torch.device | None = None,
+        timesteps: Sequence[int] | None = None,
+        jump_length: int = 1,
+        jump_n_sample: int = 1,
+    ) -> None:
+        """Plan a run. `self.timesteps` then has one entry for each network call, and rises at each jump."""
+        total = self.config.num_train_timesteps
+        if jump_length < 1 or jump_n_sample < 1:
+            raise ValueError(
+                f"`jump_length` and `jump_n_sample` must be at least 1; got {jump_length}, {jump_n_sample}."
+            )
+        if timesteps is None:
+            if num_inference_steps is None or not 1 <= num_inference_steps <= total:
+                raise ValueError(f"`num_inference_steps` must be from 1 to {total}; got {num_inference_steps}.")
+            timesteps = [total - 1 - step * total // num_inference_steps for step in range(num_inference_steps)]
+        self._grid = [int(t) for t in timesteps]
+        if not self._grid or self._grid != sorted(set(self._grid) & set(range(total)), reverse=True):
+            raise ValueError(f"`timesteps` must fall strictly, from at most {total - 1} to at least 0.")
+        self.num_inference_steps = len(self._grid)
+        self._order = resampling_order(len(self._grid), jump_length, jump_n_sample)
+        self.timesteps = torch.tensor([self._grid[step] for step in self._order], device=device)
+        self._call: int | None = None
+
+    def scale_model_input(self, sample: torch.Tensor, timestep: int | torch.Tensor | None = None) -> torch.Tensor:
+        return sample
+
+    def add_noise(self, original_samples: torch.Tensor, noise: torch.Tensor, timesteps: torch.Tensor) -> torch.Tensor:
+        """Eq. 2."""
+        levels = self.levels[timesteps.cpu()].reshape(-1, *[1] * (noise.ndim - 1))
+        signal, sigma = (factor.to(noise) for factor in signal_and_noise(levels))
+        return signal * original_samples + sigma * noise
+
+    def step(
+        self,
+        model_output: torch.Tensor,
+        timestep: int | torch.Tensor,
+        sample: torch.Tensor,
+        eta: float | None = None,
+        generator: Generators = None,
+        return_dict: bool = True,
+    ) -> InConDiffSchedulerOutput | tuple[torch.Tensor, torch.Tensor]:
+        """Take one reverse step, and then the jump back up if one is due. Call it for each of `timesteps` in turn."""
+        eta = self.config.eta if eta is None else eta
+        if not 0 <= eta <= 1:
+            raise ValueError(f"`eta` must be from 0 to 1; got {eta}.")
+        call = self._order.index(self._grid.index(int(timestep))) if self._call is None else self._call
+        self._call = call + 1 if call + 1 < len(self._order) else None
+        step = self._order[call]
+        now = self._alpha_bar(step)
+        clean = self._clean_estimate(model_output, sample, now)
+
+        def noise() -> torch.Tensor:
+            return randn_tensor(sample.shape, generator=generator, device=sample.device, dtype=sample.dtype)
+
+        previous = clean
+        if self._call is not None:
+            below, following = self._alpha_bar(step + 1), self._alpha_bar(self._order[self._call])
+            variance = eta**2 * (1 - below) / (1 - now) * (1 - now / below)  # Eq. 3
+            kept = math.sqrt(max(1 - below - variance, 0) / (1 - now))
+            previous = math.sqrt(below) * clean + kept * (sample - math.sqrt(now) * clean)
+            if variance > 0:
+                previous = previous + math.sqrt(variance) * noise()
+            if following < below:  # Eq. 1, over the whole jump in one draw.
+                previous = math.sqrt(following / below) * previous + math.sqrt(1 - following / below) * noise()
+        return InConDiffSchedulerOutput(previous, clean) if return_dict else (previous, clean)
+
+    def _alpha_bar(self, step: int) -> float:
+        return float(self.levels[self._grid[step]].sigmoid())
+
+    def _clean_estimate(self, output: torch.Tensor, sample: torch.Tensor, alpha_bar: float) -> torch.Tensor:
+        signal, sigma = math.sqrt(alpha_bar), math.sqrt(1 - alpha_bar)
+        if self.config.prediction_type == "epsilon":
+            output = (sample - sigma * output) / signal
+        elif self.config.prediction_type == "v_prediction":
+            output = signal * sample - sigma * output
+        return output.clamp(-1, 1) if self.config.clip_sample else output
+
+    def __len__(self) -> int:
+        return self.config.num_train_timesteps
