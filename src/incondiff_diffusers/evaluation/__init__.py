@@ -1,0 +1,1 @@
+"""Scoring inpainting methods against the hidden pixels."""
