@@ -43,12 +43,13 @@ class Examples(torch.utils.data.Dataset):
         guided: bool,
         seed: int = 0,
         augmented: bool = True,
+        mix: dict[str, float] | None = None,
     ) -> None:
         self.size, self.reference_size, self.guided = size, reference_size, guided
         self.seed, self.augmented = seed, augmented
         self.scenes = list(photos.scenes.values())
         self.textures = photos.singles or Photos([path for scene in self.scenes for path in scene.paths])
-        shares = MIX if augmented and guided else {"real": 0.6, "rendered": 0.4} if augmented else {"real": 1.0}
+        shares = mix or (MIX if augmented and guided else {"real": 1.0})
         self.mix = {kind: share for kind, share in shares.items() if self.scenes or kind != "real"}
 
     def __getitem__(self, index: int) -> Example:

@@ -42,6 +42,9 @@ class Collection:
     """Views of one place each, in the order of their names."""
     singles: Photos
 
+    def __str__(self) -> str:
+        return f"{len(self.scenes)} scenes, {len(self.singles)} single photos"
+
     def split(self, share: float) -> tuple["Collection", "Collection"]:
         """Training and validation parts. Scenes are kept whole, and chosen by name, so the split is repeatable."""
         names = sorted(self.scenes, key=lambda name: zlib.crc32(name.encode()))
