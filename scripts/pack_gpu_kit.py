@@ -8,10 +8,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from incondiff_diffusers.data.folders import scan
+from incondiff_diffusers.data.layouts import find_sources
+from incondiff_diffusers.evaluation.lpips import pack
 from incondiff_diffusers.geometry.fields import reduced, resize
 from incondiff_diffusers.images import read_photo
-from incondiff_diffusers.training.perceptual import pack
 
 SHORT_SIDE = 432
 
@@ -30,11 +30,14 @@ def main() -> None:
     parser.add_argument("--quality", type=int, default=64, help="of the WebP photos")
     options = parser.parse_args()
 
-    photos = scan(options.train_data_dir)
-    paths = [path for group in (*photos.scenes.values(), photos.singles) for path in group.paths]
+    root = options.train_data_dir.resolve()
+    sources = find_sources(root, manifests=False)
+    if any(source.kind not in ("folder", "singles") for source in sources):
+        parser.error("only plain folders of photos can be packed")
+    paths = [path for source in sources for path in source.files]
     options.output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        targets = [Path(folder, "train", f"{path.relative_to(options.train_data_dir)}.webp") for path in paths]
+        targets = [Path(folder, "train", f"{path.relative_to(root)}.webp") for path in paths]
         list(pool.map(shrink, paths, targets, [options.quality] * len(paths)))
         pack(Path(folder, "lpips.safetensors"))
         with tarfile.open(options.output, "w:xz", preset=1) as archive:

@@ -1,24 +1,25 @@
-"""Training examples, made on the fly. Each is a function of the seed and its index alone."""
+"""Training examples, made on the fly. Each is a function of the seed and its index alone, except from a stream."""
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import torch
+from torch.utils.data import ConcatDataset
 
 from ..geometry import View, build_guide
 from ..geometry.fields import reduced, resize
 from ..images import InputError
 from . import augment
-from .folders import Collection, Photos
+from .collection import Collection, lot
 from .masks import random_hole
-from .rendering import render_scene
+from .rendering import procedural_textures, render_scene
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
+_TRIES = 100
 MOST_VIEWS = 3
 MIX = {"real": 0.36, "rendered": 0.26, "warped": 0.12, "alone": 0.26}
 """Real scenes; rendered ones; a single photo and distorted copies of it; a photo without any view."""
@@ -33,7 +34,10 @@ class Example(NamedTuple):
 
 
 class Examples(torch.utils.data.Dataset):
-    """An endless data set. With `guided`, each example goes through the same alignment as a user's photos."""
+    """An endless data set. With `guided`, each example goes through the same alignment as a user's photos.
+
+    `mix` gives the odds of each kind in `MIX`. By default an unguided model sees real pairs only, as in the paper.
+    """
 
     def __init__(
         self,
@@ -48,18 +52,41 @@ class Examples(torch.utils.data.Dataset):
         self.size, self.reference_size, self.guided = size, reference_size, guided
         self.seed, self.augmented = seed, augmented
         self.scenes = list(photos.scenes.values())
-        self.textures = photos.singles or Photos([path for scene in self.scenes for path in scene.paths])
-        shares = mix or (MIX if augmented and guided else {"real": 1.0})
-        self.mix = {kind: share for kind, share in shares.items() if self.scenes or kind != "real"}
+        weights = np.array([scene.weight for scene in self.scenes], float)
+        self.odds = weights / weights.sum()
+        self.textures: Any = photos.singles or (
+            ConcatDataset(self.scenes) if self.scenes else procedural_textures(np.random.default_rng(0), 16)  # type: ignore[arg-type]
+        )
+        if mix is None:
+            usual = MIX if augmented and guided else {"real": 1.0}
+            mix = {kind: share for kind, share in usual.items() if self.scenes or kind != "real"} or usual
+        if not (set(mix) <= set(MIX) and all(0 <= share < np.inf for share in mix.values()) and any(mix.values())):
+            raise InputError(f"The mix {mix} must give positive shares to some of {', '.join(MIX)}.")
+        if mix.get("real") and not self.scenes:
+            raise InputError(
+                f"Real pairs are needed, and the data has {photos}. "
+                "Expected two or more views of each scene; see docs/data.md."
+            )
+        self.mix = mix
+        # One flag for each unreadable photo, found by its message, and shared with the data loader's workers.
+        self._unreadable = torch.zeros(2**20, dtype=torch.bool).share_memory_()
+
+    @property
+    def skipped(self) -> int:
+        """How many different photos could not be read so far."""
+        return int(self._unreadable.count_nonzero())
 
     def __getitem__(self, index: int) -> Example:
         rng = np.random.default_rng([self.seed, index])
-        for _ in range(20):
+        for _ in range(_TRIES):
             try:
                 return self._example(rng, *self._pictures(rng))
             except InputError as error:
-                logger.warning("Skipped %s", error)
-        raise InputError("20 photos in a row could not be read; see the warnings above.")
+                problem = str(error)
+                if not self._unreadable[flag := int(lot(problem) * len(self._unreadable))]:
+                    self._unreadable[flag] = True
+                    logger.warning("Skipped (%d so far): %s", self.skipped, problem)
+        raise InputError(f"{_TRIES} examples in a row had a photo that could not be read; the last: {problem}")
 
     def _pictures(self, rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
         kind = _choose(rng, self.mix)
@@ -69,7 +96,7 @@ class Examples(torch.utils.data.Dataset):
             sizes = [shape] + [(self.size, int(1.2 * self.size))] * count
             truth, *views = (augment.camera_flaws(rng, view.image) for view in render_scene(rng, self.textures, sizes))
         elif kind == "real":
-            photo, views = self._frames(rng, count)
+            photo, views = self.scenes[rng.choice(len(self.scenes), p=self.odds)].draw(rng, count)
             truth = augment.crop(rng, photo, shape, rng.uniform(1, 1.25))
             views = [resize(view, reduced(view.shape, max(1, min(view.shape[:2]) / self.size))) for view in views]
         else:
@@ -80,15 +107,6 @@ class Examples(torch.utils.data.Dataset):
             return truth, views
         curve = augment.tone_curve(rng, 1)
         return cv2.LUT(truth, curve), [self._vary(rng, cv2.LUT(view, curve), kind) for view in views]
-
-    def _frames(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, list[np.ndarray]]:
-        """A frame of a scene and others, mostly near it in order."""
-        scene = self.scenes[_choose(rng, {index: len(scene) ** 0.6 for index, scene in enumerate(self.scenes)})]
-        target = int(rng.integers(len(scene)))
-        others = [index for index in range(len(scene)) if index != target]
-        odds = np.abs(np.array(others) - target) ** -1.3
-        chosen = rng.choice(others, min(count, len(others)), replace=False, p=odds / odds.sum())
-        return scene[target], [scene[int(index)] for index in chosen]
 
     def _texture(self, rng: np.random.Generator) -> np.ndarray:
         return self.textures[int(rng.integers(len(self.textures)))]
@@ -118,6 +136,6 @@ class Examples(torch.utils.data.Dataset):
         return Example(torch.from_numpy(packed[0]), torch.from_numpy(packed[1]), bool(views))
 
 
-def _choose(rng: np.random.Generator, odds: dict[T, float]) -> T:
+def _choose(rng: np.random.Generator, odds: dict[str, float]) -> str:
     weights = np.array(list(odds.values()))
     return list(odds)[rng.choice(len(odds), p=weights / weights.sum())]
