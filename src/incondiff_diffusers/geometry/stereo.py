@@ -72,7 +72,11 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
     sure = score > _SURE
     if sure.sum() < 50 * min(len(sparse.points), 40):  # Night against day: the pictures have no texture in common.
         return sparse
-    return Correspondences(geometry, grid[sure], positions[sure], ((score[sure] - _SURE) / (1 - _SURE)) ** 2)
+    # A window across a depth edge gives the far side the near side's parallax, so such matches count for little.
+    window = np.ones((9, 9), np.uint8)
+    step = cv2.dilate(np.where(sure, parallax, -1e4), window) - cv2.erode(np.where(sure, parallax, 1e4), window)
+    weight = ((score[sure] - _SURE) / (1 - _SURE)) ** 2 / (1 + (step[sure] / 3) ** 6)
+    return Correspondences(geometry, grid[sure], positions[sure], weight)
 
 
 def contrast(grey: np.ndarray, known: np.ndarray) -> np.ndarray:

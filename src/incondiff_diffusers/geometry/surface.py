@@ -36,10 +36,13 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     colours = cv2.cvtColor(resize(sample(view.rgb, source), cells), cv2.COLOR_RGB2Lab) * np.array([1, 2, 2], np.float32)
     across, down = (200 * np.exp(-np.linalg.norm(np.diff(colours, axis=a), axis=2) / 3.5) + 0.06 for a in (1, 0))
     values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), nearness, matches.weight, cells)
+    coarse = _fit_planes(values, weight, across, down)
+    # Where that fit is steep there is a depth edge. Cutting the links there turns the ramp into a step.
+    across, down = (links / (1 + (np.diff(coarse, axis=a) / 0.6) ** 2) ** 2 for links, a in ((across, 1), (down, 0)))
     coarse = cv2.medianBlur(_fit_planes(values, weight, across, down), 3)
     seen = lookup(view.known, source)
     start = canvas[seen]
-    end = geometry.shift(start, enlarge_with_steps(coarse, canvas.shape, 8)[seen])
+    end = geometry.shift(start, _enlarge_with_steps(coarse, canvas.shape, 8)[seen])
 
     x, y = np.round(end).astype(int).T
     inside = (x >= 0) & (y >= 0) & (x < image.shape[1]) & (y < image.shape[0])
@@ -50,7 +53,7 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     return -spread(closed, visible), visible
 
 
-def enlarge_with_steps(field: np.ndarray, shape: tuple[int, ...], step: float) -> np.ndarray:
+def _enlarge_with_steps(field: np.ndarray, shape: tuple[int, ...], step: float) -> np.ndarray:
     """Enlarge smoothly, but keep differences of more than `step` as edges."""
     size = shape[1], shape[0]
     steep = cv2.morphologyEx(field, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > step

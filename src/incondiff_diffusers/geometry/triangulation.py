@@ -28,7 +28,10 @@ def triangulate(image: View, view: View, matches: Correspondences, onward: Corre
     common = common[:: 1 + len(common) // 5000]
     coefficients, misses = _robust_fit(terms[common], target[common])
     # Views from almost one spot say no more about depth than a plane does.
-    if np.median(np.abs(misses)) > min(2.0, 0.7 * np.median(np.abs(_robust_fit(terms[common, 1:], target[common])[1]))):
+    error, flat_error = (
+        np.minimum(np.abs(x), 4).mean() for x in (misses, _robust_fit(terms[common, 1:], target[common])[1])
+    )
+    if error > min(2.0, 0.7 * flat_error):
         return matches
 
     predicted = (terms @ coefficients).astype(np.float32)
