@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from ..images import InputError
-from . import demo, inpaint
+from . import demo, evaluate, inpaint, pairs
 
-COMMANDS = {"inpaint": inpaint, "demo": demo}
+COMMANDS = {"inpaint": inpaint, "demo": demo, "evaluate": evaluate, "pairs": pairs}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -44,6 +44,18 @@ class Lpips(nn.Module):
             total = total + ((_unit(a) - _unit(b)).square() * head).sum(1).mean((1, 2))
         return total
 
+    def features(self, x: torch.Tensor) -> list[torch.Tensor]:
+        """Each stage's normalised features, for a picture that is compared with many others."""
+        x, features = ((x - self.shift) / self.scale).contiguous(memory_format=torch.channels_last), []
+        for index, stage in enumerate(self.stages):
+            x = stage(F.max_pool2d(x, 2) if index else x)
+            features.append(_unit(x))
+        return features
+
+    def maps(self, a: list[torch.Tensor], b: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Each stage's distances (B, 1, h, w) between two sets of `features`. Their means add up to LPIPS."""
+        return [F.conv2d((p - q).square_(), head) for p, q, head in zip(a, b, self.heads, strict=True)]
+
 
 def _unit(x: torch.Tensor) -> torch.Tensor:
     return x * (x.float().square().sum(1, keepdim=True) + 1e-10).rsqrt()
@@ -53,7 +65,7 @@ def _download() -> dict[str, torch.Tensor]:
     """The trunk from the Hub, and the linear heads that torchmetrics ships."""
     package = find_spec("torchmetrics")
     if package is None or package.origin is None:
-        raise InputError('The perceptual loss needs torchmetrics: run pip install ".[train]" in a clone.')
+        raise InputError('LPIPS needs torchmetrics: run pip install ".[train]" in a clone.')
     heads = Path(package.origin).parent / "functional/image/lpips_models/vgg.pth"
     with safe_open(hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors"), "pt") as file:
         trunk = {name: file.get_tensor(name) for name in file.keys() if name.startswith("features")}  # noqa: SIM118

@@ -1,0 +1,160 @@
+"""Score inpainting against the hidden pixels: PSNR, SSIM and LPIPS."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..evaluation.cases import SMALLEST_SIDE, Case, Pictures, load, open_cases, stranger
+from ..evaluation.report import FILES, Report
+from ..images import InputError
+from .model import add_model_arguments, load_pipeline
+
+if TYPE_CHECKING:
+    from ..evaluation.methods import Method
+
+_LPIPS_PIXELS = 2_100_000  # VGG's features take about 2 kB a pixel.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, count = parser.add_argument, _at_least(1)
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("cases", type=Path, help="a cases.json, its folder, or any data that training takes")
+    add("-o", "--output", type=Path, metavar="DIR", help=f"a folder for {', '.join(FILES)}")
+    add("--method", **several, help="model (the default), guide, or a diffusers pipeline's folder or Hub id")
+    add("--mask-ratio", **several, type=_ratio, metavar="R", help="random masks of this mean area, not the cases' own")
+    add("--contexts", **several, type=_contexts, metavar="N", help="views to pass at most (default: 1), or shuffled")
+    add("--steps", **several, type=count, metavar="N", help="sampling steps (default: each method's)")
+    add("--jumps", **several, type=count, metavar="N", help="passes over each run of steps; 1 is no resampling")
+    add("--jump-length", **several, type=count, metavar="N", help="steps in such a run")
+    add("--every", type=count, default=1, metavar="N", help="score every Nth case")
+    add("--held-out", type=_ratio, metavar="SHARE", help="score only the scenes that training keeps for validation")
+    add("--resolution", type=_at_least(SMALLEST_SIDE), metavar="N", help="score centre squares of N pixels a side")
+    add("--group-by", **several, default=[], metavar="LABEL", help="also give the means for each value of a label")
+    add("--prompt", default="", help="for other pipelines that take one")
+    add("--sheet-cases", type=count, default=12, metavar="N", help="cases on the picture sheet (default: 12)")
+    add("--no-lpips", action="store_true", help="faster, and needs no download")
+    add("--force", action="store_true", help="replace existing files")
+    add_model_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    _check_options(options)
+    everything = open_cases(options.cases.expanduser(), options.held_out)
+    cases = everything[:: options.every]
+    for label in options.group_by:
+        if not any(label in case.labels for case in cases):
+            raise InputError(f"--group-by {label}: no case has that label. The first has {list(cases[0].labels)}.")
+    sweeps = {"contexts": [1]} | {
+        name: list(dict.fromkeys(values))
+        for name in ("contexts", "steps", "jumps", "jump_length")
+        if (values := getattr(options, name))
+    }
+    ratios = list(dict.fromkeys(options.mask_ratio or [None]))
+    views = max((count for count in sweeps["contexts"] if isinstance(count, int)), default=0)
+    others = {case.index: stranger(case, everything) for case in cases if "shuffled" in sweeps["contexts"]}
+
+    def read(case: Case) -> Pictures:
+        return load(case, ratios, views, others.get(case.index), options.resolution, options.seed)
+
+    report = Report(vars(options), options.group_by)
+    usable = list(_usable(cases, read, report.skipped, not options.no_lpips))
+    if not usable:
+        raise InputError(f"None of the cases in {options.cases} can be scored; see the warnings above.")
+
+    from tqdm import tqdm  # diffusers depends on it.
+
+    from ..evaluation.lpips import Lpips
+    from ..evaluation.metrics import Scorer
+    from ..evaluation.sweep import plan, run_case
+
+    runs = plan(_load_methods(options), ratios, sweeps)
+    scorer = Scorer(None if options.no_lpips else Lpips().to(options.device))
+    drawn = {step * len(usable) // options.sheet_cases for step in range(options.sheet_cases)}
+    try:
+        for number, case in enumerate(tqdm(usable, unit="case", disable=None, leave=False)):
+            pictures = read(case)
+            outcomes = list(run_case(pictures, runs, scorer, options.seed))
+            if number in drawn:
+                report.draw(case, pictures, outcomes)
+            report.add(case, outcomes)
+        report.complete = True
+    finally:  # What an interrupted run has scored is kept.
+        if report.results:
+            print(report.markdown(), end="")
+            if options.output:
+                options.output.mkdir(parents=True, exist_ok=True)
+                report.save(options.output)
+
+
+def _usable(cases: list[Case], read: Callable[[Case], Pictures], skipped: list[str], lpips: bool) -> Iterator[Case]:
+    """Read every case, so that a bad one is found now and not hours into the run."""
+    for case in cases:
+        try:
+            truth = read(case).truth
+        except InputError as error:
+            if case.listed:
+                raise
+            skipped.append(f"{case.name}: {error}")
+            print(f"incondiff: warning: skipped {skipped[-1]}", file=sys.stderr)
+            continue
+        if lpips and truth.size > 3 * _LPIPS_PIXELS:
+            raise InputError(f"{case.name} is too large for LPIPS (2 megapixels); add --resolution or --no-lpips.")
+        yield case
+
+
+def _check_options(options: argparse.Namespace) -> None:
+    options.method = list(dict.fromkeys(options.method or ["model"]))
+    for name in options.method:
+        if name not in ("model", "guide") and "/" not in name and not Path(name).is_dir():
+            raise InputError(f"--method {name} is not model, guide, a folder or a Hub id (owner/name).")
+    if options.checkpoint and "model" not in options.method:
+        raise InputError("--checkpoint would go unused: add model to --method.")
+    if options.output:
+        options.output = folder = options.output.expanduser()
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"--output {folder}: {nearest} is not a folder that you can write to.")
+        for path in (folder / name for name in FILES):
+            if path.exists() and not options.force:
+                raise InputError(f"{path} already exists; choose another folder, or overwrite it with --force.")
+
+
+def _load_methods(options: argparse.Namespace) -> list["Method"]:
+    import torch
+    from diffusers.utils import logging
+
+    from ..evaluation.methods import GuideAlone, Model, OtherPipeline
+
+    def load_method(name: str) -> "Method":
+        if name == "model":
+            return Model(load_pipeline(options))
+        return GuideAlone() if name == "guide" else OtherPipeline(name, options.device, options.prompt)
+
+    try:
+        torch.empty(0, device=options.device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"--device {options.device} cannot be used: {str(error).splitlines()[0]}") from error
+    logging.disable_progress_bar()
+    return [load_method(name) for name in options.method]
+
+
+def _at_least(least: int) -> Any:
+    def number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return number
+
+
+def _contexts(text: str) -> int | str:
+    return text if text == "shuffled" else _at_least(0)(text)
+
+
+def _ratio(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.4")
+    return float(text)

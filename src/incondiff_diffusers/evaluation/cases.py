@@ -1,0 +1,149 @@
+"""What to score: the cases of a `cases.json`, or the pairs in training data."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.masks import rectangles
+from ..geometry.fields import resize
+from ..images import InputError, read_context, read_mask, read_photo
+
+PAPER_RATIO = 0.4
+SMALLEST_SIDE = 16  # VGG halves a picture four times.
+_EXAMPLE = '[{"image": "a.jpg", "mask": "a_mask.png", "contexts": ["b.jpg"]}]'
+
+Loader = Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A photo and its views, which are read when they are needed."""
+
+    index: int
+    """Its place among all the cases, which seeds its random masks."""
+    name: str
+    scene: str
+    image: Loader
+    contexts: Sequence[Loader]
+    mask: Path | None = None
+    labels: dict[str, Any] = field(default_factory=dict)
+    listed: bool = False
+    """Whether a cases.json names it. A bad one is then an error, where bad training data is skipped."""
+
+
+@dataclass(frozen=True)
+class Pictures:
+    truth: np.ndarray
+    holes: dict[float | None, np.ndarray]
+    """For each mask ratio; None is the case's own mask."""
+    views: list[np.ndarray]
+    stranger: np.ndarray | None
+    """A view of another scene."""
+
+
+def open_cases(source: Path, held_out: float | None = None) -> list[Case]:
+    """The cases of a JSON file, of a folder with a `cases.json`, or of anything that training reads.
+
+    Of training data, `held_out` keeps only the scenes that training sets aside with that share.
+    """
+    listing = source / "cases.json" if source.is_dir() else source
+    if not source.exists():
+        raise InputError(f"{source} does not exist; pass a cases.json, or data that training takes.")
+    is_listed = listing.suffix.lower() == ".json" and listing.is_file()
+    if is_listed and held_out:
+        raise InputError(f"--held-out splits training data, but {listing} lists its cases.")
+    cases = list(_listed(listing) if is_listed else _paired(source, held_out))
+    if not cases:
+        raise InputError(f"{source} holds no cases. Expected scenes of two or more views, or a list like {_EXAMPLE}.")
+    return cases
+
+
+def _listed(path: Path) -> Iterator[Case]:
+    try:
+        entries = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(entries, list):
+        raise InputError(f"{path} must hold a list, like {_EXAMPLE}.")
+    for index, entry in enumerate(entries):
+        where = f"{path}, case {index + 1}"
+        if not isinstance(entry, dict) or not {"image", "contexts"} <= entry.keys():
+            raise InputError(f'{where} needs "image" and "contexts" ([] for none), as in {_EXAMPLE}.')
+        if "mask" not in entry and (near := [key for key in entry if key.lower() in ("mask", "masks", "mask_image")]):
+            raise InputError(f'{where} has "{near[0]}"; name its mask "mask".')
+        image, mask, contexts = entry["image"], entry.get("mask"), entry["contexts"]
+        contexts = contexts if isinstance(contexts, list) else [contexts]
+        if not all(isinstance(name, str) for name in (image, "" if mask is None else mask, *contexts)):
+            raise InputError(f'{where}: "image", "mask" and each of "contexts" must be paths, as in {_EXAMPLE}.')
+        photo = path.parent / image
+        yield Case(
+            index,
+            image,
+            str(entry.get("scene", photo.parent)),
+            partial(_read, photo),
+            [partial(_read, photo, path.parent / name) for name in contexts],
+            path.parent / mask if mask else None,
+            {key: value for key, value in entry.items() if key not in ("image", "mask", "contexts")},
+            listed=True,
+        )
+
+
+def _read(photo: Path, context: Path | None = None) -> np.ndarray:
+    image = read_photo(photo)
+    return image.rgb if context is None else read_context(context, image, "context")[0]
+
+
+def _paired(source: Path, held_out: float | None) -> Iterator[Case]:
+    from ..data.sources import open_collection
+
+    index, collection = 0, open_collection(source)
+    for name, scene in (collection.split(held_out)[1] if held_out else collection).scenes.items():
+        for target, path in enumerate(scene.paths):
+            image, *views = (partial(scene.__getitem__, frame) for frame in (target, *scene.partners(target)))
+            yield Case(index, Path(name, Path(path).name).as_posix(), name, image, views, labels={"scene": name})
+            index += 1
+
+
+def stranger(case: Case, cases: Sequence[Case]) -> Loader:
+    """The first view of the next case that shows another scene."""
+    for step in range(1, len(cases)):
+        other = cases[(case.index + step) % len(cases)]
+        if other.scene != case.scene and other.contexts:
+            return other.contexts[0]
+    raise InputError('A shuffled context needs two scenes: keep each in its own folder, or give each case a "scene".')
+
+
+def load(
+    case: Case, ratios: Sequence[float | None], views: int, other: Loader | None, resolution: int | None, seed: int
+) -> Pictures:
+    """Read a case with at most `views` of its views, as centre squares of side `resolution` if that is given."""
+    truth, contexts = case.image(), [read() for read in (*case.contexts[:views], other) if read]
+    if any(np.array_equal(view, truth) for view in contexts):
+        raise InputError(f"{case.name} has itself as a context, which would give the hole away.")
+    own = read_mask(case.mask, (truth.shape[1], truth.shape[0]), "mask") if case.mask and None in ratios else None
+    truth, contexts = _square(truth, resolution), [_square(view, resolution) for view in contexts]
+    if min(truth.shape[:2]) < SMALLEST_SIDE:
+        raise InputError(f"{case.name} is too small to score: each side needs {SMALLEST_SIDE} pixels.")
+    holes: dict[float | None, np.ndarray] = {}
+    for ratio in ratios:
+        if ratio is None and own is not None:
+            holes[ratio] = _square(own.astype(np.float32), resolution) > 0  # Every pixel that a hidden one went into.
+        else:
+            holes[ratio] = rectangles(np.random.default_rng([seed, case.index]), truth.shape[:2], ratio or PAPER_RATIO)
+        if not holes[ratio].any():
+            raise InputError(f"{case.mask} marks nothing to score{' in the centre square' * bool(resolution)}.")
+    shuffled = contexts.pop() if other else None
+    return Pictures(truth, holes, contexts, shuffled)
+
+
+def _square(picture: np.ndarray, resolution: int | None) -> np.ndarray:
+    if resolution is None:
+        return picture
+    side = min(picture.shape[:2])
+    top, left = ((length - side) // 2 for length in picture.shape[:2])
+    return resize(picture[top : top + side, left : left + side], (resolution, resolution))
