@@ -17,18 +17,37 @@ SCHEDULES = ("laplace", "cosine", "cauchy")
 PREDICTION_TYPES = ("epsilon", "v_prediction", "sample")
 
 
-def schedule_log_snr(schedule: str, t: torch.Tensor, mu: float, b: float) -> torch.Tensor:
-    """The log-SNR at `t` in (0, 1), 0 being clean. `mu` is its median and `b` its width."""
+def schedule_log_snr(schedule: str, t: torch.Tensor, mu: float, width: float) -> torch.Tensor:
+    """The log-SNR at `t` in (0, 1), 0 being clean, with median `mu`. `width` is b, 1/s or gamma."""
     if schedule == "laplace":
-        return mu - b * torch.sign(0.5 - t) * torch.log1p(-2 * (t - 0.5).abs())
+        return mu - width * torch.sign(0.5 - t) * torch.log1p(-2 * (t - 0.5).abs())
     if schedule == "cosine":
-        return mu - 2 * b * torch.log(torch.tan(math.pi / 2 * t))
-    return mu + b * torch.tan(math.pi / 2 * (1 - 2 * t))
+        return mu - 2 * width * torch.log(torch.tan(math.pi / 2 * t))
+    return mu + width * torch.tan(math.pi / 2 * (1 - 2 * t))
 
 
 def signal_and_noise(log_snr: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The factors of the clean image and of the noise in a noisy image (Eq. 2)."""
     return log_snr.sigmoid().sqrt(), (-log_snr).sigmoid().sqrt()
+
+
+def clean_estimate(
+    prediction_type: str,
+    output: torch.Tensor,
+    sample: torch.Tensor,
+    signal: torch.Tensor | float,
+    sigma: torch.Tensor | float,
+) -> torch.Tensor:
+    """Eq. 2, solved for the clean image."""
+    if prediction_type == "epsilon":
+        return (sample - sigma * output) / signal
+    return signal * sample - sigma * output if prediction_type == "v_prediction" else output
+
+
+def roughness(picture: torch.Tensor) -> torch.Tensor:
+    """The mean difference (B,) between neighbouring pixels of (B, C, H, W). Seams and leftover noise raise it."""
+    across, down = (picture.float().diff(dim=axis).abs().flatten(1) for axis in (-1, -2))
+    return torch.cat([across, down], 1).mean(1)
 
 
 def resampling_order(steps: int, jump_length: int, jump_n_sample: int) -> list[int]:
@@ -52,13 +71,16 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
 
     Args:
         schedule: The training density: "laplace", "cosine" or "cauchy".
-        mu: Its median log-SNR.
-        b: Its width: Laplace's b, Cauchy's gamma, or 1/s for the cosine schedule (1 is the plain one).
+        mu: Its median log-SNR, which shifts it.
+        b, s, gamma: The scale of the Laplace, the cosine and the Cauchy schedule. A larger `s` is narrower.
         sampling_grid: "cosine", or "training" to sample on the training density's own levels.
         min_log_snr, max_log_snr: The limits of both.
         prediction_type: What the model returns: "epsilon", "v_prediction" or "sample".
         clip_sample: Whether to clip each estimate of the clean image to [-1, 1].
         eta: 1 for ancestral sampling (Eq. 3), 0 for deterministic steps.
+        variance_type: "fixed_small" (Eq. 3), or "learned_range" for a model with `learn_variance` (Eq. 4).
+        jump_tolerance: If set, a stretch is repeated only while each pass lowers the `roughness` of the estimate
+            by more than this share. `timesteps` then shrinks during a run, so read it anew after each step.
         trained_betas, timestep_spacing: Written for diffusers' own schedulers to read; values given are ignored.
     """
 
@@ -77,6 +99,8 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         schedule: str = "laplace",
         mu: float = 0.0,
         b: float = 0.5,
+        s: float = 1.0,
+        gamma: float = 0.5,
         num_train_timesteps: int = 1000,
         sampling_grid: str = "cosine",
         min_log_snr: float = -14.0,
@@ -84,6 +108,8 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         prediction_type: str = "epsilon",
         clip_sample: bool = False,
         eta: float = 1.0,
+        variance_type: str = "fixed_small",
+        jump_tolerance: float | None = None,
         trained_betas: list[float] | None = None,
         timestep_spacing: str = "trailing",
     ) -> None:
@@ -91,11 +117,16 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
             ("schedule", schedule, SCHEDULES),
             ("sampling_grid", sampling_grid, ("cosine", "training")),
             ("prediction_type", prediction_type, PREDICTION_TYPES),
+            ("variance_type", variance_type, ("fixed_small", "learned_range")),
         ):
             if value not in allowed:
                 raise ValueError(f"`{name}` must be one of {', '.join(allowed)}; got {value!r}.")
-        if b <= 0 or not min_log_snr < mu < max_log_snr:
-            raise ValueError("`b` must be positive, and `mu` must lie between `min_log_snr` and `max_log_snr`.")
+        if not (b > 0 and s > 0 and gamma > 0):
+            raise ValueError(f"`b`, `s` and `gamma` must be positive; got {b}, {s}, {gamma}.")
+        if not min_log_snr < mu < max_log_snr:
+            raise ValueError(f"`mu` must lie between {min_log_snr} and {max_log_snr}, the log-SNR's limits; got {mu}.")
+        if jump_tolerance is not None and not 0 <= jump_tolerance < 1:
+            raise ValueError(f"`jump_tolerance` must be None, or from 0 to below 1; got {jump_tolerance}.")
 
         if sampling_grid == "cosine":
             ends = (2 / math.pi * math.atan(math.exp((mu - limit) / 2)) for limit in (max_log_snr, min_log_snr))
@@ -113,7 +144,10 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
     def log_snr(self, t: torch.Tensor) -> torch.Tensor:
         """The training log-SNR at `t` in (0, 1), 0 being clean. Draw `t` uniformly."""
         config = self.config
-        return schedule_log_snr(config.schedule, t, config.mu, config.b).clamp(config.min_log_snr, config.max_log_snr)
+        width = {"laplace": config.b, "cosine": 1 / config.s, "cauchy": config.gamma}[config.schedule]
+        if config.schedule != "laplace":  # In float32, pi / 2 rounds up and its tangent changes sign.
+            t = t.clamp(1e-7, 1 - 1e-7)
+        return schedule_log_snr(config.schedule, t, config.mu, width).clamp(config.min_log_snr, config.max_log_snr)
 
     def set_timesteps(
         self,
@@ -139,7 +173,12 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         self.num_inference_steps = len(self._grid)
         self._order = resampling_order(len(self._grid), jump_length, jump_n_sample)
         self.timesteps = torch.tensor([self._grid[step] for step in self._order], device=device)
-        self._call: int | None = None
+        self._call = 0
+        self._roughness: dict[int, torch.Tensor] = {}
+
+    def set_begin_index(self, begin_index: int = 0) -> None:
+        """Start from this entry of `timesteps`."""
+        self._call = begin_index
 
     def scale_model_input(self, sample: torch.Tensor, timestep: int | torch.Tensor | None = None) -> torch.Tensor:
         return sample
@@ -160,40 +199,63 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         return_dict: bool = True,
     ) -> InConDiffSchedulerOutput | tuple[torch.Tensor, torch.Tensor]:
         """Take one reverse step, and then the jump back up if one is due. Call it for each of `timesteps` in turn."""
-        eta = self.config.eta if eta is None else eta
+        config = self.config
+        eta = config.eta if eta is None else eta
         if not 0 <= eta <= 1:
             raise ValueError(f"`eta` must be from 0 to 1; got {eta}.")
-        call = self._order.index(self._grid.index(int(timestep))) if self._call is None else self._call
-        self._call = call + 1 if call + 1 < len(self._order) else None
-        step = self._order[call]
+        learned = config.variance_type == "learned_range"
+        if model_output.shape[1] != sample.shape[1] * (1 + learned):
+            raise ValueError(
+                f"`variance_type={config.variance_type!r}` needs {sample.shape[1] * (1 + learned)} channels from the "
+                f"model; got {model_output.shape[1]}. It must agree with the model's `learn_variance`."
+            )
+        prediction, spread = model_output.tensor_split([sample.shape[1]], 1)
+        step = self._advance(int(timestep))
         now = self._alpha_bar(step)
-        clean = self._clean_estimate(model_output, sample, now)
+        clean = clean_estimate(config.prediction_type, prediction, sample, math.sqrt(now), math.sqrt(1 - now))
+        clean = clean.clamp(-1, 1) if config.clip_sample else clean
 
         def noise() -> torch.Tensor:
             return randn_tensor(sample.shape, generator=generator, device=sample.device, dtype=sample.dtype)
 
         previous = clean
-        if self._call is not None:
+        if self._call < len(self._order):
+            self._adapt_jumps(step, clean)
             below, following = self._alpha_bar(step + 1), self._alpha_bar(self._order[self._call])
             variance = eta**2 * (1 - below) / (1 - now) * (1 - now / below)  # Eq. 3
             kept = math.sqrt(max(1 - below - variance, 0) / (1 - now))
             previous = math.sqrt(below) * clean + kept * (sample - math.sqrt(now) * clean)
-            if variance > 0:
-                previous = previous + math.sqrt(variance) * noise()
+            if variance > 0:  # Eq. 4: a learned variance runs from that of Eq. 3, at -1, to beta, at 1.
+                widening = ((1 - now) / (1 - below)) ** ((spread.clamp(-1, 1) + 1) / 4) if learned else 1
+                previous = previous + math.sqrt(variance) * widening * noise()
             if following < below:  # Eq. 1, over the whole jump in one draw.
                 previous = math.sqrt(following / below) * previous + math.sqrt(1 - following / below) * noise()
         return InConDiffSchedulerOutput(previous, clean) if return_dict else (previous, clean)
 
+    def _advance(self, timestep: int) -> int:
+        """Count a network call, and return its step. Without jumps, the timestep alone says which it is."""
+        if len(self._order) == len(self._grid) and timestep in self._grid:
+            self._call = self._grid.index(timestep)
+        if self._call >= len(self._order) or self._grid[self._order[self._call]] != timestep:
+            raise ValueError(
+                f"Timestep {timestep} is not the next of `timesteps`. Call `set_timesteps` before each run, and with "
+                "`jump_tolerance`, read `timesteps` anew after each step."
+            )
+        self._call += 1
+        return self._order[self._call - 1]
+
+    def _adapt_jumps(self, step: int, clean: torch.Tensor) -> None:
+        """At the end of a pass that left no picture smoother than the pass before, drop the remaining passes."""
+        if self.config.jump_tolerance is None or self._order[self._call] > step:
+            return
+        before, self._roughness[step] = self._roughness.get(step), roughness(clean)
+        if before is not None and (self._roughness[step] >= (1 - self.config.jump_tolerance) * before).all():
+            dropped = slice(self._call, self._order.index(step + 1))
+            del self._order[dropped]
+            self.timesteps = torch.cat([self.timesteps[: dropped.start], self.timesteps[dropped.stop :]])
+
     def _alpha_bar(self, step: int) -> float:
         return float(self.levels[self._grid[step]].sigmoid())
-
-    def _clean_estimate(self, output: torch.Tensor, sample: torch.Tensor, alpha_bar: float) -> torch.Tensor:
-        signal, sigma = math.sqrt(alpha_bar), math.sqrt(1 - alpha_bar)
-        if self.config.prediction_type == "epsilon":
-            output = (sample - sigma * output) / signal
-        elif self.config.prediction_type == "v_prediction":
-            output = signal * sample - sigma * output
-        return output.clamp(-1, 1) if self.config.clip_sample else output
 
     def __len__(self) -> int:
         return self.config.num_train_timesteps

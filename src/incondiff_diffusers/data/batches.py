@@ -59,7 +59,7 @@ def fresh_batches(examples: Examples, indices: range, batch_size: int, workers: 
 def replayed_batches(
     examples: Examples, indices: range, batch_size: int, workers: int, pool_size: int, device: torch.device
 ) -> Iterator[Batch]:
-    """Batches from the newest `pool_size` examples, for a GPU that outruns the alignment. The order depends on timing."""
+    """Batches from the newest `pool_size` examples, for a GPU that outruns the alignment. Timing sets the order."""
     loader = iter(
         DataLoader(examples, None, sampler=indices, num_workers=workers, worker_init_fn=_start, in_order=False)
     )
@@ -85,9 +85,8 @@ def replayed_batches(
     thread.start()
     rng = np.random.default_rng([examples.seed, indices.start])
     size = examples.size - REPLAY_MARGIN
-    channels = _PICTURE_CHANNELS + examples.guided * LAYER_CHANNELS * (
-        1 + 2 * MOST_VIEWS
-    )  # One shape, to compile once.
+    # Always the most layers, so that the model is compiled once.
+    channels = _PICTURE_CHANNELS + examples.guided * LAYER_CHANNELS * (1 + 2 * MOST_VIEWS)
     try:
         while ready.wait() and not failures:
             chosen = [pool[index] for index in rng.integers(len(pool), size=batch_size)]

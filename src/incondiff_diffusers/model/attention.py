@@ -76,6 +76,11 @@ class InConDiffBlock(nn.Module):
         # A shift, scale and gate for each part, added to those that all blocks get from the noise level.
         self.scale_shift_table = nn.Parameter(torch.zeros(3 if cross_attention else 2, 3, 1, 1, width))
 
+    def read_view(self, tokens: torch.Tensor, rotary: Rotary) -> KeysValues:
+        """The keys and values with which a decoder block attends to a view."""
+        assert self.attn2 is not None
+        return self.attn2.keys_values(tokens, rotary)
+
     def forward(
         self,
         x: torch.Tensor,
@@ -91,6 +96,6 @@ class InConDiffBlock(nn.Module):
 
         x = x + parts[0, 2] * self.attn1(normed(x, 0), rotary)
         if self.attn2 is not None and reference is not None:
-            gate = parts[2, 2] if has_reference is None else parts[2, 2] * has_reference[:, None, None]
+            gate = parts[2, 2] if has_reference is None else parts[2, 2] * has_reference[:, None, None].to(parts)
             x = x + gate * self.attn2(normed(x, 2), rotary, reference)
         return x + parts[1, 2] * self.ff(normed(x, 1))

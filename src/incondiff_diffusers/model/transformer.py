@@ -11,13 +11,17 @@ from diffusers.models.attention import AttentionMixin
 from diffusers.models.embeddings import TimestepEmbedding, Timesteps
 from diffusers.models.modeling_utils import ModelMixin
 from diffusers.utils import BaseOutput, apply_lora_scale
+from diffusers.utils.accelerate_utils import apply_forward_hook
 from torch import nn
 
 from .attention import InConDiffBlock, KeysValues, Rotary, rotary_positions
 from .conditions import Conditions
 from .guide import STRIDE, GuideFeatures, GuideHead, GuideStem
 
-_FIELDS = "patch_size encoder_width encoder_depth encoder_heads decoder_width decoder_depth decoder_heads guide_width sample_size reference_size"
+_FIELDS = (
+    "patch_size encoder_width encoder_depth encoder_heads decoder_width decoder_depth decoder_heads "
+    "guide_width sample_size reference_size"
+)
 PRESETS = {
     name: dict(zip(_FIELDS.split(), values, strict=True))
     for name, values in {
@@ -41,7 +45,9 @@ class EncodedConditions(NamedTuple):
 @dataclass
 class InConDiffTransformerOutput(BaseOutput):
     sample: torch.Tensor
-    """(B, 3, H, W), float32: the prediction. That of a guided model is always the clean image."""
+    """(B, 3, H, W), float32: the prediction. That of a guided model is always the clean image.
+
+    With `learn_variance`, three more channels follow, as diffusers' "learned_range" schedulers expect."""
     layer_weights: torch.Tensor | None = None
     """(B, K, 2, H, W): how much of each guide layer's broad colour and fine detail the prediction holds."""
 
@@ -54,6 +60,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
             the model also reads the mask and the guide; that needs a `patch_size` of 16.
         sample_size: The pipeline reduces an image to the area of a square with this side.
         reference_size: The same for each view.
+        learn_variance: Also predict the variance of each reverse step (Eq. 4). Mask-unaware models only.
     """
 
     _supports_gradient_checkpointing = True
@@ -75,12 +82,15 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         sample_size: int = 256,
         reference_size: int = 256,
         rope_base: float = 100.0,
+        learn_variance: bool = False,
     ) -> None:
         super().__init__()
         if encoder_width % (4 * encoder_heads) or decoder_width % (4 * decoder_heads):
             raise ValueError("2D rotary positions need each width to be a multiple of 4 times its number of heads.")
         if guide_width and patch_size != STRIDE:
             raise ValueError(f"A model with a `guide_width` needs `patch_size={STRIDE}`; got {patch_size}.")
+        if guide_width and learn_variance:
+            raise ValueError("`learn_variance` needs a mask-unaware model, with `guide_width=0`.")
         self.patch_embed = nn.Linear(3 * patch_size**2, encoder_width)
         self.level_features = Timesteps(128, flip_sin_to_cos=True, downscale_freq_shift=0, scale=4)
         self.level_embed = TimestepEmbedding(128, decoder_width // 2, post_act_fn="silu")
@@ -90,9 +100,8 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         self.decoder_modulation = nn.Linear(decoder_width // 2, 9 * decoder_width)
         self.decoder = nn.ModuleList(InConDiffBlock(decoder_width, decoder_heads, True) for _ in range(decoder_depth))
         self.stem = GuideStem(guide_width, encoder_width) if guide_width else None
-        self.head = (
-            GuideHead(guide_width, decoder_width) if guide_width else nn.Linear(decoder_width, 3 * patch_size**2)
-        )
+        outputs = (6 if learn_variance else 3) * patch_size**2
+        self.head = GuideHead(guide_width, decoder_width) if guide_width else nn.Linear(decoder_width, outputs)
         self.gradient_checkpointing = False
         self._initialize()
 
@@ -113,8 +122,15 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
             for block in (*self.encoder, *self.decoder):
                 block.scale_shift_table[:, 2] = 0.3
 
-    def encode_conditions(self, conditions: Conditions) -> EncodedConditions:
+    @apply_forward_hook
+    @apply_lora_scale("attention_kwargs")
+    def encode_conditions(
+        self, conditions: Conditions, *, attention_kwargs: dict[str, Any] | None = None
+    ) -> EncodedConditions:
         """Encode the views and the guide once, for any number of calls."""
+        return self._encode_conditions(conditions)
+
+    def _encode_conditions(self, conditions: Conditions) -> EncodedConditions:
         guide = None
         if self.stem is not None:
             if conditions.layers is None:
@@ -124,7 +140,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         for view in conditions.references:
             tokens = self._encode(self._patchify(view), self._level(view.new_full((1,), _CLEAN_LOG_SNR)), view)
             tokens, rotary = F.layer_norm(tokens, tokens.shape[-1:]), self._rotary(view, "decoder")
-            views.append([block.attn2.keys_values(tokens, rotary) for block in self.decoder])
+            views.append([block.read_view(tokens, rotary) for block in self.decoder])
         reference = [
             (torch.cat([key for key, _ in pairs], 1), torch.cat([value for _, value in pairs], 1))
             for pairs in zip(*views, strict=True)
@@ -142,7 +158,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
     ) -> InConDiffTransformerOutput | tuple[torch.Tensor]:
         """Denoise `hidden_states` (B, 3, H, W), whose noise levels are `log_snr` (B,)."""
         if isinstance(conditions, Conditions):
-            conditions = self.encode_conditions(conditions)
+            conditions = self._encode_conditions(conditions)
         reference, guide, has_reference = conditions
         log_snr = log_snr.float().expand(len(hidden_states))
         level = self._level(log_snr)

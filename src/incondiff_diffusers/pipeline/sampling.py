@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 import torch
+from diffusers.schedulers.scheduling_ddpm import DDPMScheduler
 from diffusers.utils.torch_utils import randn_tensor
 
 from ..model.conditions import Conditions
@@ -35,11 +36,14 @@ class Trajectory:
     ) -> None:
         self.transformer, self.scheduler, self.generator = transformer, scheduler, generator
         self.image, self.hole = conditions.image, conditions.hole
-        self.encoded = transformer.encode_conditions(conditions)
+        self.encoded = transformer.encode_conditions(conditions, attention_kwargs=attention_kwargs)
         self.guidance, self.attention_kwargs = context_guidance_scale, attention_kwargs
         accepted = inspect.signature(scheduler.step).parameters
         options = {"eta": eta, "generator": generator}
         self.options = {name: value for name, value in options.items() if name in accepted and value is not None}
+        self.reads_variance = isinstance(scheduler, InConDiffScheduler | DDPMScheduler) and (
+            scheduler.config.variance_type == "learned_range"
+        )
         self.index = begin
         self.layer_weights: torch.Tensor | None = None
         if hasattr(scheduler, "set_begin_index"):
@@ -60,10 +64,13 @@ class Trajectory:
         sample = torch.lerp(known, self.sample, self.hole)  # Eq. 8
         inputs = self.scheduler.scale_model_input(sample, timestep), self._log_snr(timestep).to(sample.device)
         output = self.transformer(*inputs, self.encoded, attention_kwargs=self.attention_kwargs)
-        prediction, self.layer_weights = output.sample, output.layer_weights
+        (prediction, spread), self.layer_weights = output.sample.tensor_split([3], 1), output.layer_weights
         if self.guidance != 1 and self.encoded.reference is not None:
-            alone = self.transformer(*inputs, self.encoded._replace(reference=None), self.attention_kwargs).sample
-            prediction = torch.lerp(alone, prediction, self.guidance)
+            unseen = self.encoded._replace(reference=None)
+            alone = self.transformer(*inputs, unseen, attention_kwargs=self.attention_kwargs).sample
+            prediction = torch.lerp(alone[:, :3], prediction, self.guidance)
+        if self.reads_variance:
+            prediction = torch.cat([prediction, spread], 1)
         self.sample = self.scheduler.step(prediction, timestep, sample, **self.options).prev_sample
         self.index += 1
 

@@ -1,67 +1,137 @@
-"""Training state on disk. A folder gets its name only once it is whole, so a killed run leaves nothing half-saved."""
+"""Training state on disk. Files and folders get their names only once whole, so a kill leaves nothing half-saved."""
 
+import copy
 import json
 import shutil
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
+import torch
 from accelerate import Accelerator
+from safetensors.torch import load_model, save_model
 
 from ..images import InputError
 from ..pipeline.inpaint import InConDiffInpaintPipeline
 
 FORMAT = 1
-_PROGRESS = "progress.json"
+INDEX, CARD, LORA = "model_index.json", "README.md", "pytorch_lora_weights.safetensors"
+RESULT = ("transformer", "scheduler", LORA, CARD, INDEX)
+"""What a finished run puts in its output folder."""
+CARD_MARK = "<!-- Training rewrites this card. Delete this line to keep your changes. -->"
+_PROGRESS, _PARTIAL, _AVERAGE = "progress.json", ".partial", "state/average.safetensors"
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    examples: int = 0
+    """How many were used, so that a run resumed with another batch size repeats none."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, str] = field(default_factory=dict)
+    """What the model card inherits from the pretrained model."""
+
+
+def read_progress(folder: Path) -> Progress:
+    try:
+        stored = json.loads((folder / _PROGRESS).read_bytes())
+    except ValueError as error:
+        raise InputError(f"{folder / _PROGRESS} is damaged; move that checkpoint away.") from error
+    if stored["format"] > FORMAT:
+        raise InputError(f"{folder} was written by a newer release of incondiff-diffusers; upgrade to resume it.")
+    return Progress(**{part.name: stored[part.name] for part in fields(Progress) if part.name in stored})
 
 
 def list_checkpoints(output_dir: Path) -> list[Path]:
-    """Oldest first."""
+    """Oldest first. A copy that was given another name is not listed, and so never deleted."""
     folders = [path.parent for path in output_dir.glob(f"checkpoint-*/{_PROGRESS}")]
-    return sorted(folders, key=read_step)
+    steps = {folder: folder.name.removeprefix("checkpoint-") for folder in folders}
+    return sorted((folder for folder in folders if steps[folder].isdecimal()), key=lambda folder: int(steps[folder]))
 
 
 def find_checkpoint(output_dir: Path, resume: str | None) -> Path | None:
-    """The checkpoint to go on from, or None for a new run."""
-    existing = list_checkpoints(output_dir)
-    if resume == "latest" and existing:
-        return existing[-1]
-    if resume in (None, "latest"):
-        if existing or (output_dir / "model_index.json").exists():
-            fix = "pass --resume_from_checkpoint latest, or " if existing else ""
-            raise InputError(f"{output_dir} already holds a model: {fix}choose another --output_dir.")
-        return None
-    for folder in (Path(resume), output_dir / str(resume)):
-        if (folder / _PROGRESS).exists():
-            return folder
-    raise InputError(f"--resume_from_checkpoint {resume}: no such checkpoint.")
-
-
-def read_step(folder: Path) -> int:
-    progress = json.loads((folder / _PROGRESS).read_text())
-    if progress["format"] > FORMAT:
-        raise InputError(f"{folder} was written by a newer release of incondiff-diffusers; upgrade to resume it.")
-    return progress["step"]
+    """The checkpoint to go on from, or None for a new run. Refuses a run that would overwrite other work."""
+    if output_dir.exists() and not output_dir.is_dir():
+        raise InputError(f"--output_dir {output_dir} is a file.")
+    existing, folder = list_checkpoints(output_dir), None
+    if resume == "latest":
+        folder = existing[-1] if existing else None
+    elif resume:
+        folder = next((path for path in (output_dir / resume, Path(resume)) if (path / _PROGRESS).exists()), None)
+        if folder is None:
+            raise InputError(f"--resume_from_checkpoint {resume}: no such checkpoint.")
+    if existing and not (folder and folder.samefile(existing[-1])):
+        raise InputError(
+            f"{output_dir} already holds a run, up to {existing[-1].name}: "
+            "pass --resume_from_checkpoint latest, or choose another --output_dir."
+        )
+    if not existing and (taken := [name for name in RESULT if (output_dir / name).exists()]):
+        raise InputError(f"{output_dir} already holds {taken[-1]}: choose another --output_dir.")
+    return folder
 
 
 def save_checkpoint(
-    accelerator: Accelerator, averaged: InConDiffInpaintPipeline, output_dir: Path, step: int, limit: int | None
+    accelerator: Accelerator,
+    averaged: InConDiffInpaintPipeline,
+    output_dir: Path,
+    progress: Progress,
+    limit: int | None,
 ) -> None:
     """The averaged pipeline, which loads with `from_pretrained`, and under `state` all that resuming needs."""
-    partial, folder = output_dir / ".partial", output_dir / f"checkpoint-{step}"
+    partial = output_dir / _PARTIAL
+    if accelerator.is_main_process:
+        shutil.rmtree(partial, ignore_errors=True)
+    accelerator.wait_for_everyone()
     accelerator.save_state(str(partial / "state"))
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
-        averaged.save_pretrained(partial)
-        (partial / _PROGRESS).write_text(json.dumps({"format": FORMAT, "step": step}))
-        if folder.exists():
-            _discard(folder)
-        partial.rename(folder)
+        _export(averaged, partial, torch.float32)
+        if (partial / LORA).exists():  # Merging rounds, so the exported weights cannot be taken apart again.
+            save_model(averaged.transformer, str(partial / _AVERAGE))
+        (partial / _PROGRESS).write_text(json.dumps({"format": FORMAT, **asdict(progress)}, indent=2))
+        partial.rename(output_dir / f"checkpoint-{progress.step}")
         for old in list_checkpoints(output_dir)[:-limit] if limit else []:
-            if old != folder:
-                _discard(old)
+            shutil.rmtree(partial, ignore_errors=True)
+            shutil.rmtree(old.rename(partial))
     accelerator.wait_for_everyone()
 
 
-def _discard(folder: Path) -> None:
-    discarded = folder.with_name(".discarded")
-    shutil.rmtree(discarded, ignore_errors=True)
-    shutil.rmtree(folder.rename(discarded))
+def load_checkpoint(accelerator: Accelerator, averaged: InConDiffInpaintPipeline, folder: Path) -> None:
+    """Restore the model and optimiser that `accelerator` prepared. `averaged` was loaded from `folder`."""
+    try:
+        accelerator.load_state(str(folder / "state"))
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(
+            f"Cannot resume from {folder}: {error}. Resume with the kind of launch and the precision that wrote it, "
+            "or start a new run from it with --pretrained_model_name_or_path."
+        ) from error
+    if (folder / LORA).exists():
+        load_model(averaged.transformer, folder / _AVERAGE)
+
+
+def save_result(averaged: InConDiffInpaintPipeline, output_dir: Path, dtype: torch.dtype, card: str) -> None:
+    """Replace the files one by one and the index last, so that a folder with an index always loads."""
+    partial = output_dir / _PARTIAL
+    shutil.rmtree(partial, ignore_errors=True)
+    _export(averaged, partial, dtype)
+    if not (output_dir / CARD).exists() or CARD_MARK.encode() in (output_dir / CARD).read_bytes():
+        (partial / CARD).write_text(f"{card}\n{CARD_MARK}\n", encoding="utf-8")
+    for file in sorted((path for path in partial.rglob("*") if path.is_file()), key=lambda path: path.name == INDEX):
+        target = output_dir / file.relative_to(partial)
+        target.parent.mkdir(exist_ok=True)
+        file.replace(target)
+    shutil.rmtree(partial)
+
+
+def _export(pipe: InConDiffInpaintPipeline, folder: Path, dtype: torch.dtype) -> None:
+    """A LoRA is written twice: alone, and merged into the pipeline's weights."""
+    transformer = copy.deepcopy(pipe.transformer).cpu()
+    if getattr(transformer, "peft_config", None):
+        transformer.save_lora_adapter(folder)
+        transformer.fuse_lora()
+        transformer.unload_lora()
+    torch.nn.Module.to(transformer, dtype)
+    # Where the weights were loaded from is a path of the user's, which must not travel with the model.
+    transformer.register_to_config(_name_or_path="")
+    defaults = {name: pipe.config[name] for name in ("num_inference_steps", "jump_length", "jump_n_sample")}
+    InConDiffInpaintPipeline(transformer, pipe.scheduler, **defaults).save_pretrained(folder)

@@ -5,25 +5,23 @@ import logging
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate import Accelerator
 from diffusers.optimization import get_scheduler
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ..data.batches import REPLAY_MARGIN, Batch, fresh_batches, replayed_batches
 from ..data.examples import Examples
-from ..data.folders import scan
+from ..data.sources import open_collection
+from ..evaluation.lpips import Lpips
 from ..images import InputError
-from ..model.transformer import InConDiffTransformer2DModel
-from ..pipeline.inpaint import InConDiffInpaintPipeline
-from ..scheduler import InConDiffScheduler
-from .checkpoints import find_checkpoint, read_step, save_checkpoint
+from .checkpoints import Progress, find_checkpoint, load_checkpoint, read_progress, save_checkpoint, save_result
+from .devices import make_accelerator, prepare, whole
 from .objective import draw, perceptual_loss, predict
-from .options import RECIPES
-from .perceptual import Lpips
+from .options import SETTINGS
+from .publish import model_card, open_repository, origin_of, push
+from .start import start
 from .validation import validate
 
 logger = logging.getLogger(__name__)
@@ -37,99 +35,111 @@ def train(options: Namespace) -> list[float]:
 
 
 class Trainer:
-    def __init__(self, options: Namespace) -> None:
-        self.options, self.started = options, time.monotonic()
-        training, validation = scan(options.train_data_dir).split(options.validation_share)
-        resumed = find_checkpoint(options.output_dir, options.resume_from_checkpoint)
-        self.step = read_step(resumed) if resumed else 0
-        # The pipeline holds the moving average of the weights.
-        self.pipe = _starting_pipeline(options, resumed or options.pretrained_model_name_or_path)
-        config = self.pipe.transformer.config
-        if options.resolution % config.patch_size:
-            raise InputError(f"--resolution must be a multiple of {config.patch_size}; got {options.resolution}.")
-        if options.perceptual_weight and not config.guide_width:
-            raise InputError("--perceptual_weight needs a guided model, such as --preset compact.")
-
-        self.accelerator = accelerator = Accelerator(
-            mixed_precision=options.mixed_precision,
-            gradient_accumulation_steps=options.gradient_accumulation_steps,
-            log_with=None if options.report_to == "none" else options.report_to,
-            project_dir=options.output_dir,
-        )
-        shape = config.reference_size, bool(config.guide_width)
-        margin = REPLAY_MARGIN if options.replay_size else 0
-        self.examples = Examples(training, options.resolution + margin, *shape, options.seed)
-        self.held_out: list[Batch] = []
-        if validation.scenes and accelerator.is_main_process:
-            cases = Examples(validation, options.resolution, *shape, augmented=False)
-            self.held_out = list(
-                fresh_batches(cases, range(options.num_validation_images), 4, options.dataloader_num_workers)
-            )
-        logger.info("Training on %d scenes and %d single photos", len(training.scenes), len(training.singles))
-        logger.info("Left out for validation: %s", ", ".join(validation.scenes) or "nothing")
+    def __init__(self, given: Namespace) -> None:
+        self.started = time.monotonic()
+        resumed = find_checkpoint(given.output_dir, given.resume_from_checkpoint)
+        options, self.pipe = start(given, resumed)  # The pipeline holds the moving average of the weights.
+        self.options, self.accelerator = options, make_accelerator(options)
+        accelerator, source = self.accelerator, options.pretrained_model_name_or_path
+        self.progress = read_progress(resumed) if resumed else Progress(origin=origin_of(source))
+        self.progress.settings = {name: getattr(options, name) for name in SETTINGS}
+        self.figures: dict[str, float] = {}
+        with accelerator.main_process_first():  # The others then find its downloads and caches.
+            self.examples, self.held_out = self._open_data()
+            self.lpips = Lpips(options.perceptual_model).to(accelerator.device) if options.perceptual_weight else None
+        if options.push_to_hub and accelerator.is_main_process:
+            options.hub_model_id = open_repository(options)
 
         torch.backends.cudnn.benchmark = True
         self.pipe.to(accelerator.device)
         model = copy.deepcopy(self.pipe.transformer).train()
         if options.gradient_checkpointing:
             model.enable_gradient_checkpointing()
-        optimizer = torch.optim.AdamW(
-            model.parameters(),
-            options.learning_rate,
-            (0.9, 0.98),
-            weight_decay=options.adam_weight_decay,
-            fused=accelerator.device.type == "cuda",
-        )
+        optimizer = torch.optim.AdamW(_trained(model), fused=accelerator.device.type == "cuda")
+        self.model, self.optimizer = prepare(accelerator, model, optimizer)
+        if resumed:
+            load_checkpoint(accelerator, self.pipe, resumed)
+        for group in optimizer.param_groups:  # After loading, or the checkpoint would overrule the flags.
+            group.update(initial_lr=options.learning_rate, weight_decay=options.adam_weight_decay)
+            group.update(betas=(options.adam_beta1, options.adam_beta2))
         self.rate = get_scheduler(
             options.lr_scheduler,
             optimizer,
             num_warmup_steps=options.lr_warmup_steps,
             num_training_steps=options.max_train_steps,
+            last_epoch=self.progress.step - 1,
         )
-        self.model, self.optimizer = accelerator.prepare(model, optimizer)
-        accelerator.register_for_checkpointing(self.rate)
-        if resumed:
-            accelerator.load_state(str(resumed / "state"))
-        self.weights, self.averages = list(self.model.parameters()), list(self.pipe.transformer.parameters())
-
-        self.lpips = Lpips(options.perceptual_model).to(accelerator.device) if options.perceptual_weight else None
+        self.weights, self.averages = _trained(self.model), _trained(self.pipe.transformer)
         self.predict = torch.compile(predict, dynamic=False) if options.compile else predict
         self.distance = torch.compile(self.lpips, dynamic=False) if options.compile and self.lpips else self.lpips
 
+    def _open_data(self) -> tuple[Examples, list[Batch]]:
+        """The training examples, and on the main process the validation batches."""
+        options, config = self.options, self.pipe.transformer.config
+        training, validation = open_collection(
+            options.train_data_dir,
+            dataset_name=options.dataset_name,
+            dataset_config_name=options.dataset_config_name,
+            streaming=options.streaming,
+            cache_dir=options.cache_dir,
+        ).split(options.validation_share)
+        shape = config.reference_size, bool(config.guide_width)
+        size = options.resolution + (REPLAY_MARGIN if options.replay_size else 0)
+        examples = Examples(training, size, *shape, options.seed, augmented=options.augment, mix=options.data_mix)
+        if not self.accelerator.is_main_process:
+            return examples, []
+        logger.info("Training on %s", training)
+        logger.info("Left out for validation: %s", validation if validation.scenes else "nothing")
+        if not validation.scenes:
+            return examples, []
+        cases, indices = (
+            Examples(validation, options.resolution, *shape, augmented=False),
+            options.num_validation_images,
+        )
+        return examples, list(fresh_batches(cases, range(indices), 4, options.dataloader_num_workers))
+
     def run(self) -> list[float]:
-        options, accelerator = self.options, self.accelerator
-        accelerator.init_trackers("logs")
+        options, accelerator, progress = self.options, self.accelerator, self.progress
+        accelerator.init_trackers("incondiff")
         batches, history, recent = self._batches(), [], []
-        done = self.step >= options.max_train_steps
+        done = progress.step >= options.max_train_steps
         while not done:
             recent.append(self._update(batches))
-            self.step += 1
-            done = self.step >= options.max_train_steps or self._out_of_time()
-            if done or self.step % _LOG_STEPS == 0:
+            done = progress.step >= options.max_train_steps or self._out_of_time()
+            saving = done or progress.step % options.checkpointing_steps == 0
+            if saving or progress.step % _LOG_STEPS == 0:
+                if not torch.nn.utils.get_total_norm(self.averages).isfinite():  # Before a good checkpoint is deleted.
+                    raise InputError(f"The weights are not finite at step {progress.step}; lower --learning_rate.")
                 history.append(float(accelerator.reduce(torch.stack(recent).mean(), "mean")))
-                if not np.isfinite(history[-1]):
-                    raise InputError(f"The loss is not finite at step {self.step}; lower --learning_rate.")
-                self._report({"train/loss": history[-1], "train/learning_rate": self.rate.get_last_lr()[0]})
+                self._report({"train/loss": history[-1], "train/learning_rate": float(self.rate.get_last_lr()[0])})
                 recent.clear()
-            if self.held_out and (done or self.step % options.validation_steps == 0):
-                self._report(*validate(self.pipe, self.held_out, self.lpips))
-            if done or self.step % options.checkpointing_steps == 0:
-                save_checkpoint(accelerator, self.pipe, options.output_dir, self.step, options.checkpoints_total_limit)
-        if accelerator.is_main_process:
-            torch.nn.Module.to(self.pipe.transformer, getattr(torch, options.save_dtype))
-            self.pipe.save_pretrained(options.output_dir)
+            if saving:
+                save_checkpoint(accelerator, self.pipe, options.output_dir, progress, options.checkpoints_total_limit)
+            if not done and progress.step % options.validation_steps == 0:
+                self._validate()
+        del batches  # Stops the workers.
+        self._validate()
+        accelerator.wait_for_everyone()
         accelerator.end_training()
+        if accelerator.is_main_process:
+            card = model_card(self.pipe, options, progress, self.figures)
+            save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
+            logger.info("Saved step %d in %s", progress.step, options.output_dir)
+            if self.examples.skipped:
+                logger.warning("%d photos could not be read and were skipped", self.examples.skipped)
+            if options.push_to_hub:
+                push(options.output_dir, options.hub_model_id, progress.step)
         return history
 
-    def _indices(self, step: int, steps: int) -> range:
-        """The examples that this process takes in these steps. Together, the processes take the same ones as one."""
-        options, processes = self.options, self.accelerator.num_processes
-        per_step = options.train_batch_size * options.gradient_accumulation_steps * processes
-        return range(step * per_step + self.accelerator.process_index, (step + steps) * per_step, processes)
+    def _indices(self, steps: int) -> range:
+        """The examples that this process takes in the next steps. All together take the same ones as one alone."""
+        options, first, processes = self.options, self.progress.examples, self.accelerator.num_processes
+        count = steps * options.train_batch_size * options.gradient_accumulation_steps * processes
+        return range(first + self.accelerator.process_index, first + count, processes)
 
     def _batches(self) -> Iterator[Batch]:
         options = self.options
-        indices = self._indices(self.step, options.max_train_steps - self.step)
+        indices = self._indices(options.max_train_steps - self.progress.step)
         source = self.examples, indices, options.train_batch_size, options.dataloader_num_workers
         if options.replay_size:
             return replayed_batches(*source, options.replay_size, self.accelerator.device)
@@ -137,29 +147,32 @@ class Trainer:
 
     def _update(self, batches: Iterator[Batch]) -> torch.Tensor:
         """One step of the optimiser. Returns the loss without waiting for the device."""
-        options, accelerator, losses = self.options, self.accelerator, []
+        options, accelerator, progress, losses = self.options, self.accelerator, self.progress, []
         target = self.pipe.transformer.config.patch_size, self.pipe.scheduler.config.prediction_type
-        for indices in np.reshape(self._indices(self.step, 1), (options.gradient_accumulation_steps, -1)):
+        taken = self._indices(1)
+        for indices in np.reshape(taken, (options.gradient_accumulation_steps, -1)):
             batch = next(batches).to(accelerator.device)
             draws = draw(
                 batch, [(options.seed, index, 1) for index in indices], self.pipe.scheduler, options.reference_dropout
             )
             with accelerator.accumulate(self.model):
-                prediction = self.predict(self.model, batch, draws, *target)
-                loss = prediction.error
-                if self.distance is not None:
-                    with accelerator.autocast():
-                        rng = np.random.default_rng((options.seed, self.step, 2))
+                with accelerator.autocast():
+                    prediction = self.predict(self.model, batch, draws, *target)
+                    loss = prediction.error
+                    if self.distance is not None:
+                        rng = np.random.default_rng((options.seed, progress.step, 2))
                         loss = loss + options.perceptual_weight * perceptual_loss(self.distance, prediction, rng)
                 accelerator.backward(loss)
-                if accelerator.sync_gradients:
+                if accelerator.sync_gradients and options.max_grad_norm:
                     accelerator.clip_grad_norm_(self.weights, options.max_grad_norm)
                 self.optimizer.step()
                 self.optimizer.zero_grad()
             losses.append(loss.detach())
         self.rate.step()
-        decay = min(options.ema_decay, (1 + self.step) / (10 + self.step))
-        get_ema_multi_avg_fn(decay)(self.averages, self.weights, None)
+        with torch.no_grad():
+            decay = min(options.ema_decay, (1 + progress.step) / (10 + progress.step))
+            get_ema_multi_avg_fn(decay)(self.averages, whole(self.weights), None)
+        progress.step, progress.examples = progress.step + 1, taken.stop
         return torch.stack(losses).mean()
 
     def _out_of_time(self) -> bool:
@@ -170,21 +183,21 @@ class Trainer:
             return late
         return bool(self.accelerator.reduce(torch.tensor(float(late), device=self.accelerator.device)))
 
-    def _report(self, figures: dict[str, float], sheet: torch.Tensor | None = None) -> None:
-        if not self.accelerator.is_main_process:
+    def _validate(self) -> None:
+        if not self.held_out:
             return
-        text = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
-        logger.info("step %d  %.0f s  %s", self.step, time.monotonic() - self.started, text)
-        self.accelerator.log(figures, self.step)
-        for tracker in self.accelerator.trackers if sheet is not None else []:
+        self.figures, sheet = validate(self.pipe, self.held_out, self.lpips)
+        self._report(self.figures)
+        for tracker in self.accelerator.trackers:
             if tracker.name == "tensorboard":
-                tracker.writer.add_image("validation/input_context_result_truth", sheet, self.step)
+                tracker.writer.add_image("validation/input_context_result_truth", sheet, self.progress.step)
+
+    def _report(self, figures: dict[str, float]) -> None:
+        if self.accelerator.is_main_process:
+            text = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
+            logger.info("step %d  %.0f s  %s", self.progress.step, time.monotonic() - self.started, text)
+            self.accelerator.log(figures, self.progress.step)
 
 
-def _starting_pipeline(options: Namespace, source: Path | str | None) -> InConDiffInpaintPipeline:
-    if source:
-        return InConDiffInpaintPipeline.from_pretrained(source, dtype=torch.float32)
-    torch.manual_seed(options.seed)
-    recipe = RECIPES[options.preset]
-    transformer = InConDiffTransformer2DModel.from_preset(options.preset).eval()
-    return InConDiffInpaintPipeline(transformer, InConDiffScheduler(**recipe["scheduler"]), **recipe["sampling"])
+def _trained(model: torch.nn.Module) -> list[torch.Tensor]:
+    return [weight for weight in model.parameters() if weight.requires_grad]

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from ..data.batches import Batch
-from ..scheduler import InConDiffScheduler, signal_and_noise
+from ..scheduler import InConDiffScheduler, clean_estimate, signal_and_noise
 
 _PERCEPTUAL_SIZE = 256
+_VARIANCE_STEP = 0.25
+"""A variance is learned for a step this long in log-SNR. To first order, the best value is the same for any step."""
 
 
 class Draws(NamedTuple):
@@ -43,15 +46,32 @@ class Prediction(NamedTuple):
 
 def predict(model: nn.Module, batch: Batch, draws: Draws, patch_size: int, prediction_type: str) -> Prediction:
     truth, conditions = batch._replace(has_reference=batch.has_reference * draws.keep_reference).unpack(patch_size)
-    signal, sigma = signal_and_noise(draws.log_snr[:, None, None, None])
-    output = model(signal * truth + sigma * draws.noise, draws.log_snr, conditions, return_dict=False)[0]
+    log_snr = draws.log_snr[:, None, None, None]
+    signal, sigma = signal_and_noise(log_snr)
+    noisy = signal * truth + sigma * draws.noise
+    output = model(noisy, draws.log_snr, conditions, return_dict=False)[0]
     hole = conditions.hole
     if conditions.layers is None:
         targets = {"epsilon": draws.noise, "v_prediction": signal * draws.noise - sigma * truth, "sample": truth}
-        return Prediction((output - targets[prediction_type]).square().mean(), truth, truth, hole)  # Eq. 7
+        output, spread = output[:, :3], output[:, 3:]
+        error = (output - targets[prediction_type]).square().mean()  # Eq. 7
+        if spread.shape[1]:
+            missed = clean_estimate(prediction_type, output.detach(), noisy, signal, sigma) - truth
+            error = error + variance_loss(spread, missed, log_snr)
+        return Prediction(error, truth, truth, hole)
     # The root of each picture's own error, so that the hopeless ones do not drown those that can be made exact.
     squared = ((output - truth).square() * hole).mean((1, 2, 3)) / (hole.mean((1, 2, 3)) + 0.01)
     return Prediction((squared + 1e-4).sqrt().mean(), torch.lerp(truth, output, hole), truth, hole)
+
+
+def variance_loss(spread: torch.Tensor, missed: torch.Tensor, log_snr: torch.Tensor) -> torch.Tensor:
+    """KL(Eq. 3 || Eq. 4) for a model whose clean estimate is off by `missed`; see "learned_range" for `spread`."""
+    cleaner = log_snr + _VARIANCE_STEP
+    widening = (
+        (spread + 1) / 2 * (F.softplus(cleaner) - F.softplus(log_snr))
+    )  # The log of Eq. 4's variance over Eq. 3's.
+    shift = (cleaner.exp() - log_snr.exp()) * missed.square()  # The squared gap of the means over Eq. 3's variance.
+    return (widening - 1 + (1 + shift) * (-widening).exp()).mean() / 2
 
 
 def perceptual_loss(lpips: nn.Module, prediction: Prediction, rng: np.random.Generator) -> torch.Tensor:

@@ -1,18 +1,21 @@
 """The flags of `train_incondiff.py`."""
 
 import argparse
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..data.examples import MIX
 from ..model.transformer import PRESETS
+from ..scheduler import PREDICTION_TYPES, SCHEDULES
 
 _GUIDED = {"prediction_type": "sample", "mu": -9.0, "b": 3.0, "clip_sample": True, "eta": 0.0}
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {
         "scheduler": {"prediction_type": "epsilon", "mu": 0.0, "b": 0.5, "clip_sample": True},
         "sampling": {"num_inference_steps": 1000, "jump_length": 10, "jump_n_sample": 10},
-        "flags": {"resolution": 256, "learning_rate": 4e-4, "perceptual_weight": 0.0},
+        "flags": {"resolution": 256, "learning_rate": 4e-4, "reference_dropout": 0.0, "augment": False},
     },
     "compact": {
         "scheduler": _GUIDED,
@@ -22,52 +25,133 @@ RECIPES: dict[str, dict[str, Any]] = {
     "tiny": {
         "scheduler": _GUIDED,
         "sampling": {"num_inference_steps": 2, "jump_length": 1, "jump_n_sample": 1},
-        "flags": {"resolution": 96, "learning_rate": 2e-3, "perceptual_weight": 0.0},
+        "flags": {"resolution": 96, "learning_rate": 2e-3},
     },
 }
-"""For each preset: its scheduler, the pipeline's defaults, and the defaults of the flags that depend on it."""
+"""For each preset: its scheduler, the pipeline's defaults, and where its settings differ from `SETTINGS`."""
+
+SETTINGS: dict[str, Any] = {
+    "resolution": None,
+    "augment": True,
+    "data_mix": None,
+    "validation_share": 0.1,
+    "seed": 0,
+    "train_batch_size": 8,
+    "gradient_accumulation_steps": 1,
+    "learning_rate": None,
+    "lr_scheduler": "constant_with_warmup",
+    "lr_warmup_steps": 0,
+    "adam_beta1": 0.9,
+    "adam_beta2": 0.98,
+    "adam_weight_decay": 0.02,
+    "max_grad_norm": 1.0,
+    "ema_decay": 0.999,
+    "perceptual_weight": 0.0,
+    "reference_dropout": 0.1,
+    "rank": None,
+}
+"""The flags that a checkpoint remembers, and their defaults. `parse_options` leaves them None unless given."""
+
+SCHEDULER_FLAGS = ("schedule", "mu", "b", "s", "gamma", "sampling_grid", "prediction_type")
 
 
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
+def _number(kind: type, least: float, below: float = math.inf) -> Callable[[str], Any]:
+    def number(text: str) -> Any:
+        if not least <= kind(text) < below:
+            raise argparse.ArgumentTypeError(f"must be at least {least}" + f" and below {below}" * (below < math.inf))
+        return kind(text)
+
+    return number
+
+
+_COUNT, _POSITIVE, _AMOUNT, _SHARE = _number(int, 0), _number(int, 1), _number(float, 0), _number(float, 0, 1)
+
+
+def _mix(text: str) -> dict[str, float]:
+    parts = [part.partition("=") for part in text.split(",")]
+    mix = {kind.strip(): _AMOUNT(share or "1") for kind, _, share in parts}
+    if not mix.keys() <= MIX.keys() or not any(mix.values()):
+        raise argparse.ArgumentTypeError(f"expected shares of {', '.join(MIX)}, such as real=0.8,rendered=0.2")
+    return {kind: share for kind, share in mix.items() if share}
 
 
 def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description="Train an InConDiff denoiser on folders of scenes.")
-    add = parser.add_argument
-    add("--preset", choices=PRESETS, default="compact", help="the model, and the defaults marked 'by preset'")
-    add("--pretrained_model_name_or_path", help="start from this pipeline's weights and scheduler")
-    add("--train_data_dir", type=Path, required=True, help="a folder for each scene; single photos under textures/")
-    add("--output_dir", type=Path, required=True, help="loads with from_pretrained afterwards")
-    add("--max_train_steps", type=_positive, required=True)
-    add("--max_minutes", type=float, help="save and stop after this long; resume to go on")
-    add("--resolution", type=_positive, help="the side of a training crop (by preset)")
-    add("--train_batch_size", type=_positive, default=8, help="for each process")
-    add("--gradient_accumulation_steps", type=_positive, default=1)
+    parser = argparse.ArgumentParser(description="Train or fine-tune an InConDiff denoiser. See docs/training.md.")
+
+    def group(title: str) -> Callable[..., None]:
+        flags = parser.add_argument_group(title)
+
+        def add(flag: str, text: str = "", **details: Any) -> None:
+            default = details.get("default", SETTINGS.get(flag[2:]))
+            if any(flag[2:] in recipe["flags"] for recipe in RECIPES.values()):
+                default = "by preset"
+            flags.add_argument(flag, help=text if default is None else f"{text} (default: {default})", **details)
+
+        return add
+
+    add = group("model")
+    add("--preset", "the model and its defaults (default: that of the model loaded, or compact)", choices=PRESETS)
+    add("--pretrained_model_name_or_path", "start from this pipeline's weights and scheduler")
+    add("--rank", "train a LoRA of this rank in place of all the weights", type=_POSITIVE)
+    add("--learn_variance", "also predict each step's variance (mask-unaware models)", action="store_true")
+    add("--prediction_type", "what a mask-unaware model predicts; 'sample' is x0", choices=PREDICTION_TYPES)
+    add("--schedule", "the density of training noise levels", choices=SCHEDULES)
+    add("--mu", "its median log-SNR", type=float)
+    add("--b", "the width of the Laplace schedule", type=float)
+    add("--s", "the scale of the cosine schedule; larger is narrower", type=float)
+    add("--gamma", "the width of the Cauchy schedule", type=float)
+    add("--sampling_grid", "the levels that the saved scheduler samples on", choices=("cosine", "training"))
+
+    add = group("data")
+    add("--train_data_dir", "a folder or a manifest; see docs/data.md", type=Path)
+    add("--dataset_name", "a data set of the `datasets` library, in place of --train_data_dir")
+    add("--dataset_config_name")
+    add("--streaming", "stream --dataset_name", action="store_true")
+    add("--cache_dir", "for data sets", type=Path)
+    add("--resolution", "the side of a training crop", type=_POSITIVE)
+    add("--augment", "vary light and views, and add passers-by", action=argparse.BooleanOptionalAction)
+    add("--data_mix", f"shares of {', '.join(MIX)} examples, such as real=0.8,rendered=0.2", type=_mix)
+    add("--dataloader_num_workers", "for each process", type=_COUNT, default=0)
+    add("--replay_size", "reuse this many recent examples, kept on the device", type=_COUNT, default=0)
+    add("--seed", type=_COUNT)
+
+    add = group("optimisation")
+    add("--max_train_steps", "counted from the start of the run", type=_POSITIVE, required=True)
+    add("--max_minutes", "save and stop after this long; resume to go on", type=_AMOUNT)
+    add("--train_batch_size", "for each process", type=_POSITIVE)
+    add("--gradient_accumulation_steps", type=_POSITIVE)
     add("--gradient_checkpointing", action="store_true")
-    add("--learning_rate", type=float, help="(by preset)")
-    add("--lr_scheduler", choices=("constant_with_warmup", "cosine", "linear"), default="constant_with_warmup")
-    add("--lr_warmup_steps", type=int, default=0)
-    add("--adam_weight_decay", type=float, default=0.02)
-    add("--max_grad_norm", type=float, default=1.0)
-    add("--ema_decay", type=float, default=0.999, help="the saved weights are this moving average; 0 turns it off")
-    add("--perceptual_weight", type=float, help="the weight of LPIPS in a guided model's loss (by preset)")
-    add("--perceptual_model", type=Path, help="LPIPS weights from a GPU kit, in place of a download")
-    add("--reference_dropout", type=float, default=0.1, help="how often the reference tokens are withheld")
-    add("--mixed_precision", choices=("no", "fp16", "bf16"))
-    add("--compile", action="store_true", help="use torch.compile")
-    add("--dataloader_num_workers", type=int, default=0)
-    add("--replay_size", type=int, default=0, help="reuse this many recent examples, kept on the device")
-    add("--checkpointing_steps", type=_positive, default=500)
-    add("--checkpoints_total_limit", type=_positive, help="delete the oldest checkpoints beyond this many")
-    add("--resume_from_checkpoint", help="a checkpoint folder, or 'latest'")
-    add("--validation_share", type=float, default=0.1, help="of the scenes, left out of training")
-    add("--validation_steps", type=_positive, default=500)
-    add("--num_validation_images", type=int, default=8)
-    add("--report_to", default="tensorboard", help="an accelerate tracker, or 'none'")
-    add("--save_dtype", choices=("float32", "float16"), default="float32", help="of the weights in output_dir")
-    add("--seed", type=int, default=0)
-    parser.set_defaults(**RECIPES[parser.parse_args(arguments).preset]["flags"])
-    return parser.parse_args(arguments)
+    add("--learning_rate", type=_AMOUNT)
+    add("--lr_scheduler", choices=("constant", "constant_with_warmup", "cosine", "linear"))
+    add("--lr_warmup_steps", type=_COUNT)
+    add("--adam_beta1", type=_SHARE)
+    add("--adam_beta2", type=_SHARE)
+    add("--adam_weight_decay", type=_AMOUNT)
+    add("--max_grad_norm", "0 turns clipping off", type=_AMOUNT)
+    add("--ema_decay", "the saved weights are this moving average; 0 turns it off", type=_SHARE)
+    add("--perceptual_weight", "the weight of LPIPS in a guided model's loss", type=_AMOUNT)
+    add("--perceptual_model", "LPIPS weights from a GPU kit, in place of a download", type=Path)
+    add("--reference_dropout", "how often the reference tokens are withheld", type=_SHARE)
+    add("--mixed_precision", "(default: as accelerate is configured)", choices=("no", "fp16", "bf16"))
+    add("--compile", "use torch.compile", action="store_true")
+
+    add = group("output")
+    add("--output_dir", "loads with from_pretrained afterwards", type=Path, required=True)
+    add("--save_dtype", "of the weights in output_dir", choices=("float32", "float16"), default="float32")
+    add("--checkpointing_steps", type=_POSITIVE, default=500)
+    add("--checkpoints_total_limit", "delete the oldest checkpoints beyond this many", type=_POSITIVE)
+    add("--resume_from_checkpoint", "a checkpoint folder, or 'latest'")
+    add("--validation_share", "of the scenes, left out of training", type=_SHARE)
+    add("--validation_steps", type=_POSITIVE, default=500)
+    add("--num_validation_images", type=_COUNT, default=8)
+    add("--report_to", "an accelerate tracker, or 'none' (default: tensorboard, if installed)")
+    add("--push_to_hub", "upload the result and its model card to --hub_model_id", action="store_true")
+    add("--hub_model_id", "such as my-name/my-model")
+    add("--hub_public", "make a new repository public, not private", action="store_true")
+
+    options = parser.parse_args(arguments)
+    if (options.train_data_dir is None) == (options.dataset_name is None):
+        parser.error("give either --train_data_dir or --dataset_name")
+    if options.push_to_hub != bool(options.hub_model_id):
+        parser.error("--push_to_hub and --hub_model_id go together")
+    return options

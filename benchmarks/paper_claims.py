@@ -1,0 +1,163 @@
+"""Test the paper's claims on a small mask-unaware model: context, jumps, and Laplace against cosine.
+
+Prints the table of docs/paper.md. The pairs and the trained models are kept in --work_dir and reused.
+"""
+
+import argparse
+import copy
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from incondiff_diffusers import InConDiffScheduler, InConDiffTransformer2DModel
+from incondiff_diffusers.data.batches import Batch
+from incondiff_diffusers.data.masks import rectangles
+from incondiff_diffusers.data.rendering import procedural_textures, render_scene
+from incondiff_diffusers.geometry.fields import resize
+from incondiff_diffusers.pipeline.sampling import Trajectory
+from incondiff_diffusers.training.objective import draw, predict
+from incondiff_diffusers.training.options import RECIPES
+
+SIZE, PATCH, BATCH = 32, 4, 16
+MODEL = {
+    "patch_size": PATCH,
+    "sample_size": SIZE,
+    "reference_size": SIZE,
+    **{
+        f"{part}_{name}": n
+        for part in ("encoder", "decoder")
+        for name, n in (("width", 128), ("depth", 2), ("heads", 4))
+    },
+}
+CONTEXTS = "true", "shuffled"
+ROWS: list[tuple[str, int, str, dict[str, Any]]] = [
+    *(("true", jumps, "", {}) for jumps in (1, 5, 10)),
+    *(("shuffled", jumps, "", {}) for jumps in (1, 10)),
+    ("true", 10, ", adaptive", {"jump_tolerance": 0.01}),
+    *(("true", jumps, ", on the training levels", {"sampling_grid": "training"}) for jumps in (1, 5)),
+]
+
+
+def render(count: int, seed: int, work_dir: Path) -> torch.Tensor:
+    """(count, 2, 3, SIZE, SIZE) uint8: two views, a step apart, of each of `count` scenes."""
+    path = work_dir / f"pairs-{count}-{seed}.npy"
+    if not path.exists():
+        rng = np.random.default_rng(seed)
+        textures, sizes = procedural_textures(rng, 24), [(2 * SIZE, 2 * SIZE)] * 2
+        scenes = (
+            render_scene(rng, textures, sizes, motion="sideways", baseline=0.1, transients=False, relight=False)
+            for _ in range(count)
+        )
+        np.save(path, [[resize(view.image, (SIZE, SIZE)) for view in views] for views in scenes])
+    return torch.from_numpy(np.load(path)).permute(0, 1, 4, 2, 3)
+
+
+def as_batch(images: torch.Tensor, holes: torch.Tensor, references: torch.Tensor) -> Batch:
+    return Batch(torch.cat([images, images * (1 - holes), holes], 1), references, torch.ones(len(images)))
+
+
+def train(pairs: torch.Tensor, scheduler: InConDiffScheduler, steps: int) -> InConDiffTransformer2DModel:
+    """Eq. 7. Every schedule gets the same starting weights, batches and noise."""
+    torch.manual_seed(0)
+    model, rng = InConDiffTransformer2DModel.from_preset("paper", **MODEL), np.random.default_rng(0)
+    average, losses = copy.deepcopy(model).eval(), []
+    optimizer = torch.optim.AdamW(model.parameters(), 2e-3, (0.9, 0.98), weight_decay=0.02, fused=True)
+    rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 50, 1, 3 - 3 * step / steps))
+    for step in range(steps):
+        chosen = pairs[rng.integers(len(pairs), size=BATCH)][:, :, rng.permutation(3)]
+        chosen = chosen.flip([axis for axis in (1, 4) if rng.random() < 0.5])  # The other view first; mirrored.
+        batch = as_batch(chosen[:, 0], torch.zeros_like(chosen[:, 0, :1]), chosen[:, 1])
+        draws = draw(batch, [(step, item) for item in range(BATCH)], scheduler, 0.0)
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = predict(model, batch, draws, PATCH, "epsilon").error
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        rate.step()
+        get_ema_multi_avg_fn(min(0.99, step / (step + 10)))(list(average.parameters()), list(model.parameters()), None)
+        losses.append(loss.item())
+        if len(losses) % 100 == 0:
+            print(f"step {step + 1}  loss {np.mean(losses[-100:]):.4f}  {time.process_time():.0f} s", file=sys.stderr)
+    return average
+
+
+@torch.no_grad()
+def fill(
+    model: InConDiffTransformer2DModel, settings: dict[str, Any], batch: Batch, jumps: int, seed: int = 0
+) -> tuple[torch.Tensor, float]:
+    """Each case's PSNR in the hole, and the mean number of network calls."""
+    if settings.get("jump_tolerance") is not None and len(batch.planes) > 1:  # Each picture decides for itself.
+        cases = (Batch(*parts) for parts in zip(*(part.split(1) for part in batch), strict=True))
+        scores, calls = zip(*(fill(model, settings, case, jumps, n) for n, case in enumerate(cases)), strict=True)
+        return torch.cat(scores), float(np.mean(calls))
+    truth, conditions = batch.unpack(PATCH)
+    scheduler = InConDiffScheduler(**settings)
+    scheduler.set_timesteps(40, jump_length=4, jump_n_sample=jumps)
+    with torch.autocast("cpu", torch.bfloat16):
+        trajectory = Trajectory(model, scheduler, conditions, torch.Generator().manual_seed(seed))
+        while not trajectory.done:
+            trajectory.step()
+    return hole_psnr(trajectory.result(), truth, conditions.hole), trajectory.index
+
+
+def hole_psnr(picture: torch.Tensor, truth: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:
+    return 10 * torch.log10(4 * hole.mean((1, 2, 3)) / ((picture - truth).square() * hole).mean((1, 2, 3)))
+
+
+def with_error(values: torch.Tensor) -> str:
+    return f"{values.mean():.2f} ± {values.std() / len(values) ** 0.5:.2f}"
+
+
+def compare(models: dict[str, InConDiffTransformer2DModel], pairs: torch.Tensor) -> None:
+    """Print hole PSNR as mean ± standard error. Differences are taken case by case."""
+    rng = np.random.default_rng(2)
+    holes = torch.tensor(np.array([rectangles(rng, (SIZE, SIZE)) for _ in pairs]), dtype=torch.uint8)[:, None]
+    batches = {name: as_batch(pairs[:, 0], holes, pairs[:, 1].roll(n, 0)) for n, name in enumerate(CONTEXTS)}
+    truth, conditions = batches["true"].unpack(PATCH)
+    hole = conditions.hole
+    mean = (truth * (1 - hole)).sum((2, 3), keepdim=True) / (1 - hole).sum((2, 3), keepdim=True)
+    print(f"Masked: {holes.float().mean():.0%} of the pixels, {hole.mean():.0%} in whole patches")
+    print(f"The mean known colour: {with_error(hole_psnr(mean, truth, hole))}")
+    print(f"The context, pasted: {with_error(hole_psnr(conditions.references[0], truth, hole))}\n")
+    print("| Context | Jumps | Calls | Laplace | Cosine | Laplace - cosine |\n|---|---|---|---|---|---|")
+    for context, jumps, label, changes in ROWS:
+        (laplace, calls), (cosine, others) = (
+            fill(model, settings_of(name) | changes, batches[context], jumps) for name, model in models.items()
+        )
+        count = f"{calls:.0f}" if calls == others else f"{calls:.0f}, {others:.0f}"
+        cells = context, f"{jumps}{label}", count, *map(with_error, (laplace, cosine, laplace - cosine))
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def settings_of(schedule: str) -> dict[str, Any]:
+    return RECIPES["paper"]["scheduler"] | {"schedule": schedule}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work_dir", type=Path, default=Path("runs/paper_claims"))
+    parser.add_argument("--pairs", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--cases", type=int, default=32)
+    options = parser.parse_args()
+    options.work_dir.mkdir(parents=True, exist_ok=True)
+    torch.set_num_threads(1)
+
+    models = {}
+    for name in ("laplace", "cosine"):
+        folder = options.work_dir / f"{name}-{options.pairs}-{options.steps}"
+        if not folder.exists():
+            pairs = render(options.pairs, 0, options.work_dir)
+            train(pairs, InConDiffScheduler(**settings_of(name)), options.steps).save_pretrained(folder)
+        models[name] = InConDiffTransformer2DModel.from_pretrained(folder)
+    compare(models, render(options.cases, 1, options.work_dir))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""accelerate, set up for one device, DDP or FSDP."""
+
+import logging
+from argparse import Namespace
+
+import torch
+from accelerate import Accelerator
+from accelerate.tracking import get_available_trackers
+from accelerate.utils import DistributedType, ProjectConfiguration
+
+from ..images import InputError
+from ..model.transformer import InConDiffTransformer2DModel
+
+logger = logging.getLogger(__name__)
+
+
+def make_accelerator(options: Namespace) -> Accelerator:
+    accelerator = Accelerator(
+        cpu=not torch.accelerator.is_available(),  # Unless told, CPU processes would each train alone.
+        mixed_precision=options.mixed_precision,
+        gradient_accumulation_steps=options.gradient_accumulation_steps,
+        log_with=_tracker(options.report_to),
+        project_config=ProjectConfiguration(str(options.output_dir), str(options.output_dir / "logs")),
+    )
+    kind = accelerator.distributed_type
+    if kind == DistributedType.DEEPSPEED or (kind == DistributedType.FSDP and not accelerator.is_fsdp2):
+        raise InputError("Of the sharded launches, only FSDP 2 is supported: use configs/fsdp.yaml.")
+    return accelerator
+
+
+def _tracker(name: str | None) -> str | None:
+    """accelerate drops a tracker that is not installed without a word."""
+    wanted = name or "tensorboard"
+    if wanted in map(str, get_available_trackers()):
+        return wanted
+    if name is None:
+        logger.warning('TensorBoard is not installed, so it gets no log: run pip install ".[train]" in a clone.')
+    elif name != "none":
+        fix = 'pip install ".[train]" in a clone' if name == "tensorboard" else "pip install for its package"
+        raise InputError(f"--report_to {name} is not an installed tracker of accelerate: check the name, or run {fix}.")
+    return None
+
+
+def prepare(
+    accelerator: Accelerator, model: InConDiffTransformer2DModel, optimizer: torch.optim.Optimizer
+) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
+    if not accelerator.is_fsdp2:
+        return accelerator.prepare(model, optimizer)
+    from torch.distributed.fsdp import MixedPrecisionPolicy, register_fsdp_forward_method
+
+    # FSDP's own casting would round noise levels and rotary angles. Autocast alone gives the same sums as DDP.
+    accelerator.state.fsdp_plugin.mixed_precision_policy = MixedPrecisionPolicy()
+    sharded, optimizer = accelerator.prepare(model, optimizer)
+    for block in model.decoder:  # Its weights must be gathered for this method too.
+        register_fsdp_forward_method(block, "read_view")
+    return sharded, optimizer
+
+
+def whole(weights: list[torch.Tensor]) -> list[torch.Tensor]:
+    """With FSDP's shards gathered. Every process must call it."""
+    return [weight.full_tensor() if hasattr(weight, "full_tensor") else weight for weight in weights]
