@@ -78,6 +78,7 @@ def test_the_split_is_fixed_by_the_names():
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "sep=;\n" + CLEAN.replace(",", ";").replace("0.", "0,"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("é", "e\N{COMBINING ACUTE ACCENT}"),
         "My pairs,,,\n,,,\n" + CLEAN.replace("\nm", "\n,,,\n\nm") + ",,,\n",
         CLEAN.replace("scene,image,context", "Scene, Image ,CONTEXT").replace(",k/", ", k/"),
         CLEAN.replace("/", "\\"),

@@ -208,6 +208,7 @@ def test_poses(tmp_path, position):
         ("a.jpg,0,0,0,01/02/2024", "line 2: 'timestamp'"),
         ("a.jpg,0,0,north,", "'heading' is 'north'"),
         ("a.jpg,,0,0,", "'x'"),
+        ('a.jpg,"1,200",0,0,', "'x' is '1,200'"),
     ],
 )
 def test_bad_poses_name_the_cell(tmp_path, row, cause):

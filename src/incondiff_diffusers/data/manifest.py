@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from ..images import InputError
 from .tables import read_lines, read_table
@@ -79,8 +80,10 @@ def read_manifest(path: Path, skipped: list[str]) -> list[tuple[str, str, str]]:
 
 
 def locate(folder: Path, name: str) -> str:
-    """The file that a table in `folder` means by `name`."""
-    return os.path.normpath(os.path.join(folder, name.replace("\\", "/")))  # noqa: PTH118
+    """The file that a table in `folder` means by `name`. macOS and Linux may spell one accent in two ways."""
+    path = os.path.normpath(os.path.join(folder, name.replace("\\", "/")))  # noqa: PTH118
+    spellings = [] if path.isascii() else [path, normalize("NFC", path), normalize("NFD", path)]
+    return next(filter(os.path.isfile, spellings), path)
 
 
 def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
@@ -88,7 +91,7 @@ def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
     if lines is None or any({"image", "context"} <= set(line.lower().split("\t")) for line in lines[:20]):
         for row in read_table(path, ["image", "context"]):
             scene = row.text("scene").replace("\\", "/").removeprefix("./") if "scene" in row.cells else ""
-            yield scene, row.text("image"), row.text("context")
+            yield normalize("NFC", scene), row.text("image"), row.text("context")
         return
     for number, line in enumerate(lines, 1):
         names = line.split()

@@ -17,6 +17,7 @@ _MOST_TITLE_LINES = 20
 class Row:
     where: str
     cells: dict[str, str]
+    delimiter: str
 
     def text(self, column: str) -> str:
         if not self.cells.get(column):
@@ -32,7 +33,8 @@ class Row:
             value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-").removesuffix("°"))
         except ValueError:
             value = math.nan
-        if not math.isfinite(value):
+        may_be_thousands = self.delimiter == "," and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text)
+        if may_be_thousands or not math.isfinite(value):
             raise InputError(f"{self.where}: '{column}' is {text!r}; expected a plain number, such as 1234.5.")
         return value
 
@@ -70,11 +72,11 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
                 raise InputError(f"{where} has more cells than the header; quote any cell that holds {delimiter!r}.")
             is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
             if any(cells) and not is_comment and [cell.lower() for cell in cells] != header:
-                yield Row(where, dict(itertools.zip_longest(header, cells[: len(header)], fillvalue="")))
+                yield Row(where, dict(itertools.zip_longest(header, cells[: len(header)], fillvalue="")), delimiter)
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV ({error}); look for a quote that is not closed.") from error
 
 
 def _names(fields: Sequence[str]) -> list[str]:
-    """Column names without case, padding or a unit in brackets."""
-    return [re.sub(r"[(\[].*", "", field).strip().lstrip("# ").lower() for field in fields]
+    """Column names without case, padding, or a note in brackets that they are in metres or degrees."""
+    return [re.sub(r"[(\[](m|deg|degrees|°)[)\]]", "", field.lower()).strip().lstrip("# ") for field in fields]

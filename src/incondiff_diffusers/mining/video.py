@@ -1,5 +1,6 @@
 """Videos, as WalkingTour has them: a frame is kept whenever the view has moved on."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,9 @@ _STEP = 0.04
 
 def extract_frames(video: Path, folder: Path, skipped: list[str]) -> list[Path]:
     """The kept frames as JPEG files named by frame number. `folder` appears whole or not at all, and is reused."""
+    if not os.access(video, os.R_OK):
+        skipped.append(f"{video} cannot be opened")
+        return []
     if not folder.is_dir():
         av = require("av", video)
         problems: list[str] = []
