@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .images import InputError
     from .model.transformer import InConDiffTransformer2DModel
     from .pipeline.inpaint import InConDiffInpaintPipeline
+    from .pipeline.registry import register
     from .scheduler import InConDiffScheduler
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "InConDiffTransformer2DModel",
     "InputError",
     "bundled_checkpoint",
+    "register",
 ]
 
 # Imported on first use, so that the command line starts without torch.
@@ -24,6 +26,7 @@ _MODULES = {
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
     "InputError": "images",
+    "register": "pipeline.registry",
 }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..images import check_output, read_photo, save_photo
+from ..images import InputError, check_output, read_photo, save_photo
 from .model import add_model_arguments, load_pipeline
 
 
@@ -28,14 +28,18 @@ def demo_case() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def run(options: argparse.Namespace) -> None:
+    path = options.output.expanduser() / "demo.png"
+    if path.parent.is_file():
+        raise InputError(f"--output {options.output} is a file; name a folder for demo.png")
+    if path.parent.exists():
+        check_output(path, force=options.force)
+
     import torch
 
-    options.output.mkdir(parents=True, exist_ok=True)
-    path = options.output / "demo.png"
-    check_output(path, force=options.force)
     truth, hole, context = demo_case()
     damaged = np.where(hole[..., None], np.array([255, 0, 255], np.uint8), truth)
     pipe = load_pipeline(options)
     result = np.asarray(pipe(damaged, hole, context, generator=torch.Generator().manual_seed(options.seed)).images[0])
+    path.parent.mkdir(parents=True, exist_ok=True)
     save_photo(read_photo(np.hstack([damaged, context, result, truth])), path, force=options.force)
     print(f"{path}: input | context | result | truth. PSNR in the hole: {cv2.PSNR(result[hole], truth[hole]):.1f} dB")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..images import InputError, check_output, read_photo, save_photo
-from ..pipeline.request import read_requests
+from ..images import InputError, check_output, read_photo, save_photos
+from ..pipeline.request import Requests
 from .model import add_model_arguments, load_pipeline
 
 
@@ -32,10 +32,13 @@ def run(options: argparse.Namespace) -> None:
     inputs = [options.photo, options.mask, *options.context, *filter(None, ignored)]
     for path in filter(None, (options.output, options.coverage)):
         check_output(path, inputs=inputs, force=options.force)
-    if options.coverage and options.coverage.resolve() == options.output.resolve():
+    if options.coverage and options.coverage.expanduser().resolve() == options.output.expanduser().resolve():
         raise InputError("--coverage and --output name the same file.")
+    if ignored and len(ignored) != len(options.context):
+        raise InputError("Give one --context-mask for each --context, in the same order; - stands for none.")
     pictures = options.photo, options.mask, options.context, ignored
-    read_requests(*pictures, options.grow)  # A bad file is refused before torch is loaded.
+    if not Requests(*pictures, options.grow)[0].hole.any():  # This also refuses a bad file before torch is loaded.
+        _warn(f"{options.mask} marks nothing, so the photo is unchanged; paint the region to fill white")
 
     import torch
 
@@ -57,8 +60,12 @@ def run(options: argparse.Namespace) -> None:
         )
     for path, used in zip(options.context, result.context_used[0], strict=True):
         if not used:
-            print(f"incondiff: warning: {path} does not match {options.photo} and was left out", file=sys.stderr)
-    save_photo(result.images[0], options.output, force=options.force)
+            _warn(f"{path} does not match {options.photo} and was left out")
+    outputs = {options.output: result.images[0]}
     if options.coverage:
-        seen = np.round(255 * result.coverage[0]).astype(np.uint8)
-        save_photo(read_photo(seen), options.coverage, force=options.force)
+        outputs[options.coverage] = read_photo((255 * result.coverage[0]).round().astype(np.uint8))
+    save_photos(outputs, force=options.force)
+
+
+def _warn(message: str) -> None:
+    print(f"incondiff: warning: {message}", file=sys.stderr)

@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--checkpoint", help="a folder or Hub id (default: the bundled weights)")
     parser.add_argument("--device", default="cpu", help="such as cuda or mps (default: cpu)")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=_seed, default=0, help="the same seed gives the same picture (default: 0)")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**64:
+        raise argparse.ArgumentTypeError("must be a whole number from 0 to 2^64 - 1")
+    return int(text)
 
 
 def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
@@ -25,7 +31,7 @@ def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
 
     try:
         torch.empty(0, device=options.device)
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"--device {options.device} cannot be used: {str(error).splitlines()[0]}") from error
     logging.disable_progress_bar()
     pipe = InConDiffInpaintPipeline.from_pretrained(options.checkpoint or bundled_checkpoint())

@@ -5,7 +5,7 @@ from .errors import InputError
 from .mask import grow_mask, read_mask
 from .photo import Photo
 from .read import ImageLike, read_context, read_photo
-from .save import check_output, save_photo
+from .save import check_output, save_photo, save_photos
 
 __all__ = [
     "ImageLike",
@@ -17,6 +17,7 @@ __all__ = [
     "read_mask",
     "read_photo",
     "save_photo",
+    "save_photos",
     "split_batch",
     "split_mask_batch",
 ]

@@ -21,7 +21,7 @@ from .photo import Photo
 if TYPE_CHECKING:
     import torch
 
-ImageLike: TypeAlias = Union[Image.Image, str, os.PathLike, np.ndarray, "torch.Tensor"]
+ImageLike: TypeAlias = Union[Image.Image, Photo, str, os.PathLike, np.ndarray, "torch.Tensor"]
 
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
 OVERSHOOT = 0.2  # how far bicubic or Lanczos resizing can push floats outside [0, 1]
@@ -76,6 +76,8 @@ def heic_codec(label: str) -> ModuleType:
 
 def decode(source: Any, label: str) -> tuple[np.ndarray, dict[str, Any]]:
     """Upright (H, W, C) pixels, grey or RGB with an optional alpha, and the metadata worth keeping."""
+    if isinstance(source, Photo):
+        return source.pixels, source.info
     if is_array(source):
         return channels_last(source, label), {}
     if not isinstance(source, Image.Image | str | os.PathLike):

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -54,23 +54,34 @@ def check_output(path: str | os.PathLike, *, inputs: Iterable = (), force: bool 
 
 def save_photo(photo: Photo, path: str | os.PathLike, *, force: bool = False) -> None:
     """Write `photo` in the format of the extension, with the profile, EXIF data, alpha and depth that it can hold."""
-    check_output(path, force=force)
-    label, target = describe(path, "output"), Path(path).expanduser().resolve()
-    data = _encode(photo, FORMATS[Path(path).suffix.lower()], label)
-    temporary = target.with_name(f".incondiff-{secrets.token_hex(8)}.tmp")
+    save_photos({path: photo}, force=force)
+
+
+def save_photos(photos: Mapping[Any, Photo], *, force: bool = False) -> None:
+    """Like `save_photo` for each path. None of the files appears until all of them are on the disk."""
+    targets = {path: Path(path).expanduser().resolve() for path in photos}
+    temporaries = {path: target.with_name(f".incondiff-{secrets.token_hex(8)}.tmp") for path, target in targets.items()}
+    for path in photos:
+        check_output(path, force=force)
     try:
-        with temporary.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        check_output(path, force=force)  # it may have appeared since
-        temporary.replace(target)
+        for path, photo in photos.items():
+            data = _encode(photo, FORMATS[Path(path).suffix.lower()], describe(path, "output"))
+            with temporaries[path].open("xb") as file:
+                if targets[path].exists():
+                    shutil.copymode(targets[path], temporaries[path])
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        for path in photos:
+            check_output(path, force=force)  # it may have appeared since
+        for path in photos:
+            temporaries[path].replace(targets[path])
     except OSError as error:
+        label = describe(path, "output")
         raise InputError(f"{label} was not written ({error.strerror}); free some space or save elsewhere") from error
     finally:
-        temporary.unlink(missing_ok=True)
+        for temporary in temporaries.values():
+            temporary.unlink(missing_ok=True)
 
 
 def _encode(photo: Photo, kind: str, label: str) -> bytes:

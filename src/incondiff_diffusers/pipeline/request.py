@@ -18,28 +18,46 @@ class Request:
     """Each view's uint8 colours, and the pixels in it to ignore."""
 
 
-def read_requests(image: Any, mask_image: Any, context_image: Any, context_mask: Any, mask_grow: int) -> list[Request]:
-    if image is None or mask_image is None:
-        raise InputError("Both `image` and `mask_image` are needed: call pipe(image, mask_image, context_image).")
-    images, masks = split_batch(image, "image")[0], split_mask_batch(mask_image, "mask_image")[0]
-    if len(masks) not in (1, len(images)):
-        raise InputError(f"`mask_image` has {len(masks)} masks for {len(images)} images; pass one, or one for each.")
-    contexts = _for_each_image(context_image, len(images), "context_image", split_batch)
-    ignored = _for_each_image(context_mask, len(images), "context_mask", split_mask_batch)
+class Requests:
+    """A batch. Every picture is checked at once, and read again in its turn, so that only one is held."""
 
-    requests = []
-    for source, mask, views, view_masks in zip(
-        images, masks * (len(images) // len(masks)), contexts, ignored, strict=True
-    ):
-        if view_masks and len(view_masks) != len(views):
+    def __init__(self, image: Any, mask_image: Any, context_image: Any, context_mask: Any, mask_grow: int) -> None:
+        if image is None or mask_image is None:
+            raise InputError("Both `image` and `mask_image` are needed: call pipe(image, mask_image, context_image).")
+        images, masks = split_batch(image, "image")[0], split_mask_batch(mask_image, "mask_image")[0]
+        if len(masks) not in (1, len(images)):
             raise InputError(
-                f"`context_mask` has {len(view_masks)} masks for {len(views)} views; pass None for a view without one."
+                f"`mask_image` has {len(masks)} masks for {len(images)} images; pass one, or one for each."
             )
-        photo = read_photo(source)
-        hole = grow_mask(read_mask(mask, photo.size), mask_grow)
-        pairs = zip(views, view_masks or [None] * len(views), strict=True)
-        requests.append(Request(photo, hole, [_read_view(view, ignore, photo, mask_grow) for view, ignore in pairs]))
-    return requests
+        contexts = _for_each_image(context_image, len(images), "context_image", split_batch)
+        ignored = _for_each_image(context_mask, len(images), "context_mask", split_mask_batch)
+        self._sources = list(zip(images, masks * (len(images) // len(masks)), contexts, ignored, strict=True))
+        self._grow = mask_grow
+        self._first = self._read(0)
+        self.sizes = [self[index].photo.size for index in range(len(self))]
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def __getitem__(self, index: int) -> Request:
+        return self._read(index) if index else self._first
+
+    def _read(self, index: int) -> Request:
+        source, mask, views, view_masks = self._sources[index]
+        try:
+            if view_masks and len(view_masks) != len(views):
+                raise InputError(
+                    f"`context_mask` has {len(view_masks)} masks for {len(views)} views; "
+                    "pass None for a view without one."
+                )
+            photo = read_photo(source)
+            hole = grow_mask(read_mask(mask, photo.size), self._grow)
+            pairs = zip(views, view_masks or [None] * len(views), strict=True)
+            return Request(photo, hole, [_read_view(view, ignore, photo, self._grow) for view, ignore in pairs])
+        except InputError as error:
+            if len(self) == 1:
+                raise
+            raise InputError(f"Item {index + 1} of the batch: {error}") from error
 
 
 def _for_each_image(value: Any, count: int, name: str, split: Any) -> list[list[Any]]:

@@ -1,0 +1,72 @@
+"""LoRA adapters, through the methods that diffusers' own pipelines have."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers.loaders.lora_base import LORA_ADAPTER_METADATA_KEY, LORA_WEIGHT_NAME_SAFE, LoraBaseMixin
+from diffusers.utils import is_peft_available
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import HFValidationError
+
+from ..images import InputError
+from .checkpoint import HUB_OPTIONS, hub_options, read_safetensors
+
+
+class InConDiffLoraLoaderMixin(LoraBaseMixin):
+    """Adds loading to diffusers' `set_adapters`, `fuse_lora`, `unload_lora_weights` and the rest."""
+
+    _lora_loadable_modules = ["transformer"]  # noqa: RUF012
+    transformer: Any
+
+    def load_lora_weights(  # type: ignore[override]
+        self,
+        pretrained_model_name_or_path_or_dict: str | os.PathLike | dict[str, torch.Tensor],
+        adapter_name: str | None = None,
+        *,
+        weight_name: str = LORA_WEIGHT_NAME_SAFE,
+        subfolder: str = "",
+        **kwargs: Any,
+    ) -> None:
+        """Load what `transformer.save_lora_adapter` wrote: a folder, a safetensors file, a Hub id or a state dict.
+
+        The Hub's options, such as `revision`, apply to a Hub id; the others go to `load_lora_adapter`.
+        """
+        if not is_peft_available():
+            raise InputError('LoRA needs peft: run pip install ".[train]" in a clone.')
+        source, config = pretrained_model_name_or_path_or_dict, {}
+        if isinstance(source, dict):
+            state = source
+        else:
+            try:
+                state, metadata = read_safetensors(_find(source, Path(subfolder, weight_name), hub_options(kwargs)))
+            except (InputError, HFValidationError) as error:
+                raise InputError(f"LoRA {os.fspath(source)!r} cannot be loaded: {error}") from error
+            config = json.loads(metadata.get(LORA_ADAPTER_METADATA_KEY, "{}"))
+        state, config = ({key.removeprefix("transformer."): v for key, v in part.items()} for part in (state, config))
+
+        model = getattr(self.transformer, "_orig_mod", self.transformer)  # Under `torch.compile`.
+        layers = {key.partition(".lora_")[0] for key in state if ".lora_" in key}
+        if not layers or not layers <= dict(model.named_modules()).keys():
+            raise InputError("This LoRA was not made for an InConDiffTransformer2DModel: it names other layers.")
+        options = {key: value for key, value in kwargs.items() if key not in HUB_OPTIONS}
+        model.load_lora_adapter(
+            state, prefix=None, adapter_name=adapter_name, metadata=config or None, _pipeline=self, **options
+        )
+
+    def fuse_lora(self, components: list[str] | None = None, *args: Any, **kwargs: Any) -> None:
+        super().fuse_lora(components or self._lora_loadable_modules, *args, **kwargs)
+
+    def unfuse_lora(self, components: list[str] | None = None, **kwargs: Any) -> None:
+        super().unfuse_lora(components or self._lora_loadable_modules, **kwargs)
+
+
+def _find(source: str | os.PathLike, name: Path, options: dict[str, Any]) -> Path:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return path / name
+    if path.exists() or path.suffix == ".safetensors" or not isinstance(source, str):
+        return path
+    return Path(hf_hub_download(source, name.as_posix(), **options))

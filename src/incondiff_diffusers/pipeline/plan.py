@@ -1,0 +1,56 @@
+"""From a call's sampling arguments to the timesteps that it runs, for our scheduler and for diffusers' own."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..images import InputError
+from ..scheduler import InConDiffScheduler
+
+
+def plan_steps(
+    scheduler: Any,
+    defaults: Any,
+    steps: int | None,
+    timesteps: Sequence[int] | None,
+    sigmas: Sequence[float] | None,
+    strength: float,
+    jump_length: int | None,
+    jump_n_sample: int | None,
+) -> int:
+    """Set the scheduler's timesteps, and return the index of the first one to run. `defaults` are the checkpoint's."""
+    if not 0 < strength <= 1:
+        raise InputError(f"`strength` must be above 0 and at most 1; got {strength}.")
+    ours, name = isinstance(scheduler, InConDiffScheduler), type(scheduler).__name__
+    if not ours and jump_n_sample != 1 and (jump_n_sample is not None or jump_length not in (None, 1)):
+        raise InputError(f"{name} cannot jump. Use InConDiffScheduler, or drop `jump_length` and `jump_n_sample`.")
+    given = {"timesteps": timesteps, "sigmas": sigmas}
+    grid: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    if len(grid) > 1:
+        raise InputError("Pass either `timesteps` or `sigmas`, not both.")
+    for key in grid.keys() - inspect.signature(scheduler.set_timesteps).parameters.keys():
+        raise InputError(f"{name} does not take `{key}`. EulerDiscreteScheduler does; or pass `num_inference_steps`.")
+    if steps is None:
+        steps = defaults.num_inference_steps
+        if steps * strength < 1:  # Ported code counts on Stable Diffusion's 50 steps; a checkpoint may have 2.
+            steps = math.floor(1 / strength) + 1
+
+    try:
+        scheduler.set_timesteps(**grid or {"num_inference_steps": steps})
+        steps = len(scheduler.timesteps) if grid else steps
+        begin = steps - int(steps * strength)
+        if begin == steps:
+            raise ValueError(f"A `strength` of {strength} leaves none of {steps} steps; raise either.")
+        if ours:  # The grid is cut first, so that no jump rises above the noise that `strength` allows.
+            scheduler.set_timesteps(
+                timesteps=scheduler.timesteps[begin:].tolist(),
+                jump_length=defaults.jump_length if jump_length is None else jump_length,
+                jump_n_sample=defaults.jump_n_sample if jump_n_sample is None else jump_n_sample,
+            )
+            return 0
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    if len(scheduler.timesteps) > steps and scheduler.timesteps[-1] < 0 and not hasattr(scheduler, "sigmas"):
+        scheduler.timesteps = scheduler.timesteps[:-1]  # "trailing" spacing overshoots at 61, 103, 121... steps.
+    return begin * scheduler.order
