@@ -129,8 +129,8 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
             raise ValueError(f"`jump_tolerance` must be None, or from 0 to below 1; got {jump_tolerance}.")
 
         if sampling_grid == "cosine":
-            ends = (2 / math.pi * math.atan(math.exp((mu - limit) / 2)) for limit in (max_log_snr, min_log_snr))
-            self.levels = schedule_log_snr("cosine", torch.linspace(*ends, num_train_timesteps).double(), mu, 1.0)
+            first, last = (2 / math.pi * math.atan(math.exp((mu - end) / 2)) for end in (max_log_snr, min_log_snr))
+            self.levels = schedule_log_snr("cosine", torch.linspace(first, last, num_train_timesteps).double(), mu, 1.0)
         else:
             self.levels = self.log_snr((torch.arange(num_train_timesteps).double() + 0.5) / num_train_timesteps)
         cumulative = self.levels.sigmoid()

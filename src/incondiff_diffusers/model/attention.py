@@ -1,5 +1,6 @@
 """Attention with 2D rotary positions, and the transformer block."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -47,6 +48,10 @@ class InConDiffAttnProcessor:
 class Attention(nn.Module, AttentionModuleMixin):
     _default_processor_cls = InConDiffAttnProcessor
     _available_processors: ClassVar[list[type]] = [InConDiffAttnProcessor]
+    # The mixin provides these; `to_qkv` only once the projections are fused.
+    processor: InConDiffAttnProcessor
+    set_processor: Callable[[InConDiffAttnProcessor], None]
+    to_qkv: nn.Linear
 
     def __init__(self, width: int, heads: int, is_cross_attention: bool = False) -> None:
         super().__init__()

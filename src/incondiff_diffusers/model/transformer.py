@@ -1,7 +1,7 @@
 """The denoiser of the paper's Figure 3. Checkpoints name this module, so it must not move."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -114,13 +114,15 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
 
     def _initialize(self) -> None:
         """Blocks start close to the identity, and a guided model close to its guide."""
-        last = [self.head.score, self.head.paint, self.head.read_sample] if isinstance(self.head, GuideHead) else []
+        last: list[nn.Linear | nn.Conv2d] = [self.encoder_modulation, self.decoder_modulation]
+        if isinstance(self.head, GuideHead):
+            last += [self.head.score, self.head.paint, self.head.read_sample]
         with torch.no_grad():
-            for layer in (self.encoder_modulation, self.decoder_modulation, *last):
+            for layer in last:
                 layer.weight.mul_(0.05)
-                layer.bias.zero_()
+                layer.get_parameter("bias").zero_()
             for block in (*self.encoder, *self.decoder):
-                block.scale_shift_table[:, 2] = 0.3
+                block.get_parameter("scale_shift_table")[:, 2] = 0.3
 
     @apply_forward_hook
     @apply_lora_scale("attention_kwargs")
@@ -140,7 +142,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         for view in conditions.references:
             tokens = self._encode(self._patchify(view), self._level(view.new_full((1,), _CLEAN_LOG_SNR)), view)
             tokens, rotary = F.layer_norm(tokens, tokens.shape[-1:]), self._rotary(view, "decoder")
-            views.append([block.read_view(tokens, rotary) for block in self.decoder])
+            views.append([cast(InConDiffBlock, block).read_view(tokens, rotary) for block in self.decoder])
         reference = [
             (torch.cat([key for key, _ in pairs], 1), torch.cat([value for _, value in pairs], 1))
             for pairs in zip(*views, strict=True)

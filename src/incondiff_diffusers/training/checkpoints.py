@@ -65,8 +65,8 @@ def find_checkpoint(output_dir: Path, resume: str | None) -> Path | None:
             f"{output_dir} already holds a run, up to {existing[-1].name}: "
             "pass --resume_from_checkpoint latest, or choose another --output_dir."
         )
-    if not existing and (taken := [name for name in RESULT if (output_dir / name).exists()]):
-        raise InputError(f"{output_dir} already holds {taken[-1]}: choose another --output_dir.")
+    if not existing and (taken := [path for name in ("checkpoint-*", *RESULT) for path in output_dir.glob(name)]):
+        raise InputError(f"{output_dir} already holds {taken[-1].name}: choose another --output_dir.")
     return folder
 
 

@@ -1,6 +1,6 @@
 """What training minimises."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +74,9 @@ def variance_loss(spread: torch.Tensor, missed: torch.Tensor, log_snr: torch.Ten
     return (widening - 1 + (1 + shift) * (-widening).exp()).mean() / 2
 
 
-def perceptual_loss(lpips: nn.Module, prediction: Prediction, rng: np.random.Generator) -> torch.Tensor:
+def perceptual_loss(
+    lpips: Callable[..., torch.Tensor], prediction: Prediction, rng: np.random.Generator
+) -> torch.Tensor:
     """LPIPS per unit of hole, on a random crop: that is cheaper, and a fixed alignment would teach the model a grid."""
     side = prediction.truth.shape[-1]
     size = min(_PERCEPTUAL_SIZE, side - side // 8)
