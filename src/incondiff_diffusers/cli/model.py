@@ -30,9 +30,10 @@ def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
     from ..pipeline.inpaint import InConDiffInpaintPipeline
 
     try:
-        torch.empty(0, device=options.device)
+        torch.zeros(1, device=options.device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"--device {options.device} cannot be used: {str(error).splitlines()[0]}") from error
+        cause = str(error).splitlines()[0].split(". ")[0]
+        raise InputError(f"--device {options.device} cannot be used: {cause}") from error
     logging.disable_progress_bar()
     pipe = InConDiffInpaintPipeline.from_pretrained(options.checkpoint or bundled_checkpoint())
     pipe.set_progress_bar_config(disable=not sys.stderr.isatty(), leave=False)
