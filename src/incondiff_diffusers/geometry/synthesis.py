@@ -80,10 +80,11 @@ class _Search:
         return offsets
 
     def _vary(self, cost: np.ndarray) -> list[int]:
-        """Choose in turn, making used patches dearer and continued ones cheaper. One best patch would repeat as a grid."""
+        """Choose in turn, making used patches dearer and continued ones cheaper, or the best repeats as a grid."""
         x, y = self.corners.astype(int).T
         wear = np.ones((y.max() + 1 + _STRIDE, x.max() + 1 + _STRIDE), np.float32)
-        places, chosen = y * wear.shape[1] + x, {}
+        places = y * wear.shape[1] + x
+        chosen: dict[tuple[int, int], int] = {}
         for (row, column), costs in zip(np.argwhere(self.needed).tolist(), cost, strict=True):
             factors = wear.copy()
             for dy, dx in ((0, 1), (1, 0)):

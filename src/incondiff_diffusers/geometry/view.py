@@ -36,7 +36,7 @@ class View:
         return grey(self.rgb)
 
     def render(self, positions: np.ndarray) -> np.ndarray:
-        """The colours at `positions` (H, W, 2), given at working size, as sharp as the original and their spacing allow."""
+        """The original's colours at `positions` (H, W, 2), given at working size, as sharp as their spacing allows."""
         positions = rescale(positions, self.shape, self.original.shape)
         sparse, limit = positions[::8, ::8], np.array(self.original.shape[1::-1])
         steps = [length(positions[1::8, ::8] - sparse[: len(positions[1::8])]).ravel()]
