@@ -1,4 +1,4 @@
-"""The `incondiff` command. Each subcommand is a module with `add_arguments` and `run`, and imports torch only to run."""
+"""The `incondiff` command. Each subcommand has `add_arguments` and `run`, and imports torch only to run."""
 
 import argparse
 import sys

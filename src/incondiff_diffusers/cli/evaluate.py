@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..evaluation.cases import SMALLEST_SIDE, Case, Pictures, load, open_cases, stranger
 from ..evaluation.report import FILES, Report
 from ..images import InputError
-from .model import add_model_arguments, load_pipeline
+from .model import add_model_arguments, load_pipeline, prepare_to_load
 
 if TYPE_CHECKING:
     from ..evaluation.methods import Method
@@ -123,9 +123,6 @@ def _check_options(options: argparse.Namespace) -> None:
 
 
 def _load_methods(options: argparse.Namespace) -> list["Method"]:
-    import torch
-    from diffusers.utils import logging
-
     from ..evaluation.methods import GuideAlone, Model, OtherPipeline
 
     def load_method(name: str) -> "Method":
@@ -133,11 +130,7 @@ def _load_methods(options: argparse.Namespace) -> list["Method"]:
             return Model(load_pipeline(options))
         return GuideAlone() if name == "guide" else OtherPipeline(name, options.device, options.prompt)
 
-    try:
-        torch.empty(0, device=options.device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"--device {options.device} cannot be used: {str(error).splitlines()[0]}") from error
-    logging.disable_progress_bar()
+    prepare_to_load(options)
     return [load_method(name) for name in options.method]
 
 

@@ -23,11 +23,10 @@ def _seed(text: str) -> int:
     return int(text)
 
 
-def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
+def prepare_to_load(options: argparse.Namespace) -> None:
+    """Check the device, and keep diffusers' loading bars off the terminal."""
     import torch
     from diffusers.utils import logging
-
-    from ..pipeline.inpaint import InConDiffInpaintPipeline
 
     try:
         torch.zeros(1, device=options.device).cpu()
@@ -35,6 +34,12 @@ def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
         cause = str(error).splitlines()[0].split(". ")[0]
         raise InputError(f"--device {options.device} cannot be used: {cause}") from error
     logging.disable_progress_bar()
+
+
+def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
+    from ..pipeline.inpaint import InConDiffInpaintPipeline
+
+    prepare_to_load(options)
     pipe = InConDiffInpaintPipeline.from_pretrained(options.checkpoint or bundled_checkpoint())
     pipe.set_progress_bar_config(disable=not sys.stderr.isatty(), leave=False)
     return pipe.to(options.device)
