@@ -158,3 +158,11 @@ def test_mistakes_are_named():
     model = make_model(guided=False)
     with pytest.raises(ValueError, match="multiples of 8; got 20x16"):
         model(torch.zeros(2, 3, 16, 20), LEVELS, make_inputs(model)[1])
+
+
+def test_pickled_weights_are_never_read(tmp_path):
+    model = InConDiffTransformer2DModel.from_preset("tiny")
+    model.save_config(tmp_path)
+    torch.save(model.state_dict(), tmp_path / "diffusion_pytorch_model.bin")
+    with pytest.raises(OSError, match="safetensors"):
+        InConDiffTransformer2DModel.from_pretrained(tmp_path, use_safetensors=False)

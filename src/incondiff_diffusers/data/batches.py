@@ -18,8 +18,6 @@ from .examples import MOST_VIEWS, Example, Examples
 
 logger = logging.getLogger(__name__)
 
-REPLAY_MARGIN = 16
-"""Pooled examples are this much larger than a batch, so that each use is another crop."""
 _PICTURE_CHANNELS = 7
 
 
@@ -57,13 +55,13 @@ def fresh_batches(examples: Examples, indices: range, batch_size: int, workers: 
 
 
 def replayed_batches(
-    examples: Examples, indices: range, batch_size: int, workers: int, pool_size: int, device: torch.device
+    examples: Examples, indices: range, batch_size: int, workers: int, pool_size: int, size: int, device: torch.device
 ) -> Iterator[Batch]:
-    """Batches from the newest `pool_size` examples, for a GPU that outruns the alignment. Timing sets the order."""
+    """Crops of `size` from the newest `pool_size` examples, since aligning one is slow. Timing sets the order."""
     loader = iter(
         DataLoader(examples, None, sampler=indices, num_workers=workers, worker_init_fn=_start, in_order=False)
     )
-    pool: deque[Example] = deque(maxlen=pool_size)
+    pool: deque[tuple[Example, np.ndarray]] = deque(maxlen=pool_size)
     failures: list[Exception] = []
     ready, finished = threading.Event(), threading.Event()
 
@@ -72,7 +70,8 @@ def replayed_batches(
             for count, (planes, reference, has_reference) in enumerate(loader, 1):
                 if count % 1000 == 0:
                     logger.info("%d examples made", count)
-                pool.append(Example(planes.to(device), reference.to(device), has_reference))
+                corners = _corners(np.random.default_rng(count), planes[6].numpy(), size)
+                pool.append((Example(planes.to(device), reference.to(device), has_reference), corners))
                 if len(pool) >= min(batch_size, pool_size):
                     ready.set()
                 if finished.is_set():
@@ -84,22 +83,30 @@ def replayed_batches(
     thread = threading.Thread(target=refill, daemon=True)
     thread.start()
     rng = np.random.default_rng([examples.seed, indices.start])
-    size = examples.size - REPLAY_MARGIN
-    # Always the most layers, so that the model is compiled once.
-    channels = _PICTURE_CHANNELS + examples.guided * LAYER_CHANNELS * (1 + 2 * MOST_VIEWS)
+    # On a GPU always the most layers, so that the model is compiled once.
+    channels = _PICTURE_CHANNELS + (examples.guided and device.type != "cpu") * LAYER_CHANNELS * (1 + 2 * MOST_VIEWS)
     try:
         while ready.wait() and not failures:
-            chosen = [pool[index] for index in rng.integers(len(pool), size=batch_size)]
-            corners = rng.integers(REPLAY_MARGIN + 1, size=(batch_size, 2)).tolist()
-            crops = [
-                e._replace(planes=e.planes[:, y : y + size, x : x + size])
-                for e, (y, x) in zip(chosen, corners, strict=True)
-            ]
+            crops = []
+            for index in rng.integers(len(pool), size=batch_size):
+                example, corners = pool[index]
+                y, x = corners[rng.integers(len(corners))]
+                crops.append(example._replace(planes=example.planes[:, y : y + size, x : x + size]))
             yield _reorient(rng, collate(crops, channels))
         raise failures[0]
     finally:
         finished.set()
         thread.join()
+
+
+def _corners(rng: np.random.Generator, hole: np.ndarray, size: int) -> np.ndarray:
+    """Corners (y, x) for crops, which favour those that hold much of the hole."""
+    y, x = rng.integers(len(hole) - size + 1, size=(2, 256))
+    total = cv2.integral(hole)
+    odds = (
+        np.minimum(total[y + size, x + size] - total[y, x + size] - total[y + size, x] + total[y, x], size**2 / 2) + 1
+    )
+    return rng.choice(np.c_[y, x], 256, p=odds / odds.sum())
 
 
 def _reorient(rng: np.random.Generator, batch: Batch) -> Batch:

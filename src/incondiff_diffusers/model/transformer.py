@@ -112,6 +112,11 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
             raise ValueError(f"Unknown preset {name!r}; choose from {', '.join(PRESETS)}.")
         return cls(**PRESETS[name] | overrides)
 
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Self:
+        """As in diffusers, but only safetensors are read: diffusers would fall back to a pickle."""
+        return super().from_pretrained(pretrained_model_name_or_path, **kwargs | {"use_safetensors": True})
+
     def _initialize(self) -> None:
         """Blocks start close to the identity, and a guided model close to its guide."""
         last: list[nn.Linear | nn.Conv2d] = [self.encoder_modulation, self.decoder_modulation]

@@ -11,7 +11,7 @@ import torch
 from diffusers.optimization import get_scheduler
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ..data.batches import REPLAY_MARGIN, Batch, fresh_batches, replayed_batches
+from ..data.batches import Batch, fresh_batches, replayed_batches
 from ..data.examples import Examples
 from ..data.sources import open_collection
 from ..evaluation.lpips import Lpips
@@ -55,7 +55,7 @@ class Trainer:
         model = copy.deepcopy(self.pipe.transformer).train()
         if options.gradient_checkpointing:
             model.enable_gradient_checkpointing()
-        optimizer = torch.optim.AdamW(_trained(model), fused=accelerator.device.type == "cuda")
+        optimizer = torch.optim.AdamW(_trained(model), fused=accelerator.device.type in ("cpu", "cuda"))
         self.model, self.optimizer = prepare(accelerator, model, optimizer)
         if resumed:
             load_checkpoint(accelerator, self.pipe, resumed)
@@ -84,7 +84,7 @@ class Trainer:
             cache_dir=options.cache_dir,
         ).split(options.validation_share)
         shape = config.reference_size, bool(config.guide_width)
-        size = options.resolution + (REPLAY_MARGIN if options.replay_size else 0)
+        size = options.resolution + (options.replay_margin if options.replay_size else 0)
         examples = Examples(training, size, *shape, options.seed, augmented=options.augment, mix=options.data_mix)
         if not self.accelerator.is_main_process:
             return examples, []
@@ -142,7 +142,7 @@ class Trainer:
         indices = self._indices(options.max_train_steps - self.progress.step)
         source = self.examples, indices, options.train_batch_size, options.dataloader_num_workers
         if options.replay_size:
-            return replayed_batches(*source, options.replay_size, self.accelerator.device)
+            return replayed_batches(*source, options.replay_size, options.resolution, self.accelerator.device)
         return fresh_batches(*source)
 
     def _update(self, batches: Iterator[Batch]) -> torch.Tensor:

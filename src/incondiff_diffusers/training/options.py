@@ -113,6 +113,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--data_mix", f"shares of {', '.join(MIX)} examples, such as real=0.8,rendered=0.2", type=_mix)
     add("--dataloader_num_workers", "for each process", type=_COUNT, default=0)
     add("--replay_size", "reuse this many recent examples, kept on the device", type=_COUNT, default=0)
+    add("--replay_margin", "reused examples are this much larger than their crops", type=_COUNT, default=16)
     add("--seed", type=_COUNT)
 
     add = group("optimisation")
