@@ -7,6 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from .fields import dilate, grey, pixel_grid, reduced, resize, sample, spread, weighted
 from .view import View
 
+_SCALE = 4
+"""Patches are compared at this fraction of working size."""
 _PATCH = 8
 _STRIDE = _PATCH // 2
 _MOST_SOURCES = 5000
@@ -17,28 +19,22 @@ def synthesize(image: View, hint: np.ndarray, certainty: np.ndarray) -> tuple[np
 
     The patches continue the known pixels, and the uint8 picture `hint` as far as `certainty` (H, W) says.
     """
-    padding = [(0, max(-side % 16, 64 - side)) for side in image.shape]
+    padding = [(0, max(-side % _SCALE, 2 * _PATCH * _SCALE - side)) for side in image.shape]
     rgb, hint = (np.pad(x, [*padding, (0, 0)], "edge") for x in (image.rgb, hint))
-    known, certainty = (np.pad(x, padding) for x in (image.known, np.maximum(certainty, image.known)))
-    hole = np.pad(~image.known, padding)
-    sources, hinted = _features(rgb), _features(hint)
-    certainty = np.where(dilate(certainty < 0.05, 2), 0, certainty).astype(np.float32)
+    certainty = np.maximum(certainty, image.known)
+    certainty[dilate(certainty < 0.05, 2)] = 0  # Roughness is too low at the rim of a smooth fill.
+    shape = reduced(rgb.shape, _SCALE)
+    known, hole, weight = (
+        resize(np.pad(x, padding).astype(np.float32), shape) for x in (image.known, ~image.known, certainty)
+    )
+    source, fixed = resize(_features(rgb), shape), resize(_features(hint), shape)
 
-    estimate = None
-    for scale, rounds in ((16, 3), (8, 4), (4, 2)):
-        shape = reduced(rgb.shape, scale)
-        usable = resize(known.astype(np.float32), shape)
-        if min(shape) < 2 * _PATCH and scale > 4:
-            continue
-        source, fixed, weight = resize(sources, shape), resize(hinted, shape), resize(certainty, shape)
-        search = _Search(source, usable, resize(hole.astype(np.float32), shape) > 0)
-        estimate = spread(fixed, weight) if estimate is None else resize(estimate, shape)
-        for turn in range(rounds):
-            offsets = search.offsets(
-                weighted(fixed, weight) + weighted(estimate, 1 - weight), scale < 16 and turn >= rounds - 2
-            )
-            estimate = _quilt(source, offsets, _STRIDE, sharpness=1)[0]
-    colours, positions = _quilt(rgb.astype(np.float32), offsets * 4, 4 * _STRIDE, sharpness=3)
+    search = _Search(source, known, hole > 0)
+    estimate = spread(fixed, weight)
+    for varied in (False, True, True):
+        offsets = search.offsets(weighted(fixed, weight) + weighted(estimate, 1 - weight), varied)
+        estimate = _quilt(source, offsets, _STRIDE, sharpness=1)[0]
+    colours, positions = _quilt(rgb.astype(np.float32), offsets * _SCALE, _STRIDE * _SCALE, sharpness=1.6)
     crop = np.s_[: image.shape[0], : image.shape[1]]
     return colours[crop].copy(), positions[crop].copy()
 
@@ -61,9 +57,9 @@ class _Search:
         self.needed = self._windows(hole[..., None]).any((2, 3, 4))
         self.targets = pixel_grid(self.needed.shape)[self.needed] * _STRIDE - _STRIDE
         # Near patches are preferred, and those at the same height most of all: perspective scales them alike.
-        dx, dy = ((self.targets[:, axis, None] - self.corners[:, axis]) / max(hole.shape) for axis in (0, 1))
-        # A patch that reaches into the hole is a last resort, for a surface of which little is left.
-        penalty = 400 * dx * dx + 1600 * dy * dy + 1200 * np.sqrt(np.maximum(1 - share[y, x], 0))
+        dx, dy = ((self.targets[:, axis, None] - self.corners[:, axis]) for axis in (0, 1))
+        # A patch that reaches into the hole costs more, but may be all that is left of a surface.
+        penalty = 1.2 * dx * dx + 3.6 * dy * dy + 400 * np.sqrt(np.maximum(1 - share[y, x], 0))
         self.base_cost = (self.patches**2).sum(1) + self.patches.shape[1] * penalty
 
     @staticmethod
@@ -95,7 +91,7 @@ class _Search:
         return list(chosen.values())
 
 
-def _quilt(source: np.ndarray, offsets: np.ndarray, stride: int, sharpness: int) -> tuple[np.ndarray, np.ndarray]:
+def _quilt(source: np.ndarray, offsets: np.ndarray, stride: int, sharpness: float) -> tuple[np.ndarray, np.ndarray]:
     """Cross-fade the four patches over each pixel. Also returns the positions that the nearest patch reads."""
     height, width = source.shape[:2]
     grid = pixel_grid(source.shape)
