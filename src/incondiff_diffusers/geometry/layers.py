@@ -108,9 +108,9 @@ def harmonize(image: View, colours: np.ndarray, seen: np.ndarray) -> tuple[np.nd
     size = local_mean(channel_mean(np.abs(difference)), both, 2)
     # A large difference is another object, not another light, and must not tint the fill.
     usual = float(np.median(size[::4, ::4][both[::4, ::4]])) if both[::4, ::4].any() else 0.0
-    weight = both / (1 + (size / (4 * usual + 20)) ** 6)
+    weight = both / (1 + (size / (5 * usual + 35)) ** 6)
     share = resize(weight, half)
-    tint = spread(weighted(blur(resize(weighted(difference, weight), half), 1), 1 / (blur(share, 1) + 1e-6)), share)
+    tint = spread(weighted(resize(weighted(difference, weight), half), 1 / (share + 1e-6)), share)
     error = (
         spread(resize(size, half), resize(both.astype(np.float32), half) > 0.99)
         if both.any()

@@ -34,7 +34,7 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     source = project(canvas, geometry.plane)
 
     colours = cv2.cvtColor(resize(sample(view.rgb, source), cells), cv2.COLOR_RGB2Lab) * np.array([1, 2, 2], np.float32)
-    across, down = (200 * np.exp(-np.linalg.norm(np.diff(colours, axis=a), axis=2) / 3.5) + 0.06 for a in (1, 0))
+    across, down = (300 * np.exp(-np.linalg.norm(np.diff(colours, axis=a), axis=2) / 3.5) + 0.2 for a in (1, 0))
     values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), nearness, matches.weight, cells)
     coarse = _fit_planes(values, weight, across, down)
     # Where that fit is steep there is a depth edge. Cutting the links there turns the ramp into a step.
@@ -67,7 +67,7 @@ def _fit_planes(values: np.ndarray, weight: np.ndarray, across: np.ndarray, down
     terms = np.stack([np.ones_like(x), x, y, values, x * x, x * y, y * y, x * values, y * values])
     moments = _diffuse(terms * weight, across, down)
     mx, my, mean, xx, xy, yy, xv, yv = moments[1:] / (moments[0] + 1e-300)
-    ridge = 0.4  # In cells squared; it flattens a plane that rests on a single spot.
+    ridge = 0.8  # In cells squared; it flattens a plane that rests on a single spot.
     xx, xy, yy, xv, yv = xx - mx * mx + ridge, xy - mx * my, yy - my * my + ridge, xv - mx * mean, yv - my * mean
     fit = mean + ((yy * xv - xy * yv) * (x - mx) + (xx * yv - xy * xv) * (y - my)) / (xx * yy - xy * xy)
     return fit.astype(np.float32)
