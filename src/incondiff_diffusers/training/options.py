@@ -20,7 +20,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "compact": {
         "scheduler": _GUIDED,
         "sampling": {"num_inference_steps": 2, "jump_length": 1, "jump_n_sample": 1},
-        "flags": {"resolution": 384, "learning_rate": 6e-4, "perceptual_weight": 1.0},
+        "flags": {"resolution": 384, "learning_rate": 6e-4, "perceptual_weight": 3.0},
     },
     "tiny": {
         "scheduler": _GUIDED,
