@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from skimage.data import gravel
 
 from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
 from incondiff_diffusers.cli.demo import demo_case
@@ -65,8 +66,8 @@ def test_the_default_call_samples_the_transformer(pipe, pair):
     assert len(levels) == pipe.config.num_inference_steps
 
 
-def test_what_no_view_saw_gets_texture_and_no_coverage(pipe, textures):
-    wall = cv2.resize(textures[1], (400, 240))
+def test_what_no_view_saw_gets_texture_and_no_coverage(pipe):
+    wall = cv2.cvtColor(gravel()[:240, :400], cv2.COLOR_GRAY2RGB)  # Equally rough everywhere.
     truth, context, hole = wall[:, :320], wall[:, 100:], box((240, 320), 80, 160, 40, 160)
     filled, coverage = fill(pipe, truth, hole, context)
     unseen, seen = box(hole.shape, 85, 155, 45, 92), box(hole.shape, 85, 155, 110, 155)
