@@ -27,7 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train_data_dir", type=Path)
     parser.add_argument("--output", type=Path, default=Path("kit/kit.tar.xz"))
-    parser.add_argument("--quality", type=int, default=64, help="of the WebP photos")
+    parser.add_argument("--quality", type=int, default=58, help="of the WebP photos")
     options = parser.parse_args()
 
     root = options.train_data_dir.resolve()
