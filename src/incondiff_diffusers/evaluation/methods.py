@@ -62,9 +62,8 @@ class GuideAlone(Method):
     ) -> np.ndarray:
         target = View(image, hole)
         guide = build_guide(target, [View(view) for view in views])
-        trust = np.stack([layer.trust for layer in guide.layers]) ** 2
         fill = guide.blend().astype(np.float32)
-        return enlarge_fill(target, hole, fill, guide.layers, trust / (trust.sum(0) + 1e-20))
+        return enlarge_fill(target, hole, fill, guide.layers, guide.shares())
 
 
 class OtherPipeline(Method):

@@ -24,6 +24,10 @@ class Guide:
     matched: list[bool]
     """For each view given, whether it shows the image's scene."""
 
+    def shares(self) -> np.ndarray:
+        """(layers, H, W): each layer's part in `blend`."""
+        return _shares(self.layers)
+
     def blend(self) -> np.ndarray:
         """The image (H, W, 3) filled by geometry alone, in [0, 255]."""
         return _blend(self.image, self.layers)
