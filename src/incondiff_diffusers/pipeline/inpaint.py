@@ -227,11 +227,9 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
                     context_guidance_scale=context_guidance_scale,
                     attention_kwargs=cross_attention_kwargs,
                     begin=begin,
-                    original=original if begin else None,
+                    original=original,
                     noise=None if noises is None else fit_latents(noises[position], conditions.image),
                 )
-                if original is not None and begin == 0:  # Our scheduler's grid was cut instead.
-                    trajectory.sample = scheduler.add_noise(original, trajectory.sample, scheduler.timesteps[:1])
                 yield _Run(position, job, trajectory)
 
         def finish(position: int, job: Job, trajectory: Trajectory) -> Picture:

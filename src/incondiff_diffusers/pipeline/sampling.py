@@ -16,7 +16,8 @@ class Trajectory:
     """Steps a scheduler of its own, ours or one of diffusers', whose timesteps are already set.
 
     Args:
-        begin: The index of the first timestep to run. Above 0, sampling starts from `original` with that noise.
+        begin: The index of the first timestep to run.
+        original: Start from this picture with that timestep's noise, in place of pure noise.
         noise: The starting noise, drawn if not given.
     """
 
@@ -49,7 +50,7 @@ class Trajectory:
         if hasattr(scheduler, "set_begin_index"):
             scheduler.set_begin_index(begin)
         noise = self._noise() if noise is None else noise.to(self.image)
-        if begin == 0:
+        if original is None:
             self.sample = noise * scheduler.init_noise_sigma
         else:
             self.sample = scheduler.add_noise(original, noise, scheduler.timesteps[begin : begin + 1])
