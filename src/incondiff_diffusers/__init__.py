@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .model.transformer import InConDiffTransformer2DModel
     from .pipeline.inpaint import InConDiffInpaintPipeline
     from .pipeline.registry import register
+    from .removal import Segmenter, remove_objects
     from .scheduler import InConDiffScheduler
 
 __all__ = [
@@ -16,8 +17,10 @@ __all__ = [
     "InConDiffScheduler",
     "InConDiffTransformer2DModel",
     "InputError",
+    "Segmenter",
     "bundled_checkpoint",
     "register",
+    "remove_objects",
 ]
 
 # Imported on first use, so that the command line starts without torch.
@@ -26,7 +29,9 @@ _MODULES = {
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
     "InputError": "images",
+    "Segmenter": "removal",
     "register": "pipeline.registry",
+    "remove_objects": "removal",
 }
 
 

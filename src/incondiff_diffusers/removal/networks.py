@@ -1,0 +1,55 @@
+"""Loading and running the pretrained networks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from transformers.utils import logging
+
+from ..geometry.fields import resize
+from ..images import InputError
+
+_MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None] * 255  # ImageNet's
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Keep transformers' bars and reports off the terminal, and turn its refusals into one line."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (ImportError, OSError, ValueError, RuntimeError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"The segmentation model {name} cannot be loaded: {cause}") from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def load_weights(kind: Any, name: str, **options: Any) -> Any:
+    """transformers would fill missing weights with noise, and the masks would be nonsense."""
+    model, report = kind.from_pretrained(
+        name, use_safetensors=True, output_loading_info=True, dtype=torch.float32, **options
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"it has no weights for {missing[0]}, so it was not trained as a {type(model).__name__}")
+    return model.requires_grad_(False)
+
+
+@contextmanager
+def inference(device: torch.device) -> Iterator[None]:
+    """No gradients, and bfloat16 on a CPU that computes in it."""
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=native):
+        yield
+
+
+def normalized(rgb: np.ndarray, shape: tuple[int, int], device: torch.device) -> torch.Tensor:
+    """(1, 3, *shape), channels last in memory."""
+    pixels = torch.from_numpy(resize(rgb, shape))[None].permute(0, 3, 1, 2)
+    return ((pixels - _MEAN) / _DEVIATION).to(device)

@@ -1,0 +1,97 @@
+"""An object found in a photo, and the mask that takes it out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from ..geometry.fields import blur, dilate, reduced, resize
+
+Window = tuple[slice, slice]
+
+_OUTLINE_PIXELS = 512 * 512
+_HALO = 0.002
+"""Blur, sharpening and JPEG ringing reach this share of the photo's side beyond an edge."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """It is small whatever the photo's size, so that many photos' worth can be kept."""
+
+    label: str
+    window: Window
+    outline: np.ndarray
+    """Bool, stretched over the window."""
+    sure: bool = True
+    """One that is not is left in the photo, but still masked in a view."""
+
+    def region(self, shape: tuple[int, ...], generous: bool = False) -> np.ndarray:
+        """Its mask within its window of a photo of this `shape`, grown past its soft edge."""
+        height, width = (side.stop - side.start for side in self.window)
+        distance = cv2.distanceTransform((~self.outline).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        distance *= np.sqrt(height * width / self.outline.size)
+        size = np.sqrt(self.outline.mean() * height * width)
+        margin = max(2, _HALO * np.sqrt(shape[0] * shape[1])) + 0.012 * size
+        return resize(distance, (height, width)) <= margin * (2.5 if generous else 1)
+
+
+def paint(objects: Iterable[Found], shape: tuple[int, ...], generous: bool = False) -> np.ndarray:
+    """(H, W) bool. A `generous` mask is for a view, where a miss is copied into the result and excess costs little."""
+    mask = np.zeros(shape[:2], bool)
+    for found in objects:
+        if found.sure or generous:
+            mask[found.window] |= found.region(shape, generous)
+    return mask
+
+
+def surroundings(box: np.ndarray, shape: tuple[int, ...]) -> Window:
+    """A box (left, top, right, bottom) with room for its background, its shadow and the growth of its mask."""
+    sides = box[2:] - box[:2]
+    margin = max(0.2 * sides.max() + 0.1 * sides.min(), 6, 3 * _HALO * np.sqrt(shape[0] * shape[1]))
+    left, top = np.maximum(box[:2] - margin, 0).astype(int).tolist()
+    right, bottom = np.minimum(box[2:] + margin + 1, shape[1::-1]).astype(int).tolist()
+    return np.s_[top:bottom, left:right]
+
+
+def cut_out(rgb: np.ndarray, window: Window) -> np.ndarray:
+    """The window's pixels at the size at which outlines are kept."""
+    crop = rgb[window]
+    return resize(crop, reduced(crop.shape, max(1, np.sqrt(crop[..., 0].size / _OUTLINE_PIXELS))))
+
+
+def area(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
+
+
+def shared_area(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    return area(np.c_[np.maximum(box[:2], boxes[:, :2]), np.minimum(box[2:], boxes[:, 2:])])
+
+
+def is_carried(box: np.ndarray, people: np.ndarray) -> bool:
+    """Whether a bag or the like is at the side of one of the `people` (N, 4), and no larger than they are."""
+    reach = 0.1 * (people[:, 3:] - people[:, 1:2]) * [-1, -1, 1, 1]
+    return bool(((shared_area(box, people + reach) > 0.25 * area(box)) & (area(box) < 1.5 * area(people))).any())
+
+
+def with_shadow(rgb: np.ndarray, outline: np.ndarray) -> np.ndarray:
+    """Add the patch that touches an object's foot and is darker than the ground beside it, but of the same hue."""
+    _, top, _, height = cv2.boundingRect(outline.view(np.uint8))
+    rows = slice(top + int(0.8 * height), top + int(1.15 * height) + 1)
+    foot, colours = outline[rows], np.log(blur(rgb[rows].astype(np.float32), 0.5 + height / 150) + 8)
+    free = ~dilate(foot, 1)
+    if not foot.any() or not free.any():
+        return outline
+    # Row by row, so that a kerb or the edge of a step is ground too.
+    ground = [
+        np.quantile(row[own] if own.any() else colours[free], 0.6, 0) for row, own in zip(colours, free, strict=True)
+    ]
+    change = colours - np.array(ground)[:, None]
+    dark = (change.mean(2) < -0.22) & (np.ptp(change, axis=2) < 0.1 - 0.5 * change.mean(2)) & ~foot
+    patches = ndimage.label(ndimage.binary_opening(dark, np.ones((2, 2))))[0]
+    # What runs on past the window is a wall, a hedge or a long shadow, of which half is worse than none.
+    touching = np.setdiff1d(patches[dilate(foot, 2 + height // 16)], np.r_[0, patches[:, 0], patches[:, -1]])
+    outline = outline.copy()
+    outline[rows] |= np.isin(patches, touching)
+    return outline
