@@ -190,7 +190,7 @@ def test_lora_loads_fuses_and_unloads(lora, pair):
     pipe.load_lora_weights(folder)
     pipe.fuse_lora()
     pipe.unload_lora_weights()
-    assert difference(fill(pipe, *pair), adapted) < 0.01
+    assert difference(fill(pipe, *pair), adapted) < 0.1  # In bfloat16, fused weights round differently.
 
 
 def test_lora_scale_covers_the_views_and_the_guidance(lora, pair):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from diffusers.configuration_utils import ConfigMixin, register_to_config
@@ -54,6 +54,39 @@ def resampling_order(steps: int, jump_length: int, jump_n_sample: int) -> list[i
     """The step that each network call takes: every run of `jump_length` steps but the last is repeated."""
     runs = [list(range(start, min(start + jump_length, steps))) for start in range(0, steps, jump_length)]
     return [step for run in runs[:-1] for step in run * jump_n_sample] + runs[-1]
+
+
+class StepFactors(NamedTuple):
+    """All that one network call takes from the schedule, as floats, or as tensors that are read on the device."""
+
+    log_snr: Any
+    signal: Any
+    """With `sigma`, the factors of Eq. 2 at this level."""
+    sigma: Any
+    clean: Any
+    """With `sample`, the weights in the mean of the next sample."""
+    sample: Any
+    noise: Any
+    """The deviation of the reverse step (Eq. 3), as far as the jump keeps it."""
+    widest: Any
+    """The ratio of beta to the variance of Eq. 3."""
+    jump: Any
+    """The deviation of the noise that the jump adds; 0 if none follows."""
+
+    def next_sample(
+        self,
+        clean: torch.Tensor,
+        sample: torch.Tensor,
+        spread: torch.Tensor | None,
+        noise: torch.Tensor | None,
+        jump_noise: torch.Tensor | None,
+    ) -> torch.Tensor:
+        """A reverse step and the jump after it. A noise whose factor is 0 may be None."""
+        result = self.clean * clean + self.sample * sample
+        if noise is not None:  # Eq. 4: a learned variance runs from that of Eq. 3, at -1, to beta, at 1.
+            widening = 1 if spread is None else self.widest ** ((spread.clamp(-1, 1) + 1) / 4)
+            result = result + self.noise * widening * noise
+        return result if jump_noise is None else result + self.jump * jump_noise
 
 
 @dataclass
@@ -199,38 +232,65 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         return_dict: bool = True,
     ) -> InConDiffSchedulerOutput | tuple[torch.Tensor, torch.Tensor]:
         """Take one reverse step, and then the jump back up if one is due. Call it for each of `timesteps` in turn."""
-        config = self.config
-        eta = config.eta if eta is None else eta
-        if not 0 <= eta <= 1:
-            raise ValueError(f"`eta` must be from 0 to 1; got {eta}.")
-        learned = config.variance_type == "learned_range"
-        if model_output.shape[1] != sample.shape[1] * (1 + learned):
-            raise ValueError(
-                f"`variance_type={config.variance_type!r}` needs {sample.shape[1] * (1 + learned)} channels from the "
-                f"model; got {model_output.shape[1]}. It must agree with the model's `learn_variance`."
-            )
-        prediction, spread = model_output.tensor_split([sample.shape[1]], 1)
+        eta = self._checked_eta(eta)
+        prediction, spread = self.split_output(model_output, sample.shape[1])
         step = self._advance(int(timestep))
-        now = self._alpha_bar(step)
-        clean = clean_estimate(config.prediction_type, prediction, sample, math.sqrt(now), math.sqrt(1 - now))
-        clean = clean.clamp(-1, 1) if config.clip_sample else clean
-
-        def noise() -> torch.Tensor:
-            return randn_tensor(sample.shape, generator=generator, device=sample.device, dtype=sample.dtype)
-
-        previous = clean
+        clean = self.estimate_clean(prediction, sample, self._factors(step, None, eta))
+        following = None
         if self._call < len(self._order):
             self._adapt_jumps(step, clean)
-            below, following = self._alpha_bar(step + 1), self._alpha_bar(self._order[self._call])
-            variance = eta**2 * (1 - below) / (1 - now) * (1 - now / below)  # Eq. 3
-            kept = math.sqrt(max(1 - below - variance, 0) / (1 - now))
-            previous = math.sqrt(below) * clean + kept * (sample - math.sqrt(now) * clean)
-            if variance > 0:  # Eq. 4: a learned variance runs from that of Eq. 3, at -1, to beta, at 1.
-                widening = ((1 - now) / (1 - below)) ** ((spread.clamp(-1, 1) + 1) / 4) if learned else 1
-                previous = previous + math.sqrt(variance) * widening * noise()
-            if following < below:  # Eq. 1, over the whole jump in one draw.
-                previous = math.sqrt(following / below) * previous + math.sqrt(1 - following / below) * noise()
+            following = self._order[self._call]
+        factors = self._factors(step, following, eta)
+        noise, jump_noise = (
+            randn_tensor(sample.shape, generator, sample.device, sample.dtype) if factor else None
+            for factor in (factors.noise, factors.jump)
+        )
+        previous = factors.next_sample(clean, sample, spread, noise, jump_noise)
         return InConDiffSchedulerOutput(previous, clean) if return_dict else (previous, clean)
+
+    def step_table(self, eta: float | None = None) -> list[StepFactors]:
+        """The factors that `step` would use for each of `timesteps`, if `jump_tolerance` drops none of them."""
+        eta, following = self._checked_eta(eta), [*self._order[1:], None]
+        return [self._factors(*steps, eta) for steps in zip(self._order, following, strict=True)]
+
+    def split_output(self, model_output: torch.Tensor, channels: int) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The prediction, and the channels of a learned variance."""
+        learned = self.config.variance_type == "learned_range"
+        if model_output.shape[1] != channels * (1 + learned):
+            raise ValueError(
+                f"`variance_type={self.config.variance_type!r}` needs {channels * (1 + learned)} channels from the "
+                f"model; got {model_output.shape[1]}. It must agree with the model's `learn_variance`."
+            )
+        return model_output[:, :channels], model_output[:, channels:] if learned else None
+
+    def estimate_clean(self, prediction: torch.Tensor, sample: torch.Tensor, factors: StepFactors) -> torch.Tensor:
+        clean = clean_estimate(self.config.prediction_type, prediction, sample, factors.signal, factors.sigma)
+        return clean.clamp(-1, 1) if self.config.clip_sample else clean
+
+    def _checked_eta(self, eta: float | None) -> float:
+        eta = self.config.eta if eta is None else eta
+        if not 0 <= eta <= 1:
+            raise ValueError(f"`eta` must be from 0 to 1; got {eta}.")
+        return eta
+
+    def _factors(self, step: int, following: int | None, eta: float) -> StepFactors:
+        """For a call at `step` of the grid, when the next is at `following`. The last gives the clean estimate."""
+        now = self._alpha_bar(step)
+        level = float(self.levels[self._grid[step]]), math.sqrt(now), math.sqrt(1 - now)
+        if following is None:
+            return StepFactors(*level, clean=1.0, sample=0.0, noise=0.0, widest=1.0, jump=0.0)
+        below = self._alpha_bar(step + 1)
+        variance = eta**2 * (1 - below) / (1 - now) * (1 - now / below)  # Eq. 3
+        kept = math.sqrt(max(1 - below - variance, 0) / (1 - now))
+        left = min(self._alpha_bar(following) / below, 1)  # Eq. 1, over the whole jump in one draw.
+        return StepFactors(
+            *level,
+            clean=math.sqrt(left) * (math.sqrt(below) - kept * math.sqrt(now)),
+            sample=math.sqrt(left) * kept,
+            noise=math.sqrt(left * max(variance, 0)),
+            widest=(1 - now) / (1 - below),
+            jump=math.sqrt(1 - left),
+        )
 
     def _advance(self, timestep: int) -> int:
         """Count a network call, and return its step. Without jumps, the timestep alone says which it is."""

@@ -36,23 +36,40 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
 
     # Each view is paired with one of the three that match the image best, so the work grows with the views.
     partners = sorted(matches, key=lambda index: -matches[index].weight.sum())[:3]
-    pairs: dict[tuple[int, int], Correspondences] = {}
+    pairs = _Pairs(views, detected)
     for index in matches:
-        options = {
-            other: _fit(views[index], views[other], match_keypoints(detected[index], detected[other]))
-            for other in partners
-            if other != index
-        }
-        ranked = sorted((-len(found.points), other) for other, found in options.items() if found)
-        for _, other in ranked[:1]:
-            if (other, index) in pairs:
-                onward = pairs[other, index].reversed()
-            elif (sparse := options[other]) and len(sparse.points) >= _ENOUGH:
-                onward = pairs[index, other] = densify(views[index], views[other], sparse)
-            else:
-                continue
+        counts = {other: pairs.count(index, other) for other in sorted(partners) if other != index}
+        if counts and max(counts.values()) >= _ENOUGH:
+            onward = pairs.dense(index, max(counts, key=counts.__getitem__))
             matches[index] = triangulate(image, views[index], matches[index], onward)
     return [matches.get(index) for index in range(len(views))]
+
+
+class _Pairs:
+    """Matches between views. Each pair is matched once, in the direction in which it is first asked for."""
+
+    def __init__(self, views: Sequence[View], keypoints: dict[int, Keypoints]) -> None:
+        self.views, self.keypoints = views, keypoints
+        self._sparse: dict[tuple[int, int], Correspondences | None] = {}
+        self._dense: dict[tuple[int, int], Correspondences] = {}
+
+    def count(self, a: int, b: int) -> int:
+        """How many keypoints match."""
+        if (b, a) in self._sparse:
+            a, b = b, a
+        else:
+            self._sparse[a, b] = _fit(
+                self.views[a], self.views[b], match_keypoints(self.keypoints[a], self.keypoints[b])
+            )
+        return len(found.points) if (found := self._sparse[a, b]) else 0
+
+    def dense(self, a: int, b: int) -> Correspondences:
+        """From `a` to `b`, for a pair that was counted and matches."""
+        if (sparse := self._sparse.get((a, b))) is None:
+            return self.dense(b, a).reversed()
+        if (a, b) not in self._dense:
+            self._dense[a, b] = densify(self.views[a], self.views[b], sparse)
+        return self._dense[a, b]
 
 
 def _attempts(

@@ -1,15 +1,31 @@
 """Bring a fill from working size to the photo's size, with the detail of the photos that it came from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
 
-from .fields import blur, pixel_grid, rescale, sample, weighted
+from .fields import (
+    bin_points,
+    blur,
+    channel_mean,
+    dilate,
+    local_mean,
+    pixel_grid,
+    rescale,
+    resize_window,
+    sample,
+    spread,
+    weighted,
+)
 from .layers import Layer
 from .view import View
 
 _TILE = 512
+_LARGEST_STEP = 30
+"""Grey levels. A larger step at the rim is an edge that is out of place, and evening it out would smear it."""
+_FADE = 8
+"""Working pixels over which the correction of a step falls to a third."""
 
 
 def enlarge_fill(
@@ -23,19 +39,46 @@ def enlarge_fill(
         return fill.round().clip(0, 255).astype(np.uint8)
     sources = [] if weights is None else list(zip(layers, _winners(weights), strict=True))
     details = [_Detail(layer, share, layer.source is image) for layer, share in sources if share[~image.known].any()]
-    result = np.zeros((*hole.shape, 3), np.uint8)
-    for top in range(0, hole.shape[0], _TILE):
-        for left in range(0, hole.shape[1], _TILE):
-            x, y, width, height = cv2.boundingRect(hole[top : top + _TILE, left : left + _TILE].astype(np.uint8))
-            if width == 0:
-                continue
-            x, y = left + x, top + y
-            points = rescale(pixel_grid((height, width)) + np.array([x, y], np.float32), hole.shape, image.shape)
-            tile = sample(fill, points, cv2.INTER_CUBIC)
-            for detail in details:
-                tile += detail.at(points)
-            result[y : y + height, x : x + width] = (tile + 0.5).clip(0, 255)
+    result, wanted = np.zeros((*hole.shape, 3), np.uint8), dilate(hole, 2)
+    windows, filled, rims = list(_windows(wanted)), (~image.known).astype(np.float32), []
+    for window in windows:
+        corner = np.array([window[1].start, window[0].start], np.float32)
+        points = rescale(pixel_grid(hole[window].shape) + corner, hole.shape, image.shape)
+        tile = sample(fill, points, cv2.INTER_CUBIC)
+        for detail in details:
+            tile += detail.at(points)
+        result[window] = (tile + 0.5).clip(0, 255)
+        if len(rim := np.flatnonzero(wanted[window] & ~hole[window])):
+            rim = rim[:: 1 + len(rim) // 8192]
+            places = points.reshape(1, -1, 2)[:, rim]
+            rims.append((places[0], image.render(places)[0] - tile.reshape(-1, 3)[rim], sample(filled, places)[0]))
+    if rims:
+        correction = _rim_correction(*map(np.concatenate, zip(*rims, strict=True)), filled)
+        for window in windows:
+            result[window] = cv2.add(result[window], resize_window(correction, hole.shape, window), dtype=cv2.CV_8U)
     return result
+
+
+def _windows(mask: np.ndarray) -> Iterator[tuple[slice, slice]]:
+    """Small boxes that together hold all of `mask`."""
+    for top in range(0, mask.shape[0], _TILE):
+        for left in range(0, mask.shape[1], _TILE):
+            x, y, width, height = cv2.boundingRect(mask[top : top + _TILE, left : left + _TILE].astype(np.uint8))
+            if width:
+                yield np.s_[top + y : top + y + height, left + x : left + x + width]
+
+
+def _rim_correction(points: np.ndarray, steps: np.ndarray, share: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """A tint (h, w, 3) for the `filled` pixels, from the `steps` between fill and photo at `points` around the hole.
+
+    Enlarging mixes the fill with known pixels there, so a step shows only a `share` of the tint.
+    """
+    tints = steps.T * share / (share**2 + 0.02)
+    means, weights = zip(*(bin_points(points, tint, share**2, filled.shape) for tint in tints), strict=True)
+    mean, rim = cv2.merge(means), weights[0] > 0.05
+    mean = weighted(mean, 1 / (1 + (channel_mean(np.abs(mean)) / _LARGEST_STEP) ** 8))
+    distance = cv2.distanceTransform((~rim).view(np.uint8), cv2.DIST_L2, 3)
+    return weighted(spread(local_mean(mean, weights[0], 0.7), rim), filled * np.exp(-distance / _FADE))
 
 
 def _winners(weights: np.ndarray) -> np.ndarray:

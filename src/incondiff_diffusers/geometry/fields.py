@@ -63,6 +63,27 @@ def resize(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(values, (shape[1], shape[0]), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
+def resize_window(values: np.ndarray, shape: tuple[int, ...], window: tuple[slice, slice]) -> np.ndarray:
+    """The `window` of `values` enlarged to `shape`, without making the rest."""
+    (top, bottom, _), (left, right, _) = (part.indices(side) for part, side in zip(window, shape, strict=False))
+    x, y = values.shape[1] / shape[1], values.shape[0] / shape[0]
+    back = np.array([[x, 0, (left + 0.5) * x - 0.5], [0, y, (top + 0.5) * y - 0.5]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(values, back, (right - left, bottom - top), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def touched(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Reduce `mask` to (H, W): a pixel is true if `resize` would read any true pixel for it."""
+    for count in shape[:2]:
+        edges = np.arange(count + 1) * len(mask)
+        first, last = edges[:-1] // count, (edges[1:] - 1) // count
+        rows = mask[first]
+        for offset in range(1, (last - first).max() + 1):
+            rows |= mask[np.minimum(first + offset, last)]
+        mask = np.ascontiguousarray(rows.T)
+    return mask
+
+
 def weighted(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """`values` (H, W) or (H, W, C) times `weight` (H, W); many times faster than broadcasting over few channels."""
     weight = weight.astype(np.float32, copy=False)

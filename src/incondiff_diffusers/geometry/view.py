@@ -5,31 +5,31 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from .fields import grey, length, reduced, rescale, resize, sample, spread
+from .fields import grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
 
 WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""
 
 
 class View:
-    """`rgb`, `known` and `shape` are at working size; `original` is at the size given."""
+    """`rgb`, `known` and `shape` are at working size. `render` also reads the photo as it was given."""
 
     def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None, pixels: int = WORKING_PIXELS) -> None:
-        """The `unknown` pixels are overwritten here, so that nothing downstream can depend on them."""
+        """Nothing that a view hands out depends on its `unknown` pixels."""
         factor = max(1.0, np.sqrt(rgb.shape[0] * rgb.shape[1] / pixels))
         self.shape = reduced(rgb.shape, factor)
-        if unknown is None or not unknown.any():
-            self.known = np.ones(self.shape, bool)
-            self.original = np.ascontiguousarray(rgb)
-            self.rgb = resize(self.original, self.shape)
-            return
-        covered = np.ascontiguousarray(unknown).view(np.uint8)
-        self.known = resize(covered.astype(np.float32), self.shape) == 0
-        self.original = rgb.copy()
-        cv2.bitwise_xor(self.original, self.original, self.original, covered)
-        small = resize(self.original, self.shape).astype(np.float32)
-        self.rgb = spread(small, self.known).round().astype(np.uint8)
-        cv2.copyTo(resize(self.rgb, rgb.shape), covered, self.original)
+        # A large photo is read whole only once, into twice the working size. That serves all but the finest detail.
+        self._original = np.ascontiguousarray(rgb)
+        twice = min(2 * self.shape[0], rgb.shape[0]), min(2 * self.shape[1], rgb.shape[1])
+        self._medium = resize(self._original, twice if factor > 3 else rgb.shape)
+        self.rgb = resize(self._medium, self.shape)
+        self._unknown = unknown if unknown is not None and unknown.any() else None
+        self.known = np.ones(self.shape, bool)
+        if self._unknown is not None:
+            covered = touched(self._unknown, self._medium.shape)
+            self.known = ~touched(covered, self.shape)
+            self.rgb = spread(self.rgb.astype(np.float32), self.known).round().astype(np.uint8)
+            cv2.copyTo(resize(self.rgb, covered.shape), covered.view(np.uint8), self._medium)
 
     @cached_property
     def grey(self) -> np.ndarray:
@@ -37,15 +37,23 @@ class View:
 
     def render(self, positions: np.ndarray) -> np.ndarray:
         """The original's colours at `positions` (H, W, 2), given at working size, as sharp as their spacing allows."""
-        positions = rescale(positions, self.shape, self.original.shape)
-        sparse, limit = positions[::8, ::8], np.array(self.original.shape[1::-1])
+        sparse = positions[::8, ::8]
         steps = [length(positions[1::8, ::8] - sparse[: len(positions[1::8])]).ravel()]
         steps.append(length(positions[::8, 1::8] - sparse[:, : len(positions[0, 1::8])]).ravel())
-        spacing = min(float(np.median(step)) if step.size else 1.0 for step in steps)
+        spacing = min(float(np.median(step)) if step.size else 0.0 for step in steps)
+        is_coarse = spacing * len(self._medium) / self.shape[0] >= 1.25 or self._medium.shape == self._original.shape
+        photo = self._medium if is_coarse else self._original
+        positions, spacing = rescale(positions, self.shape, photo.shape), spacing * len(photo) / self.shape[0]
 
+        limit = np.array(photo.shape[1::-1])
         x0, y0 = np.clip([positions[..., axis].min() - 4 * spacing - 4 for axis in (0, 1)], 0, limit - 1).astype(int)
         x1, y1 = np.clip([positions[..., axis].max() + 4 * spacing + 4 for axis in (0, 1)], 1, limit).astype(int)
-        source = self.original[y0:y1, x0:x1]
+        window = np.s_[y0:y1, x0:x1]
+        source = photo[window]
+        if not is_coarse and self._unknown is not None and self._unknown[window].any():
+            source = source.copy()
+            covered = np.ascontiguousarray(self._unknown[window]).view(np.uint8)
+            cv2.copyTo(resize_window(self.rgb, photo.shape, window), covered, source)
         positions = cv2.subtract(positions, (float(x0), float(y0), 0.0, 0.0))  # type: ignore[call-overload]
         if spacing > 1.5:  # Reading sparsely would alias.
             shape = reduced(source.shape, spacing / 1.25)

@@ -1,6 +1,6 @@
 """The one place where pictures come in and go out. Importing it does not import torch."""
 
-from .arrays import split_batch, split_mask_batch
+from .arrays import bounds, split_batch, split_mask_batch
 from .errors import InputError
 from .mask import grow_mask, read_mask
 from .photo import Photo
@@ -11,6 +11,7 @@ __all__ = [
     "ImageLike",
     "InputError",
     "Photo",
+    "bounds",
     "check_output",
     "grow_mask",
     "read_context",

@@ -40,6 +40,19 @@ def channels_last(value: Any, label: str) -> np.ndarray:
     return value.astype(value.dtype.newbyteorder("="), copy=False)
 
 
+def bounds(mask: np.ndarray, margin: int = 0) -> tuple[slice, slice]:
+    """The rows and columns that hold the true pixels of `mask`, and `margin` more where it has them."""
+    rows = np.flatnonzero(mask.any(1))
+    if not len(rows):
+        return np.s_[0:0, 0:0]
+    columns = np.flatnonzero(mask[rows[0] : rows[-1] + 1].any(0))
+    down, across = (
+        slice(max(int(found[0]) - margin, 0), min(int(found[-1]) + 1 + margin, side))
+        for found, side in zip((rows, columns), mask.shape, strict=True)
+    )
+    return down, across
+
+
 def split_batch(value: Any, name: str) -> tuple[list[Any], bool]:
     """The pictures in a list, tuple, BHWC array or BCHW tensor and True, or a single picture and False."""
     if not (isinstance(value, list | tuple) or (is_array(value) and value.ndim == 4)):

@@ -1,10 +1,12 @@
 """From a mask as people draw it to the region they meant."""
 
+from functools import reduce
 from numbers import Integral
 
 import cv2
 import numpy as np
 
+from .arrays import bounds
 from .colour import white
 from .errors import InputError, describe
 from .read import OVERSHOOT, ImageLike, decode, split_alpha
@@ -44,7 +46,9 @@ def grow_mask(hole: np.ndarray, pixels: int) -> np.ndarray:
         raise InputError(f"a mask cannot grow by {pixels!r} pixels; pass a whole number, 0 or more")
     if pixels == 0 or not hole.any():
         return hole
-    return cv2.distanceTransform((hole == 0).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE) <= pixels
+    grown, box = np.zeros(hole.shape, bool), bounds(hole, int(pixels))
+    grown[box] = cv2.distanceTransform((hole[box] == 0).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE) <= pixels
+    return grown
 
 
 def _check_aspect(mask: tuple[int, int], photo: tuple[int, int], label: str) -> None:
@@ -60,7 +64,7 @@ def _check_aspect(mask: tuple[int, int], photo: tuple[int, int], label: str) -> 
 
 def _brightness(colour: np.ndarray) -> np.ndarray:
     """The brightest channel, so that a red or blue brush counts like a white one."""
-    return np.maximum.reduce(list(np.moveaxis(colour, -1, 0)))
+    return reduce(np.maximum, np.moveaxis(colour, -1, 0))
 
 
 def _from_brightness(colour: np.ndarray, scale: float, label: str) -> np.ndarray:
@@ -74,7 +78,7 @@ def _from_brightness(colour: np.ndarray, scale: float, label: str) -> np.ndarray
         if low >= (1 - NOISE) * scale or not np.ptp(level):
             return np.ones(level.shape, bool)
     is_probability = scale == 1 and high <= NOISE and not np.isclose(high, 1 / 255, rtol=0.01)  # 0/1 read as 8 bits
-    if low == 0 and not is_probability and ((level == 0) | (level == high)).all():
+    if low == 0 and not is_probability and np.count_nonzero(level) == np.count_nonzero(level == level.max()):
         return level > 0
     if high - low <= NOISE * scale:
         raise InputError(f"{label} is too faint to show a region (values from {low:g} to {high:g}); {FIX}")

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from .arrays import bounds
 from .colour import to_depth, to_image, white
 
 
@@ -45,11 +46,12 @@ class Photo:
         hole = hole.astype(bool, copy=False)
         if not hole.any():
             return self
-        patch = fill[hole]  # (N, 3)
-        if self.is_grey:
-            patch = cv2.cvtColor(patch[None], cv2.COLOR_RGB2GRAY).T  # (N, 1)
+        box = bounds(hole)
+        patch = cv2.cvtColor(fill[box], cv2.COLOR_RGB2GRAY)[..., None] if self.is_grey else fill[box]
         colour = self.colour.copy()
-        colour[hole] = to_depth(patch, colour.dtype)
+        patch = np.ascontiguousarray(to_depth(patch, colour.dtype))
+        pixel = f"V{colour[0, 0].nbytes}"  # As one item each, pixels are copied a run at a time.
+        np.copyto(colour.view(pixel)[box], patch.view(pixel), where=hole[box][..., None])
         return replace(self, colour=colour, alpha=None if self.alpha is None else _continue_alpha(self.alpha, hole))
 
     def to_pil(self) -> Image.Image:
@@ -69,8 +71,7 @@ def _continue_alpha(alpha: np.ndarray, hole: np.ndarray) -> np.ndarray:
     """Give each hole pixel the alpha of the nearest pixel outside, so the removed object leaves no outline."""
     if hole.all():
         return np.full_like(alpha, white(alpha.dtype))
-    x, y, width, height = cv2.boundingRect(hole.astype(np.uint8))
-    window = np.s_[max(y - 1, 0) : y + height + 1, max(x - 1, 0) : x + width + 1]
+    window = bounds(hole, 1)
     nearest = ndimage.distance_transform_edt(hole[window], return_distances=False, return_indices=True)
     alpha = alpha.copy()
     alpha[window] = alpha[window][tuple(nearest)]

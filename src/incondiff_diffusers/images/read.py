@@ -25,6 +25,7 @@ ImageLike: TypeAlias = Union[Image.Image, Photo, str, os.PathLike, np.ndarray, "
 
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
 OVERSHOOT = 0.2  # how far bicubic or Lanczos resizing can push floats outside [0, 1]
+_STRIP = 2**16  # pixels
 
 
 def read_photo(source: ImageLike, name: str = "image") -> Photo:
@@ -107,6 +108,16 @@ def decode(source: Any, label: str) -> tuple[np.ndarray, dict[str, Any]]:
         raise InputError(f"{label} is truncated or damaged ({cause}); copy or export it again") from error
 
 
+def _to_array(image: Image.Image) -> np.ndarray:
+    """(H, W, C) uint8. `np.array` would make three whole copies; those of a strip stay in the cache."""
+    pixels = np.empty((image.height, image.width, len(image.mode)), np.uint8)
+    rows = 1 + _STRIP // image.width
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        pixels[top : top + rows] = np.atleast_3d(np.asarray(strip))
+    return pixels
+
+
 def _decode_image(image: Any, file: io.BufferedReader | None, label: str) -> tuple[np.ndarray, dict[str, Any]]:
     check_size(image.width, image.height, label)
     raw_mode = str(image.tile[0].args) if file and image.format in ("PNG", "TIFF") else ""
@@ -137,7 +148,7 @@ def _decode_image(image: Any, file: io.BufferedReader | None, label: str) -> tup
         pixels = np.array(image)
     else:
         mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * image.has_transparency_data
-        pixels = np.array(image if image.mode == mode else image.convert(mode))
+        pixels = _to_array(image if image.mode == mode else image.convert(mode))
 
     pixels = np.ascontiguousarray(upright(channels_last(pixels, label), exif.get(Base.Orientation)))
     info = {

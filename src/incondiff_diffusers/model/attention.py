@@ -12,18 +12,43 @@ from torch import nn
 Rotary = tuple[torch.Tensor, torch.Tensor]
 KeysValues = tuple[torch.Tensor, torch.Tensor]
 
+# Without AMX, PyTorch's fused CPU attention makes no use of bfloat16 instructions, and its matrix products do.
+_PRODUCTS_BEAT_FUSED = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+_FEWEST_SCORES, _MOST_QUERIES = 200 * 200, 1024
+
 
 def rotary_positions(rows: int, columns: int, head_dim: int, base: float, device: torch.device) -> Rotary:
-    """Cosines and sines (tokens, 1, head_dim / 2) in float32: half of the pairs turn with y and half with x."""
+    """Cosines and signed sines (tokens, 1, head_dim) in float32: half of the pairs turn with y and half with x."""
     frequencies = base ** -(torch.arange(head_dim // 4, device=device).float() / (head_dim // 4))
     places = torch.cartesian_prod(torch.arange(rows, device=device), torch.arange(columns, device=device))
     angles = (places[:, :, None] * frequencies).flatten(1)[:, None]
-    return angles.cos(), angles.sin()
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
 
 
 def _rotate(x: torch.Tensor, rotary: Rotary) -> torch.Tensor:
-    (cos, sin), (a, b) = rotary, x.chunk(2, -1)
-    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1).to(x.dtype)
+    """Turn each pair of channels that lie half a head apart."""
+    cos, sin = (part.to(x.dtype) for part in rotary)
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)
+
+
+def attend_by_products(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """Attention over (B, tokens, heads, head_dim), a head at a time so that its scores stay in the cache."""
+    result = torch.empty_like(query)
+    for item in zip(result, query * query.shape[-1] ** -0.5, key, value, strict=True):
+        for outputs, queries, keys, values in zip(*(part.unbind(1) for part in item), strict=True):
+            for output, rows in zip(outputs.split(_MOST_QUERIES), queries.split(_MOST_QUERIES), strict=True):
+                output.copy_((rows @ keys.T).softmax(-1) @ values)
+    return result
+
+
+def _products_are_faster(query: torch.Tensor, key: torch.Tensor) -> bool:
+    return (
+        _PRODUCTS_BEAT_FUSED
+        and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        and (query.device.type, query.dtype) == ("cpu", torch.bfloat16)
+        and query.shape[1] * key.shape[1] >= _FEWEST_SCORES
+    )
 
 
 class InConDiffAttnProcessor:
@@ -39,9 +64,11 @@ class InConDiffAttnProcessor:
         else:
             query = attn.split_heads(attn.to_q(x))
             key, value = attn.keys_values(x, rotary) if reference is None else reference
-        attended = dispatch_attention_fn(
-            _rotate(query, rotary), key, value, backend=self._attention_backend, parallel_config=self._parallel_config
-        )
+        query, backend, parallel = _rotate(query, rotary), self._attention_backend, self._parallel_config
+        if backend is None and parallel is None and _products_are_faster(query, key):
+            attended = attend_by_products(query, key, value)
+        else:
+            attended = dispatch_attention_fn(query, key, value, backend=backend, parallel_config=parallel)
         return attn.to_out[0](attended.flatten(2))
 
 
@@ -97,10 +124,10 @@ class InConDiffBlock(nn.Module):
         parts = self.scale_shift_table + modulation  # (parts, 3, B, 1, width)
 
         def normed(x: torch.Tensor, part: int) -> torch.Tensor:
-            return F.layer_norm(x, x.shape[-1:]) * (1 + parts[part, 1]) + parts[part, 0]
+            return torch.addcmul(parts[part, 0], F.layer_norm(x, x.shape[-1:]), 1 + parts[part, 1])
 
-        x = x + parts[0, 2] * self.attn1(normed(x, 0), rotary)
+        x = torch.addcmul(x, parts[0, 2], self.attn1(normed(x, 0), rotary))
         if self.attn2 is not None and reference is not None:
             gate = parts[2, 2] if has_reference is None else parts[2, 2] * has_reference[:, None, None].to(parts)
-            x = x + gate * self.attn2(normed(x, 2), rotary, reference)
-        return x + parts[1, 2] * self.ff(normed(x, 1))
+            x = torch.addcmul(x, gate, self.attn2(normed(x, 2), rotary, reference))
+        return torch.addcmul(x, parts[1, 2], self.ff(normed(x, 1)))

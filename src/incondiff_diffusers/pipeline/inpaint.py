@@ -24,6 +24,8 @@ from .output import OUTPUT_TYPES, Picture, batched, gather, output_size, present
 from .plan import plan_steps
 from .request import Requests
 from .sampling import Trajectory
+from .static import GraphedTrajectory
+from .tuning import tune
 
 StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any] | None]
 
@@ -48,6 +50,9 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
     """Fills a hole in a photo with what other photos of the same place saw there.
 
     `num_inference_steps`, `jump_length` and `jump_n_sample` are the defaults for a call, saved with the checkpoint.
+
+    Attributes:
+        autocast: Whether float32 weights compute in bfloat16 on a device that has it. Naming a `dtype` clears it.
     """
 
     model_cpu_offload_seq: Any = "transformer"
@@ -68,6 +73,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         )
         self._interrupt, self._num_timesteps = False, 0
         self._warned_of: set[str] = set()
+        self.autocast = True
 
     @classmethod
     def download(cls, pretrained_model_name: str, **kwargs: Any) -> str:
@@ -84,7 +90,21 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         check_checkpoint(folder, describe(name, "checkpoint"), **kwargs)
         pipe = super().from_pretrained(str(folder), **kwargs | {"use_safetensors": True})
         pipe.register_to_config(_name_or_path=os.fspath(name))
+        pipe.autocast = not _names_dtype(**kwargs)
         return pipe
+
+    @classmethod
+    def from_pipe(cls, pipeline: DiffusionPipeline, **kwargs: Any) -> Self:
+        """As in diffusers, whose own cast to float32 does not count as naming a `dtype`."""
+        pipe = super().from_pipe(pipeline, **kwargs)
+        pipe.autocast = getattr(pipeline, "autocast", True) and not _names_dtype(**kwargs)
+        return pipe
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """As in diffusers. A `dtype` is then the one that the model computes in, float32 too."""
+        super().to(*args, **kwargs)
+        self.autocast = self.autocast and not _names_dtype(*args, **kwargs)
+        return self
 
     @property
     def interrupt(self) -> bool:
@@ -148,7 +168,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
             num_inference_steps, jump_length, jump_n_sample: As in RePaint. The defaults are the checkpoint's.
             context_guidance_scale: Classifier-free guidance on the reference tokens; 1 is none.
             height, width: The result's size, by default the input's. With `padding_mask_crop`, the working size.
-            padding_mask_crop: Denoise only the hole's bounding box and this many pixels around it.
+            padding_mask_crop: Denoise only the hole's bounding box and this many pixels around it. Without it, a
+                guided model is shown tiles around the holes.
             strength: Run only this last share of the steps, starting from the noised image, hole included.
                 A guided model all but ignores its sample, so its fill is also cross-faded with what it replaces.
             timesteps, sigmas: Noise levels in place of `num_inference_steps`, for a scheduler that takes them.
@@ -212,14 +233,16 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         generators = split_generator(generator, count)
         noises = None if latents is None else split_latents(latents, count)
 
-        # 2. Align an image when its turn comes, once for all of its fills.
+        device, calls = self._execution_device, self.num_timesteps
+        tuned = tune(self.transformer, scheduler, device, calls, self.autocast, callback_on_step_end is not None)
+
+        # 2. Align and encode an image when its turn comes, once for all of its fills.
         def start(index: int) -> Iterator[_Run]:
             job = Job(requests[index], self.transformer.config, matcher, padding_mask_crop, pixels)
-            conditions = job.conditions(self._execution_device)
+            conditions, encoded = job.conditions(device), None
             for position in range(index, count, len(requests)):
-                original = job.original(conditions.image) if strength < 1 else None
-                trajectory = Trajectory(
-                    self.transformer,
+                trajectory = (GraphedTrajectory if tuned.graphed else Trajectory)(
+                    tuned.transformer,
                     copy.deepcopy(scheduler),
                     conditions,
                     generators[position],
@@ -227,9 +250,13 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
                     context_guidance_scale=context_guidance_scale,
                     attention_kwargs=cross_attention_kwargs,
                     begin=begin,
-                    original=original,
+                    original=job.original(conditions.image) if strength < 1 else None,
                     noise=None if noises is None else fit_latents(noises[position], conditions.image),
+                    autocast=tuned.autocast,
+                    tiles=job.tiles,
+                    encoded=encoded,
                 )
+                encoded = trajectory.encoded
                 yield _Run(position, job, trajectory)
 
         def finish(position: int, job: Job, trajectory: Trajectory) -> Picture:
@@ -243,7 +270,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         runs = (run for index in range(len(requests)) for run in start(index))
         groups = ([run] for run in runs) if callback_on_step_end is None else [sorted(runs, key=lambda r: r.position)]
         try:
-            with self.progress_bar(total=count * self.num_timesteps) as progress:
+            with self.progress_bar(total=count * calls) as progress:
                 for group in groups:
                     self._sample(group, progress, callback_on_step_end, shown)
                     pictures |= {run.position: finish(*run) for run in group}
@@ -282,6 +309,10 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
 def _tensors(name: str, trajectories: list[Trajectory]) -> torch.Tensor | list[torch.Tensor]:
     attribute = {"latents": "sample", "mask": "hole", "masked_image_latents": "image"}[name]
     return batched([getattr(trajectory, attribute) for trajectory in trajectories])
+
+
+def _names_dtype(*args: Any, dtype: Any = None, torch_dtype: Any = None, **_: Any) -> bool:
+    return dtype is not None or torch_dtype is not None or any(isinstance(value, torch.dtype) for value in args)
 
 
 def _check_whole(least: int, **arguments: int | None) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from ..geometry import Guide, Matcher, View, build_guide, enlarge_fill
-from ..geometry.fields import reduced, resize
-from ..images import Photo
+from ..geometry.fields import reduced, resize, resize_window
+from ..images import Photo, bounds
 from ..model.conditions import Conditions, build_conditions, to_signal
 from .request import Request
+from .tiles import Tiles, plan_tiles
 
 
 class Job:
@@ -41,10 +42,13 @@ class Job:
         self.matched = [True] * len(self.views)
         self.guide: Guide | None = None
         self.crop = np.s_[:, :]
+        self.tiles: Tiles | None = None
         if config.guide_width:
             self.guide = build_guide(self.image, self.views if self.hole.any() else [], matcher)
             self.matched = self.guide.matched or self.matched
-            if crop_padding is not None:
+            if crop_padding is None:
+                self.tiles = plan_tiles(~self.image.known, config.patch_size)
+            else:
                 self.crop = _around(~self.image.known, math.ceil(crop_padding * len(self.image.rgb) / len(self.hole)))
 
     def conditions(self, device: torch.device) -> Conditions:
@@ -88,8 +92,9 @@ class Job:
                 kept = math.cos(math.pi / 2 * strength) ** 2
                 patch = cv2.addWeighted(self.request.photo.rgb, kept, patch, 1 - kept, 0)
             seen = (colour * [layer.visible for layer in self.guide.layers]).sum(0) / (colour.sum(0) + 1e-9)
-            coverage = np.ones(self.hole.shape, np.float32)
-            np.copyto(coverage, resize(seen.clip(0, 1), self.hole.shape), where=self.hole)
+            coverage, box = np.ones(self.hole.shape, np.float32), bounds(self.hole)
+            if coverage[box].size:
+                np.copyto(coverage[box], resize_window(seen, self.hole.shape, box).clip(0, 1), where=self.hole[box])
         if patch.shape[:2] != self.request.hole.shape:
             patch, cropped = np.zeros_like(self.request.photo.rgb), patch
             patch[self.window] = cropped
@@ -97,7 +102,4 @@ class Job:
 
 
 def _around(hole: np.ndarray, padding: int | None) -> tuple[slice, slice]:
-    if padding is None or not hole.any():
-        return np.s_[:, :]
-    x, y, width, height = cv2.boundingRect(hole.astype(np.uint8))
-    return np.s_[max(y - padding, 0) : y + height + padding, max(x - padding, 0) : x + width + padding]
+    return np.s_[:, :] if padding is None or not hole.any() else bounds(hole, padding)

@@ -7,6 +7,9 @@ import numpy as np
 
 from ..images import InputError, Photo, grow_mask, read_context, read_mask, read_photo, split_batch, split_mask_batch
 
+_MOST_HELD = 256 * 2**20
+"""Bytes of a batch that stay decoded between its check and their turn."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -17,9 +20,14 @@ class Request:
     views: list[tuple[np.ndarray, np.ndarray | None]]
     """Each view's uint8 colours, and the pixels in it to ignore."""
 
+    @property
+    def nbytes(self) -> int:
+        planes = self.photo.colour, self.photo.alpha, self.hole, *(plane for view in self.views for plane in view)
+        return sum(plane.nbytes for plane in planes if plane is not None)
+
 
 class Requests:
-    """A batch. Every picture is checked at once, and read again in its turn, so that only one is held."""
+    """A batch. Every picture is checked at once, and those that do not fit in memory are read again in their turn."""
 
     def __init__(self, image: Any, mask_image: Any, context_image: Any, context_mask: Any, mask_grow: int) -> None:
         if image is None or mask_image is None:
@@ -33,14 +41,20 @@ class Requests:
         ignored = _for_each_image(context_mask, len(images), "context_mask", split_mask_batch)
         self._sources = list(zip(images, masks * (len(images) // len(masks)), contexts, ignored, strict=True))
         self._grow = mask_grow
-        self._first = self._read(0)
-        self.sizes = [self[index].photo.size for index in range(len(self))]
+        self._held: dict[int, Request] = {}
+        self.sizes, total = [], 0
+        for index in range(len(self)):
+            request = self._read(index)
+            self.sizes.append(request.photo.size)
+            total += request.nbytes
+            if index == 0 or total <= _MOST_HELD:
+                self._held[index] = request
 
     def __len__(self) -> int:
         return len(self._sources)
 
     def __getitem__(self, index: int) -> Request:
-        return self._read(index) if index else self._first
+        return self._held.pop(index, None) or self._read(index)
 
     def _read(self, index: int) -> Request:
         source, mask, views, view_masks = self._sources[index]

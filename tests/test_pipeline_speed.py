@@ -1,0 +1,183 @@
+"""The fast paths give what the plain ones give, and skip the work that they claim to skip."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from diffusers import DDIMScheduler
+from numpy.testing import assert_array_equal
+from pipeline_support import KINDS, difference, fill, make_pipe, seeded
+
+from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
+from incondiff_diffusers.data.rendering import render_scene
+from incondiff_diffusers.geometry import alignment
+from incondiff_diffusers.model.attention import _rotate, attend_by_products, rotary_positions
+from incondiff_diffusers.pipeline import inpaint, request, tuning
+from incondiff_diffusers.pipeline.tiles import MARGIN, plan_tiles
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+LONG = {"num_inference_steps": 10, "jump_length": 5, "jump_n_sample": 3}
+
+
+@pytest.fixture
+def native(monkeypatch):
+    """A processor with bfloat16. On another it is emulated."""
+    monkeypatch.setattr(tuning, "has_bfloat16", lambda device: True)
+
+
+def computes_in(pipe, pair):
+    seen = set()
+    with pipe.transformer.decoder_embed.register_forward_hook(lambda *call: seen.add(call[2].dtype)):
+        pipe(*pair[:2])
+    return seen.pop()
+
+
+def test_bfloat16_only_where_it_is_native(pair, monkeypatch):
+    pipe, pictures = make_pipe("guided"), []
+    for is_native, dtype in ((True, torch.bfloat16), (False, torch.float32)):
+        monkeypatch.setattr(tuning, "has_bfloat16", lambda device, is_native=is_native: is_native)
+        assert computes_in(pipe, pair) == dtype
+        pictures.append(fill(pipe, *pair)[pair[1]])
+    assert difference(*pictures) < 0.5
+
+
+def test_a_named_dtype_is_honoured_and_the_weights_are_left_alone(pair, native, tmp_path):
+    pipe, load = make_pipe("unguided"), InConDiffInpaintPipeline.from_pretrained
+    before = {name: weight.clone() for name, weight in pipe.transformer.state_dict().items()}
+    pipe(*pair, **LONG)
+    pipe.save_pretrained(tmp_path)
+    torch.testing.assert_close(load(tmp_path).transformer.state_dict(), before, atol=0, rtol=0)
+    for loaded, dtype in [
+        (load(tmp_path).to("cpu"), torch.bfloat16),
+        (InConDiffInpaintPipeline.from_pipe(pipe), torch.bfloat16),
+        (load(tmp_path, dtype=torch.float32).to("cpu"), torch.float32),
+        (load(tmp_path).to("cpu", torch.float32), torch.float32),
+        (InConDiffInpaintPipeline.from_pipe(load(tmp_path).to(dtype=torch.float32)), torch.float32),
+        (load(tmp_path, dtype=torch.float16), torch.float16),
+    ]:
+        assert computes_in(loaded, pair) == dtype
+    with torch.autocast("cpu", torch.float16):
+        assert computes_in(pipe, pair) == torch.float16
+
+
+def test_attention_by_products_is_attention():
+    query, key, value = (torch.randn(2, count, 3, 8, generator=seeded(count)) for count in (1100, 70, 70))
+    expected = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in (query, key, -value.flip(1))))
+    torch.testing.assert_close(attend_by_products(query, key, -value.flip(1)), expected.transpose(1, 2))
+
+
+def test_rotation_multiplies_by_the_unit_of_each_angle():
+    x = torch.randn(1, 6, 2, 8, generator=seeded())
+    turn = torch.polar(torch.ones(4), torch.tensor([1, 0.1, 2, 0.2]))  # Row 1 and column 2, at base 100.
+    turned = _rotate(x, rotary_positions(2, 3, 8, 100.0, CPU))
+    torch.testing.assert_close(torch.complex(*turned[0, 5].chunk(2, -1)), torch.complex(*x[0, 5].chunk(2, -1)) * turn)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("autocast", "levels"), [(False, 0.01), (True, 1)])
+def test_the_frozen_copy_of_a_long_call_gives_the_same_picture(kind, autocast, levels, pair, monkeypatch):
+    peft, pipe, copies, freeze = pytest.importorskip("peft"), make_pipe(kind), [], tuning.freeze
+    pipe.transformer.add_adapter(peft.LoraConfig(r=2, target_modules=["attn2.to_q", "to_v"], init_lora_weights=False))
+    pipe.autocast, options = autocast, LONG | {"cross_attention_kwargs": {"scale": 3.0}}
+    monkeypatch.setattr(tuning, "freeze", lambda *arguments: copies.append(freeze(*arguments)) or copies[-1])
+    expected = fill(pipe, *pair, **options, callback_on_step_end=lambda *_: None)
+    assert not copies
+    assert difference(fill(pipe, *pair, **options)[pair[1]], expected[pair[1]]) < levels
+    assert len(copies) == 1 and isinstance(copies[0].encoder[0].ff.net[0], tuning.FrozenLinear)
+
+
+def test_graphs_are_for_long_fixed_loops_of_an_untouched_model_on_a_gpu():
+    pipe = make_pipe("unguided")
+    ours, model = pipe.scheduler, pipe.transformer
+
+    def tune(model=model, scheduler=ours, device=CUDA, calls=50, has_callback=False):
+        return tuning.tune(model, scheduler, device, calls, False, has_callback)
+
+    assert tune().graphed and tune().transformer.encoder[0]._compiled_call_impl is None
+    assert tune(calls=2410).transformer.encoder[0]._compiled_call_impl is not None
+    assert model.encoder[0]._compiled_call_impl is None
+    adaptive, stock = type(ours).from_config(ours.config, jump_tolerance=0.1), DDIMScheduler.from_config(ours.config)
+    for other in ({"device": CPU}, {"calls": 20}, {"scheduler": adaptive}, {"scheduler": stock}):
+        assert not tune(**other).graphed
+    assert tune(has_callback=True) == tune(calls=2) == (model, False, False)
+    assert not tune(torch.compile(model)).graphed
+    pipe.enable_group_offload(CPU, offload_type="leaf_level")
+    assert tune() == (model, False, False)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_tiles_hold_every_hole_with_its_margin(seed):
+    rng = np.random.default_rng(seed)
+    hole = np.zeros(rng.integers(150, 700, 2), bool)
+    for y, x in rng.integers(hole.shape, size=(rng.choice([1, 2, 3, 5, 40]), 2)) // rng.choice([1, 2]):
+        hole[y : y + rng.integers(1, 80), x : x + rng.integers(1, 80)] = True
+    if (tiles := plan_tiles(hole, 16)) is None:
+        return
+    picture = torch.rand(1, 2, *(side + -side % 16 for side in hole.shape))
+    cut = tiles.cut(picture)
+    assert cut.numel() < picture.numel() and not (np.array(tiles.windows) % 16).any()
+    pasted, inside = tiles.paste(cut, torch.zeros_like(picture)), np.s_[0, :, : len(hole), : hole.shape[1]]
+    assert torch.equal(pasted[inside][:, hole], picture[inside][:, hole])
+    shown = np.zeros_like(hole)
+    for top, left, bottom, right in tiles.windows:
+        shown[top:bottom, left:right] = True
+    assert shown[cv2.dilate(hole.view(np.uint8), np.ones((2 * MARGIN + 1,) * 2, np.uint8)) > 0].all()
+
+
+def test_tiles_are_merged_where_that_is_less_work():
+    hole = np.zeros((512, 512), bool)
+    assert plan_tiles(hole, 16) is None and plan_tiles(~hole, 16) is None
+    hole[64:96, 64:96] = hole[400:432, 384:416] = True
+    assert plan_tiles(hole, 16).windows == [[16, 16, 144, 144], [352, 336, 480, 464]]
+    hole[400:], hole[64:96, 128:160] = False, True
+    assert plan_tiles(hole, 16).windows == [[16, 16, 144, 208]]
+
+
+def test_far_apart_holes_are_one_batch_and_get_the_fill_of_the_whole_picture(textures):
+    scene = {"kind": "room", "motion": "sideways", "baseline": 0.05, "transients": False}
+    photo, view = (v.image for v in render_scene(np.random.default_rng(1), textures, [(250, 400)] * 2, **scene))
+    hole = np.zeros((250, 400), bool)
+    hole[35:60, 50:75] = hole[195:220, 340:365] = True
+    pipe, shapes = InConDiffInpaintPipeline.from_pretrained(bundled_checkpoint()), []
+    pipe.transformer.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
+    tiled, whole = (pipe(photo, hole, view, generator=seeded(), padding_mask_crop=crop) for crop in (None, 400))
+    assert (shapes[0], shapes[-1]) == ((2, 3, 128, 128), (1, 3, 256, 400))
+    assert difference(*(np.asarray(result.images[0])[hole] for result in (tiled, whole))) < 1.5
+    assert difference(tiled.coverage[0][hole], whole.coverage[0][hole]) < 0.05
+    assert pipe(photo, hole, output_type="latent").images.shape == (1, 3, 256, 400)
+
+
+def counted(monkeypatch, owner, name):
+    calls, function = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given, **named: calls.append(given) or function(*given, **named))
+    return calls
+
+
+def test_the_views_are_encoded_once_for_all_steps_and_fills(pair, monkeypatch):
+    pipe = make_pipe("unguided")
+    calls = counted(monkeypatch, inpaint.InConDiffTransformer2DModel, "_encode_conditions")
+    pipe(*pair, num_images_per_prompt=3)
+    assert len(calls) == 1
+
+
+def test_no_pair_of_views_is_matched_twice(textures, monkeypatch):
+    scene = {"kind": "room", "motion": "sideways", "baseline": 0.05, "transients": False}
+    photo, *views = (v.image for v in render_scene(np.random.default_rng(1), textures, [(120, 160)] * 4, **scene))
+    calls = [counted(monkeypatch, alignment, name) for name in ("match_keypoints", "densify")]
+    assert make_pipe("guided")(photo, np.eye(120, 160), views).context_used == [[True] * 3]
+    assert len(calls[0]) == 3 + 3
+    assert all(len({frozenset(map(id, call[:2])) for call in own}) == len(own) for own in calls)
+
+
+def test_a_batch_is_decoded_again_only_beyond_its_memory(pair, monkeypatch):
+    pipe, photos, calls = (
+        make_pipe("unguided"),
+        [pair[0], 255 - pair[0]] * 2,
+        counted(monkeypatch, request, "read_photo"),
+    )
+    expected = pipe(photos, pair[1], generator=seeded()).images
+    assert len(calls) == 4
+    monkeypatch.setattr(request, "_MOST_HELD", 2 * (pair[0].nbytes + pair[1].nbytes))
+    assert_array_equal(pipe(photos, pair[1], generator=seeded()).images, expected)
+    assert len(calls) == 4 + 6
