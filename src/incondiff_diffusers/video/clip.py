@@ -1,0 +1,193 @@
+"""A video file as upright YUV planes. Filling the planes themselves leaves range, matrix and depth as they were."""
+
+import os
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from tqdm import tqdm
+
+from ..geometry.fields import reduced, resize
+from ..images.errors import InputError, check_size, describe
+
+Planes = list[np.ndarray]
+"""Y, U and V, upright, each at its own size; uint8, or uint16 holding 10 or 12 bits."""
+
+WORKING_PIXELS = 400_000
+"""Masks and motion are found at no more than this size."""
+
+# Playlists are left out: they would make FFmpeg open whatever they name.
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,nut,ivf,h264,hevc,yuv4mpegpipe,gif,apng"
+_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+@dataclass
+class Frame:
+    planes: Planes
+    pts: int
+    duration: int
+
+
+def progress_bar(label: str, total: int | None, shown: bool) -> tqdm:
+    """In a log it is drawn seldom."""
+    seconds = 0.3 if sys.stderr.isatty() else 10
+    return tqdm(desc=label, total=total, unit="frame", delay=seconds, mininterval=seconds, disable=not shown)
+
+
+class Clip:
+    """The main picture track of a local file. It is decoded once here, so that damage shows before any work."""
+
+    def __init__(self, path: str | os.PathLike, name: str = "clip", progress: bool = False) -> None:
+        self.label, self.path, self.progress = describe(path, name), Path(path).expanduser().absolute(), progress
+        if not self.path.is_file():
+            fix = "download it first" if ":/" in str(path)[2:] else "check the path"
+            raise InputError(f"{self.label} does not exist as a file; {fix}")
+        self._to_planes, self._to_rgb, self._from_rgb = (VideoReformatter() for _ in range(3))
+        with self.open() as container:
+            tracks = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+            if not tracks or tracks[0].codec_context is None:
+                raise InputError(f"{self.label} has no picture track that can be decoded; pass a video")
+            stream = tracks[0]
+            self.track, self.time_base = stream.index, stream.time_base
+            rates = [rate for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= 1000]
+            self.rate: Fraction = rates[0] if rates else Fraction(25)
+            self.pixel_aspect: Fraction = stream.sample_aspect_ratio or Fraction(1)
+            self.count = 0
+            with progress_bar("Reading", stream.frames or None, progress) as bar:
+                for frame in self._decode(container):
+                    self._check(frame)
+                    if not self.count:
+                        self._describe(frame)
+                    self.count += 1
+                    bar.update()
+        if not self.count:
+            raise InputError(f"{self.label} has no frames that can be decoded; copy or export it again")
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        options = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
+        try:
+            container = av.open(f"file:{self.path}", container_options=options, metadata_errors="replace")
+        except av.FFmpegError as error:
+            cause = error.strerror if isinstance(error, PermissionError) else "damaged, or not a video format"
+            raise InputError(f"{self.label} cannot be read ({cause}); pass a video such as MP4, MOV or MKV") from error
+        with container:
+            yield container
+
+    def frames(self, label: str) -> Iterator[Frame]:
+        """Every frame, with timestamps that rise. `label` names the progress bar."""
+        last, step = None, max(1, round(1 / self.rate / self.time_base))
+        with self.open() as container, progress_bar(label, self.count, self.progress) as bar:
+            for frame in self._decode(container):
+                pts = frame.best_effort_timestamp
+                if pts is None or (last is not None and pts <= last):
+                    pts = 0 if last is None else last + step
+                yield Frame(self._planes(frame, self._to_planes), last := pts, frame.duration or step)
+                bar.update()
+
+    def small(self, plane: np.ndarray) -> np.ndarray:
+        """A plane at working size, with 8 bits."""
+        return (resize(plane, self.small_shape) >> (self.bits - 8)).astype(np.uint8)
+
+    def rgb(self, planes: Planes) -> np.ndarray:
+        """(H, W, 3) uint8, upright."""
+        frame = self._to_rgb.reformat(
+            self.stored(planes), format="rgb24", src_color_range=self.colour["color_range"], interpolation=_EXACT
+        )
+        return self._upright(frame.to_ndarray())
+
+    def planes(self, rgb: np.ndarray) -> Planes:
+        """The inverse of `rgb`."""
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(self._unturned(rgb)), format="rgb24")
+        return self._planes(frame, self._from_rgb)
+
+    def stored(self, planes: Planes) -> Any:
+        """An `av.VideoFrame` as the file holds it: not turned, and with the clip's colour tags."""
+        frame = av.VideoFrame(*self.stored_size, self.format)
+        for target, plane in zip(self._arrays(frame), planes, strict=True):
+            target[:] = self._unturned(plane)
+        for name, value in self.colour.items():
+            setattr(frame, name, value)
+        return frame
+
+    def _decode(self, container: Any) -> Iterator[Any]:
+        stream, seconds = container.streams[self.track], 0.0
+        stream.thread_type = "AUTO"
+        try:
+            for packet in container.demux(stream):
+                seconds = float(((packet.pts or 0) - (stream.start_time or 0)) * self.time_base) or seconds
+                if packet.is_corrupt:
+                    raise av.InvalidDataError(0, "a frame is incomplete")
+                yield from packet.decode()
+        except av.FFmpegError as error:
+            cause = f"truncated or damaged at {max(seconds, 0):.1f} s ({error.strerror})"
+            raise InputError(f"{self.label} is {cause}; copy or export it again") from error
+
+    def _check(self, frame: Any) -> None:
+        if frame.interlaced_frame:
+            raise InputError(f"{self.label} is interlaced; deinterlace it first, as with `ffmpeg -vf bwdif`")
+        has_alpha = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
+        if has_alpha and not self.count and frame.to_ndarray(format="rgba")[..., 3].min() < 250:
+            raise InputError(f"{self.label} has transparency, which would be lost; flatten it first")
+
+    def _describe(self, frame: Any) -> None:
+        """Take size, orientation and colour from the first frame."""
+        width, height = self.stored_size = frame.width, frame.height
+        check_size(width, height, self.label)
+        self.side_data = {kind.name: bytes(data) for kind, data in frame.side_data.items()}
+        self.matrix = struct.unpack("9i", data) if (data := self.side_data.get("DISPLAYMATRIX")) else None
+        a, b, _, c, d = (self.matrix or (1, 0, 0, 0, 1))[:5]
+        self._transposed = abs(b) > abs(a)
+        down, across = (b, c) if self._transposed else (d, a)
+        self._flips = np.s_[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+        self.shape = (width, height) if self._transposed else (height, width)
+        self.small_shape = reduced(self.shape, max(1, (width * height / WORKING_PIXELS) ** 0.5))
+        stretch = 1 / self.pixel_aspect if self._transposed else self.pixel_aspect
+        self.display_shape = self.shape[0], max(1, round(self.shape[1] * stretch))
+
+        layout, is_rgb = frame.format, frame.format.is_rgb or frame.format.has_palette
+        depth = max(part.bits for part in layout.components)
+        self.bits = 8 if depth <= 8 else 10 if depth <= 10 else 12
+        chroma = "420" if layout.chroma_height(4) < 4 else "422" if layout.chroma_width(4) < 4 else "444"
+        if width % 2 or height % 2:  # H.264 and HEVC cannot halve an odd side.
+            chroma = "444"
+        self.format = f"yuv{chroma}p" + (f"{self.bits}le" if self.bits > 8 else "")
+        names = "colorspace", "color_range", "color_primaries", "color_trc"
+        self.colour = {name: int(getattr(frame, name)) for name in names}
+        if is_rgb:
+            self.colour |= {"colorspace": Colorspace.ITU709, "color_range": ColorRange.MPEG}
+        elif layout.name.startswith(("yuvj", "gray")):
+            self.colour["color_range"] = ColorRange.JPEG
+
+    def _planes(self, frame: Any, converter: VideoReformatter) -> Planes:
+        matrix = None
+        if frame.format.is_rgb or frame.format.has_palette:
+            matrix = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020"}.get(self.colour["colorspace"], "ITU601")
+        frame = converter.reformat(
+            frame,
+            *self.stored_size,
+            self.format,
+            dst_colorspace=matrix,
+            src_color_range=frame.color_range,
+            dst_color_range=self.colour["color_range"],
+            interpolation=_EXACT,
+        )
+        return [self._upright(plane) for plane in self._arrays(frame)]
+
+    def _arrays(self, frame: Any) -> Planes:
+        kind = np.uint8 if self.bits == 8 else np.dtype("<u2")
+        return [np.frombuffer(plane, kind).reshape(plane.height, -1)[:, : plane.width] for plane in frame.planes]
+
+    def _upright(self, array: np.ndarray) -> np.ndarray:
+        return (array.swapaxes(0, 1) if self._transposed else array)[self._flips].copy()
+
+    def _unturned(self, array: np.ndarray) -> np.ndarray:
+        return array[self._flips].swapaxes(0, 1) if self._transposed else array[self._flips]

@@ -1,0 +1,131 @@
+"""Fill a clip through a window of frames: key frames with the pipeline's help, and the others from their neighbours."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..geometry.fields import dilate, erode, resize
+from .carry import Fill, Picture, Source, merge, render, trace
+from .clip import Frame
+from .motion import Step, positions_in, travel
+from .survey import Survey
+
+Inpaint = Callable[[np.ndarray, np.ndarray, list[np.ndarray], list[np.ndarray]], tuple[np.ndarray, np.ndarray]]
+"""From an RGB frame, its hole, views and their holes to the filled frame and its coverage."""
+
+_KEY_FRAMES, _KEY_TRAVEL = 12, 0.25
+"""Keys are at most this many frames apart, and this share of the picture's side."""
+_LOOK_AHEAD = 24
+"""Frames after a key that are in the window when it is filled."""
+_WORTH = 0.03
+"""The pipeline is called if it may improve this share of a hole."""
+
+# Doubts, on the scale of `Step`'s. An invention counts for more once it has been shown, so that it stays as it is.
+_SEEN, _SHOWN, _INVENTED = 1.5, 8.0, 40.0
+
+
+class Filler:
+    """Iterates over the filled frames."""
+
+    def __init__(self, survey: Survey, inpaint: Inpaint) -> None:
+        self.survey, self.clip, self.inpaint = survey, survey.clip, inpaint
+        self.pipeline_calls = 0
+        self._window: dict[int, Picture] = {}
+
+    def __iter__(self) -> Iterator[Frame]:
+        done, window = -1, self._window
+        for number, frame in enumerate(self.clip.frames("Filling")):
+            window[number] = Picture(number, frame, self.clip.small(frame.planes[0]), self.survey.holes[number])
+            while done < number and min((key := self._key_after(done)) + _LOOK_AHEAD, self.clip.count - 1) <= number:
+                self._measure(-1)
+                self._measure(1)
+                self._fill(window[key], is_key=True)
+                yield from (self._fill(window[between], is_key=False) for between in range(done + 1, key + 1))
+                for old in range(done, key):
+                    window.pop(old, None)
+                done = key
+
+    def _key_after(self, key: int) -> int:
+        """The first and last frames of a shot are keys, so every other frame lies between two."""
+        shape, travelled, number = self.clip.small_shape, 0.0, key
+        while number < key + _KEY_FRAMES and travelled < _KEY_TRAVEL * max(shape):
+            if (step := self.survey.step(number, 1)) is None:
+                break
+            number, travelled = number + 1, travelled + travel(step, shape)
+        return max(number, key + 1)
+
+    def _measure(self, direction: int) -> None:
+        """Find each frame's step toward one side. Those on that side go first, and hand on the relief they saw."""
+        for number in sorted(self._window, reverse=direction > 0):
+            picture, other = self._window[number], self._window.get(number + direction)
+            camera = None if other is None or picture.clear is None else self.survey.step(number, direction)
+            if other is None or camera is None:
+                continue
+            if direction not in picture.steps:
+                picture.steps[direction] = Step(picture.grey, other.grey, picture.hole, other.hole, camera)
+            elif direction < 0:
+                continue
+            if direction in other.steps:
+                picture.steps[direction].follow(other.steps[direction])
+
+    def _path(self, picture: Picture, direction: int) -> Iterator[tuple[Step, Picture]]:
+        """The frames on one side, as far as the next one that is whole."""
+        while picture.clear is not None and (step := picture.steps.get(direction)):
+            picture = self._window[picture.number + direction]
+            yield step, picture
+
+    def _fill(self, picture: Picture, is_key: bool) -> Frame:
+        """A frame that its neighbours cannot fill is made a key. A key is kept whole, for others to read."""
+        if picture.clear is None:
+            return picture.frame
+        box = picture.box
+        wanted = picture.clear[box] < 1
+        past, future = (trace(picture, self._path(picture, direction)) for direction in (-1, 1))
+        if not is_key and not erode(wanted & (np.maximum(past.found, future.found) < 0.5), 4).any():
+            # Weighted by nearness alone, a pixel fades evenly from where it was last known to where it is next.
+            fill = merge(past, future, 1 / (past.drift + 1e-3), 1 / (future.drift + 1e-3), box)
+            if fill.sources:
+                return replace(picture.frame, planes=render(picture, fill, self.clip.bits))
+
+        fill = merge(past, future, _trust(past.doubt), _trust(future.doubt), box)
+        if fresh := self._from_pipeline(picture, np.where(fill.found > 0.5, fill.doubt, np.inf)):
+            fill = merge(fill, fresh, _trust(fill.doubt), _trust(fresh.drift), box)
+        picture.frame = replace(picture.frame, planes=render(picture, fill, self.clip.bits))
+        picture.doubt = 1 - picture.clear
+        picture.doubt[box] *= np.where(fill.found > 0.5, fill.doubt, _SHOWN)
+        picture.clear = None
+        picture.grey = self.clip.small(picture.frame.planes[0])
+        return picture.frame
+
+    def _from_pipeline(self, picture: Picture, doubt: np.ndarray) -> Fill | None:
+        """The pipeline's fill, unless it cannot improve on one with this `doubt`."""
+        clip, survey, box = self.clip, self.survey, picture.box
+        hole = picture.hole[box]
+        weak, unknown = hole & (doubt > 1.25 * _SEEN), erode(dilate(hole, 2) & np.isinf(doubt), 1).any()
+        if not unknown and weak.sum() <= _WORTH * hole.sum():
+            return None
+        asked = weak if weak.any() else hole
+        some = np.s_[:: 1 + int(asked.sum()) // 1000]
+        views, sees = survey.views(picture.number, positions_in(box)[asked][some])
+        if not unknown and (sees | (doubt[asked][some] > _INVENTED / 2)).mean() * weak.sum() <= _WORTH * hole.sum():
+            return None
+
+        def enlarged(hole: np.ndarray) -> np.ndarray:
+            return resize(dilate(hole, 2).view(np.uint8) * np.uint8(255), clip.shape) > 127
+
+        self.pipeline_calls += 1
+        rgb, coverage = self.inpaint(
+            clip.rgb(picture.frame.planes),
+            enlarged(picture.hole),
+            [survey.stills[view] for view in views],
+            [enlarged(survey.holes[view]) for view in views],
+        )
+        planes, ones = clip.planes(rgb), np.ones(hole.shape, np.float32)
+        unseen = np.clip(1 - 1.5 * resize(coverage, picture.hole.shape)[box], 0, 1) ** 2
+        source = Source(planes, clip.small(planes[0]), np.zeros((*hole.shape, 2), np.float32), ones)
+        return Fill([source], ones, _SEEN + unseen * (_INVENTED - _SEEN), _SEEN + unseen * (_SHOWN - _SEEN))
+
+
+def _trust(doubt: np.ndarray) -> np.ndarray:
+    return (doubt + 1e-3) ** -2

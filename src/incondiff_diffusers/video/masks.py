@@ -1,0 +1,87 @@
+"""Masks that the user made: one for every frame, or one for all."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..data.layouts import PHOTOS, _natural_order
+from ..geometry.fields import resize
+from ..images import InputError, read_mask, split_mask_batch
+from ..images.errors import describe
+from ..images.mask import NOISE
+from ..images.read import decode
+from .clip import Clip, progress_bar
+
+
+def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
+    """Each frame's hole, at the frame's upright size. The count is checked before the first is given."""
+    label, sources = describe(masks, "masks"), None
+    if not isinstance(masks, str | os.PathLike):
+        sources = split_mask_batch(masks, "masks")[0]
+    elif (path := Path(masks).expanduser()).is_dir():
+        sources = mask_files(path)
+    elif _is_still(path):
+        sources = [masks]
+
+    if sources is None:
+        video = Clip(masks, "masks", clip.progress)
+        _check_count(video.count, clip, label, "frame")
+        holes = (_fitted(_marked(video.rgb(frame.planes), label), clip, label) for frame in video.frames("Masks"))
+        yield from holes if video.count > 1 else [*holes] * clip.count
+    elif len(sources) == 1 and not (isinstance(masks, str | os.PathLike) and path.is_dir()):
+        yield from [_fitted(sources[0], clip, "masks")] * clip.count
+    else:
+        _check_count(len(sources), clip, label, "picture")
+        with progress_bar("Masks", clip.count, clip.progress) as bar:
+            for source in sources:
+                yield _fitted(source, clip, "mask")
+                bar.update()
+
+
+def mask_files(folder: Path) -> Sequence[Path]:
+    files = (file for file in folder.iterdir() if file.suffix.lower() in PHOTOS and not file.name.startswith("."))
+    return sorted(files, key=lambda file: _natural_order(file.name.lower()))
+
+
+def _is_still(path: Path) -> bool:
+    if path.suffix.lower() in (".png", ".webp"):
+        with suppress(OSError), Image.open(path) as picture:  # `read_mask` tells what is wrong with a bad file.
+            return not getattr(picture, "is_animated", False)
+    return path.suffix.lower() in PHOTOS
+
+
+def _check_count(count: int, clip: Clip, label: str, unit: str) -> None:
+    if count != clip.count and (count, unit) != (1, "frame"):
+        raise InputError(
+            f"{label} has {count} {unit}{'s' * (count != 1)} but {clip.label} has {clip.count} frames; "
+            "give a mask for each frame (black where there is nothing), or name one picture for all"
+        )
+
+
+def _marked(rgb: np.ndarray, label: str) -> np.ndarray:
+    """Compression leaves faint ghosts in a mask video, which `read_mask` would refuse as ambiguous."""
+    level = np.maximum.reduce([rgb[..., channel] for channel in range(3)])
+    faint, top = 255 * NOISE, int(level.max())
+    if ((level > faint) & (level < top - faint)).mean() > 0.25:
+        raise InputError(f"{label} is full of mid-tones, like a film rather than a mask; make it white on black")
+    return level > max(top / 2, faint)
+
+
+def _fitted(source: Any, clip: Clip, name: str) -> np.ndarray:
+    """Where pixels are not square, a mask may have the frame's shape as stored or as shown."""
+    if clip.display_shape != clip.shape:
+        height, width = decode(source, describe(source, name))[0].shape[:2]
+        shown, stored = (abs(width / height - w / h) for h, w in (clip.display_shape, clip.shape))
+        if shown < stored:
+            return resized_mask(read_mask(source, clip.display_shape[::-1], name), clip.shape)
+    return read_mask(source, clip.shape[::-1], name)
+
+
+def resized_mask(hole: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Every pixel that the hole touches."""
+    return hole if hole.shape == shape else resize(hole.astype(np.float32), shape) > 0

@@ -1,0 +1,33 @@
+"""Pictures kept on disk between the passes over a clip, so that memory does not grow with its length."""
+
+import os
+from typing import IO
+
+import cv2
+import numpy as np
+
+_JPEG = [cv2.IMWRITE_JPEG_QUALITY, 97, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+
+
+class Shelf:
+    """Masks (lossless) or 8-bit pictures (JPEG) by frame number. Several shelves may share one file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._places: dict[int, tuple[int, int, bool]] = {}
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._places
+
+    def __setitem__(self, number: int, picture: np.ndarray) -> None:
+        if is_mask := picture.dtype == bool:
+            data = cv2.imencode(".png", picture.view(np.uint8), [cv2.IMWRITE_PNG_BILEVEL, 1])[1]
+        else:
+            data = cv2.imencode(".jpg", picture, _JPEG)[1]
+        self._places[number] = self._file.seek(0, os.SEEK_END), self._file.write(data.tobytes()), is_mask
+
+    def __getitem__(self, number: int) -> np.ndarray:
+        start, size, is_mask = self._places[number]
+        self._file.seek(start)
+        picture = np.asarray(cv2.imdecode(np.frombuffer(self._file.read(size), np.uint8), cv2.IMREAD_UNCHANGED))
+        return picture > 0 if is_mask else picture
