@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .model.transformer import InConDiffTransformer2DModel
     from .pipeline.inpaint import InConDiffInpaintPipeline
     from .pipeline.registry import register
-    from .removal import Segmenter, remove_objects
+    from .removal import Segmenter, choose_views, remove_objects
     from .scheduler import InConDiffScheduler
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "InputError",
     "Segmenter",
     "bundled_checkpoint",
+    "choose_views",
     "register",
     "remove_objects",
 ]
@@ -30,6 +31,7 @@ _MODULES = {
     "InConDiffTransformer2DModel": "model.transformer",
     "InputError": "images",
     "Segmenter": "removal",
+    "choose_views": "removal",
     "register": "pipeline.registry",
     "remove_objects": "removal",
 }

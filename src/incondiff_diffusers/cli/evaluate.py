@@ -1,16 +1,24 @@
 """Score inpainting against the hidden pixels: PSNR, SSIM and LPIPS."""
 
 import argparse
-import os
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..evaluation.cases import SMALLEST_SIDE, Case, Pictures, load, open_cases, stranger
+from ..evaluation.cases import SMALLEST_SIDE, Case, NothingFoundError, Pictures, load, open_cases, stranger
 from ..evaluation.report import FILES, Report
 from ..images import InputError
-from .model import add_model_arguments, load_pipeline, prepare_to_load
+from .files import check_folder
+from .model import (
+    add_model_arguments,
+    add_segmenter_argument,
+    at_least,
+    check_classes,
+    load_masker,
+    load_pipeline,
+    prepare_to_load,
+    warn,
+)
 
 if TYPE_CHECKING:
     from ..evaluation.methods import Method
@@ -19,19 +27,22 @@ _LPIPS_PIXELS = 2_100_000  # VGG's features take about 2 kB a pixel.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, count = parser.add_argument, _at_least(1)
+    add, count = parser.add_argument, at_least(1)
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add("cases", type=Path, help="a cases.json, its folder, or any data that training takes")
     add("-o", "--output", type=Path, metavar="DIR", help=f"a folder for {', '.join(FILES)}")
     add("--method", **several, help="model (the default), guide, or a diffusers pipeline's folder or Hub id")
     add("--mask-ratio", **several, type=_ratio, metavar="R", help="random masks of this mean area, not the cases' own")
+    add("--remove", action="append", metavar="CLASSES", help="masks of these classes or presets, not the cases' own")
+    add("--unmasked-contexts", action="store_true", help="with --remove, leave the classes in the views")
+    add_segmenter_argument(parser)
     add("--contexts", **several, type=_contexts, metavar="N", help="views to pass at most (default: 1), or shuffled")
     add("--steps", **several, type=count, metavar="N", help="sampling steps (default: each method's)")
     add("--jumps", **several, type=count, metavar="N", help="passes over each run of steps; 1 is no resampling")
     add("--jump-length", **several, type=count, metavar="N", help="steps in such a run")
     add("--every", type=count, default=1, metavar="N", help="score every Nth case")
     add("--held-out", type=_ratio, metavar="SHARE", help="score only the scenes that training keeps for validation")
-    add("--resolution", type=_at_least(SMALLEST_SIDE), metavar="N", help="score centre squares of N pixels a side")
+    add("--resolution", type=at_least(SMALLEST_SIDE), metavar="N", help="score centre squares of N pixels a side")
     add("--group-by", **several, default=[], metavar="LABEL", help="also give the means for each value of a label")
     add("--prompt", default="", help="for other pipelines that take one")
     add("--sheet-cases", type=count, default=12, metavar="N", help="cases on the picture sheet (default: 12)")
@@ -52,12 +63,15 @@ def run(options: argparse.Namespace) -> None:
         for name in ("contexts", "steps", "jumps", "jump_length")
         if (values := getattr(options, name))
     }
-    ratios = list(dict.fromkeys(options.mask_ratio or [None]))
+    ratios = list(dict.fromkeys([None] * bool(options.remove) + (options.mask_ratio or []))) or [None]
     views = max((count for count in sweeps["contexts"] if isinstance(count, int)), default=0)
     others = {case.index: stranger(case, everything) for case in cases if "shuffled" in sweeps["contexts"]}
 
+    masker = load_masker(options, options.remove) if options.remove else None
+
     def read(case: Case) -> Pictures:
-        return load(case, ratios, views, others.get(case.index), options.resolution, options.seed)
+        arguments = ratios, views, others.get(case.index), options.resolution, options.seed
+        return load(case, *arguments, masker, not options.unmasked_contexts)
 
     report = Report(vars(options), options.group_by)
     usable = list(_usable(cases, read, report.skipped, not options.no_lpips))
@@ -95,10 +109,10 @@ def _usable(cases: list[Case], read: Callable[[Case], Pictures], skipped: list[s
         try:
             truth = read(case).truth
         except InputError as error:
-            if case.listed:
+            if case.listed and not isinstance(error, NothingFoundError):
                 raise
             skipped.append(f"{case.name}: {error}")
-            print(f"incondiff: warning: skipped {skipped[-1]}", file=sys.stderr)
+            warn(f"skipped {skipped[-1]}")
             continue
         if lpips and truth.size > 3 * _LPIPS_PIXELS:
             raise InputError(f"{case.name} is too large for LPIPS (2 megapixels); add --resolution or --no-lpips.")
@@ -112,11 +126,12 @@ def _check_options(options: argparse.Namespace) -> None:
             raise InputError(f"--method {name} is not model, guide, a folder or a Hub id (owner/name).")
     if options.checkpoint and "model" not in options.method:
         raise InputError("--checkpoint would go unused: add model to --method.")
+    if (options.segmenter or options.unmasked_contexts) and not options.remove:
+        raise InputError("--segmenter and --unmasked-contexts would go unused: add --remove.")
+    check_classes(options, options.remove)
     if options.output:
         options.output = folder = options.output.expanduser()
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(f"--output {folder}: {nearest} is not a folder that you can write to.")
+        check_folder("--output", folder)
         for path in (folder / name for name in FILES):
             if path.exists() and not options.force:
                 raise InputError(f"{path} already exists; choose another folder, or overwrite it with --force.")
@@ -134,17 +149,8 @@ def _load_methods(options: argparse.Namespace) -> list["Method"]:
     return [load_method(name) for name in options.method]
 
 
-def _at_least(least: int) -> Any:
-    def number(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
-        return int(text)
-
-    return number
-
-
 def _contexts(text: str) -> int | str:
-    return text if text == "shuffled" else _at_least(0)(text)
+    return text if text == "shuffled" else at_least(0)(text)
 
 
 def _ratio(text: str) -> float:

@@ -12,12 +12,17 @@ import numpy as np
 from ..data.masks import rectangles
 from ..geometry.fields import resize
 from ..images import InputError, read_context, read_mask, read_photo
+from ..removal.masks import Masker
 
 PAPER_RATIO = 0.4
 SMALLEST_SIDE = 16  # VGG halves a picture four times.
 _EXAMPLE = '[{"image": "a.jpg", "mask": "a_mask.png", "contexts": ["b.jpg"]}]'
 
 Loader = Callable[[], np.ndarray]
+
+
+class NothingFoundError(InputError):
+    """A case shows none of the classes to remove."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,12 @@ class Case:
 class Pictures:
     truth: np.ndarray
     holes: dict[float | None, np.ndarray]
-    """For each mask ratio; None is the case's own mask."""
+    """For each mask ratio; None is the case's own mask, or that of the classes to remove."""
     views: list[np.ndarray]
     stranger: np.ndarray | None
     """A view of another scene."""
+    masked: list[np.ndarray] | None = None
+    """For the hole of the classes to remove: the views and then the stranger, RGBA, clear where they show them."""
 
 
 def open_cases(source: Path, held_out: float | None = None) -> list[Case]:
@@ -119,26 +126,53 @@ def stranger(case: Case, cases: Sequence[Case]) -> Loader:
 
 
 def load(
-    case: Case, ratios: Sequence[float | None], views: int, other: Loader | None, resolution: int | None, seed: int
+    case: Case,
+    ratios: Sequence[float | None],
+    views: int,
+    other: Loader | None,
+    resolution: int | None,
+    seed: int,
+    masker: Masker | None = None,
+    mask_views: bool = True,
 ) -> Pictures:
-    """Read a case with at most `views` of its views, as centre squares of side `resolution` if that is given."""
+    """Read a case with at most `views` of its views, as centre squares of side `resolution` if that is given.
+
+    A `masker` makes the hole in place of the case's own mask. It sees the pictures whole, before they are cut.
+    """
     truth, contexts = case.image(), [read() for read in (*case.contexts[:views], other) if read]
     if any(np.array_equal(view, truth) for view in contexts):
         raise InputError(f"{case.name} has itself as a context, which would give the hole away.")
-    own = read_mask(case.mask, (truth.shape[1], truth.shape[0]), "mask") if case.mask and None in ratios else None
+    own = masked = None
+    if masker:
+        own = masker.everything(truth)
+        if not _square_mask(own, resolution).any():
+            raise NothingFoundError(f"found no {masker.sought}{' in the centre square' * bool(own.any())}")
+        if mask_views:
+            masked = [_hide(view, masker.ignored(view, truth, own), resolution) for view in contexts]
+    elif case.mask and None in ratios:
+        own = read_mask(case.mask, (truth.shape[1], truth.shape[0]), "mask")
     truth, contexts = _square(truth, resolution), [_square(view, resolution) for view in contexts]
     if min(truth.shape[:2]) < SMALLEST_SIDE:
         raise InputError(f"{case.name} is too small to score: each side needs {SMALLEST_SIDE} pixels.")
     holes: dict[float | None, np.ndarray] = {}
     for ratio in ratios:
         if ratio is None and own is not None:
-            holes[ratio] = _square(own.astype(np.float32), resolution) > 0  # Every pixel that a hidden one went into.
+            holes[ratio] = _square_mask(own, resolution)
         else:
             holes[ratio] = rectangles(np.random.default_rng([seed, case.index]), truth.shape[:2], ratio or PAPER_RATIO)
         if not holes[ratio].any():
             raise InputError(f"{case.mask} marks nothing to score{' in the centre square' * bool(resolution)}.")
     shuffled = contexts.pop() if other else None
-    return Pictures(truth, holes, contexts, shuffled)
+    return Pictures(truth, holes, contexts, shuffled, masked)
+
+
+def _hide(view: np.ndarray, mask: np.ndarray, resolution: int | None) -> np.ndarray:
+    return np.dstack([_square(view, resolution), ~_square_mask(mask, resolution) * np.uint8(255)])
+
+
+def _square_mask(mask: np.ndarray, resolution: int | None) -> np.ndarray:
+    """Every pixel that a masked one went into."""
+    return _square(mask.astype(np.float32), resolution) > 0
 
 
 def _square(picture: np.ndarray, resolution: int | None) -> np.ndarray:

@@ -12,14 +12,17 @@ from PIL import Image
 
 from ..geometry import View, build_guide, enlarge_fill
 from ..geometry.fields import resize
-from ..images import InputError
+from ..images import InputError, Photo, read_context
 from ..pipeline.inpaint import InConDiffInpaintPipeline, UnmatchedContextWarning
 
 _SAMPLING = {"steps": "num_inference_steps", "jumps": "jump_n_sample", "jump_length": "jump_length"}
 
 
 class Method:
-    """Fills the hole of an (H, W, 3) uint8 picture. A sweep varies only the `settings` that a method has."""
+    """Fills the hole of an (H, W, 3) uint8 picture, ignoring what is transparent in a view.
+
+    A sweep varies only the `settings` that a method has.
+    """
 
     name: str
     settings: frozenset[str] = frozenset()
@@ -61,7 +64,7 @@ class GuideAlone(Method):
         self, image: np.ndarray, hole: np.ndarray, views: Sequence[np.ndarray], seed: int, **sampling: int
     ) -> np.ndarray:
         target = View(image, hole)
-        guide = build_guide(target, [View(view) for view in views])
+        guide = build_guide(target, [View(*read_context(view, Photo(image))) for view in views])
         fill = guide.blend().astype(np.float32)
         return enlarge_fill(target, hole, fill, guide.layers, guide.shares())
 

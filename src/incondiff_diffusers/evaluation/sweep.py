@@ -56,7 +56,10 @@ def run_case(pictures: Pictures, runs: Sequence[Run], scorer: Scorer, seed: int)
     truth = pictures.truth
     for run in runs:
         hole, contexts = pictures.holes[run.mask_ratio], run.settings.get("contexts", 0)
-        views: list[Any] = [pictures.stranger] if contexts == "shuffled" else pictures.views[:contexts]
+        views: list[Any] = [*pictures.views, pictures.stranger]
+        if run.mask_ratio is None and pictures.masked:
+            views = pictures.masked
+        views = views[-1:] if contexts == "shuffled" else views[: min(contexts, len(pictures.views))]
         damaged = np.where(hole[..., None], PAINT, truth)
         start = time.perf_counter()
         filled = run.method.fill(damaged.copy(), hole.copy(), [view.copy() for view in views], seed, **_sampling(run))

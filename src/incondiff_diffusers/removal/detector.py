@@ -36,7 +36,7 @@ class Box(NamedTuple):
 class Detector:
     def __init__(self, device: torch.device) -> None:
         with loading(DETECTOR):
-            config = DetrConfig.from_pretrained(DETECTOR, backbone_config=ResNetConfig(out_features=["stage4"]))
+            config = DetrConfig.from_pretrained(DETECTOR, backbone_config=ResNetConfig())
             model = load_weights(DetrForObjectDetection, DETECTOR, config=config, key_mapping=_from_timm())
         for unit in [unit for unit in model.modules() if hasattr(unit, "convolution")]:
             conv, norm, unit.normalization = unit.convolution, unit.normalization, torch.nn.Identity()
@@ -91,7 +91,7 @@ def _looks(shape: tuple[int, ...]) -> Iterator[tuple[Window, float]]:
     A tile is trusted only with what is too small for the whole: with less around them, statues pass for people.
     """
     yield np.s_[0 : shape[0], 0 : shape[1]], np.inf
-    if (scale := _scale(shape)) < 0.65:
+    if (scale := _scale(shape)) < 0.6:
         largest = _SMALL / scale
         side = max(np.sqrt(shape[0] * shape[1]) / 2, 800)
         spans = []

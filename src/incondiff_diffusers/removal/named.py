@@ -15,7 +15,7 @@ from transformers.models.auto import modeling_auto
 from ..geometry.fields import reduced, resize
 from .classes import CARRIED, class_name
 from .networks import inference, load_weights, loading
-from .objects import Found, cut_out, is_carried, surroundings, with_shadow
+from .objects import Found, cut_out, is_carried, surroundings
 
 _PIXELS = 1024 * 768  # Post-processing holds a float for each class and pixel.
 _KINDS = "UNIVERSAL", "SEMANTIC", "INSTANCE", "IMAGE"
@@ -31,7 +31,9 @@ class NamedModel:
             if not kinds:
                 raise ValueError(f"it is a {config.model_type} model, which does not segment by class")
             self.model = load_weights(kinds[0], source).to(device)
-            self.processor = transformers.AutoProcessor.from_pretrained(source, trust_remote_code=False)
+            self.task = {"task_inputs": ["semantic"]} if config.model_type == "oneformer" else {}
+            processor: Any = transformers.AutoProcessor if self.task else transformers.AutoImageProcessor
+            self.processor = processor.from_pretrained(source, trust_remote_code=False)
         self.labels = {int(index): class_name(label) for index, label in config.id2label.items()}
         self.classes: Sequence[str] = sorted(set(self.labels.values()) - {"", "n/a"})
 
@@ -55,13 +57,12 @@ class NamedModel:
                         for side, count, step in zip(window, crop.shape, stretch[1::-1], strict=False)
                     )
                     if (outline := parts[np.ix_(y, x)] == index).any():
-                        yield Found(label, window, with_shadow(crop, outline))
+                        yield Found(label, window, outline)
 
     def _segment(self, rgb: np.ndarray) -> np.ndarray:
         """(H, W): each pixel's class, or -1."""
         processor = getattr(self.processor, "image_processor", self.processor)
-        task = {"task_inputs": ["semantic"]} if self.model.config.model_type == "oneformer" else {}
-        inputs = self.processor(images=[Image.fromarray(rgb)], return_tensors="pt", **task)
+        inputs = self.processor(images=[Image.fromarray(rgb)], return_tensors="pt", **self.task)
         accepted = inspect.signature(self.model.forward).parameters
         with inference(self.model.device):
             output = self.model(**{k: v for k, v in inputs.to(self.model.device).items() if k in accepted})

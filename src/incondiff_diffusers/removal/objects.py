@@ -1,13 +1,12 @@
 """An object found in a photo, and the mask that takes it out."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
-from ..geometry.fields import blur, dilate, reduced, resize
+from ..geometry.fields import reduced, resize
 
 Window = tuple[slice, slice]
 
@@ -16,8 +15,7 @@ _HALO = 0.002
 """Blur, sharpening and JPEG ringing reach this share of the photo's side beyond an edge."""
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     """It is small whatever the photo's size, so that many photos' worth can be kept."""
 
     label: str
@@ -73,25 +71,3 @@ def is_carried(box: np.ndarray, people: np.ndarray) -> bool:
     """Whether a bag or the like is at the side of one of the `people` (N, 4), and no larger than they are."""
     reach = 0.1 * (people[:, 3:] - people[:, 1:2]) * [-1, -1, 1, 1]
     return bool(((shared_area(box, people + reach) > 0.25 * area(box)) & (area(box) < 1.5 * area(people))).any())
-
-
-def with_shadow(rgb: np.ndarray, outline: np.ndarray) -> np.ndarray:
-    """Add the patch that touches an object's foot and is darker than the ground beside it, but of the same hue."""
-    _, top, _, height = cv2.boundingRect(outline.view(np.uint8))
-    rows = slice(top + int(0.8 * height), top + int(1.15 * height) + 1)
-    foot, colours = outline[rows], np.log(blur(rgb[rows].astype(np.float32), 0.5 + height / 150) + 8)
-    free = ~dilate(foot, 1)
-    if not foot.any() or not free.any():
-        return outline
-    # Row by row, so that a kerb or the edge of a step is ground too.
-    ground = [
-        np.quantile(row[own] if own.any() else colours[free], 0.6, 0) for row, own in zip(colours, free, strict=True)
-    ]
-    change = colours - np.array(ground)[:, None]
-    dark = (change.mean(2) < -0.22) & (np.ptp(change, axis=2) < 0.1 - 0.5 * change.mean(2)) & ~foot
-    patches = ndimage.label(ndimage.binary_opening(dark, np.ones((2, 2))))[0]
-    # What runs on past the window is a wall, a hedge or a long shadow, of which half is worse than none.
-    touching = np.setdiff1d(patches[dilate(foot, 2 + height // 16)], np.r_[0, patches[:, 0], patches[:, -1]])
-    outline = outline.copy()
-    outline[rows] |= np.isin(patches, touching)
-    return outline

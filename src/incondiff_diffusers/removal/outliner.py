@@ -11,7 +11,7 @@ from ..geometry.fields import resize
 from .classes import DEFAULT_CLASSES
 from .detector import Box, Detector
 from .networks import inference, load_weights, loading, normalized
-from .objects import Found, Window, area, cut_out, shared_area, surroundings, with_shadow
+from .objects import Found, Window, area, cut_out, shared_area, surroundings
 
 FEATURES = "facebook/dinov2-small"
 _PATCH = 14
@@ -37,7 +37,7 @@ class Outliner:
             own, everyone = (_within(window, group) for group in (members, sure))
             score = resize(_separate(self._features(crop), own, everyone), crop.shape)
             for box, corners in zip(members, own, strict=True):
-                yield Found(box.label, window, with_shadow(crop, _outline(score, corners)))
+                yield Found(box.label, window, _outline(score, corners))
         for box in (box for box in boxes if not box.sure):
             window = surroundings(box.corners, rgb.shape)
             yield Found(box.label, window, _cover(_within(window, [box])[0], (64, 64)) > 0, sure=False)
@@ -53,15 +53,16 @@ class Outliner:
 
 
 def _groups(boxes: list[Box], shape: tuple[int, ...]) -> Iterator[tuple[Window, list[Box]]]:
-    """Each window, with the boxes to outline in it: the largest left, its neighbours in size, and what it holds."""
+    """Each window, with the boxes to outline in it: the largest left, its neighbours in size, and what they hold."""
     boxes = sorted(boxes, key=lambda box: -area(box.corners))
     while boxes:
         first, corners = boxes[0], np.array([box.corners for box in boxes])
         rows, columns = surroundings(first.corners, shape)
         inside = shared_area(np.array([columns.start, rows.start, columns.stop, rows.stop]), corners)
-        held = shared_area(first.corners, corners) > 0.5 * area(corners)
-        held &= [box.label != first.label for box in boxes]
-        joins = (inside > 0.7 * area(corners)) & (area(corners) > np.where(held, 0.03, 0.25) * area(first.corners))
+        joins = (inside > 0.7 * area(corners)) & (area(corners) > 0.25 * area(first.corners))
+        for owner in [box for box, joined in zip(boxes, joins, strict=True) if joined]:
+            held = (shared_area(owner.corners, corners) > 0.5 * area(corners)) & [b.label != owner.label for b in boxes]
+            joins |= held & (area(corners) > 0.02 * area(first.corners))
         both = np.r_[corners[joins, :2].min(0), corners[joins, 2:].max(0)]
         yield surroundings(both, shape), [box for box, joined in zip(boxes, joins, strict=True) if joined]
         boxes = [box for box, joined in zip(boxes, joins, strict=True) if not joined]
@@ -120,7 +121,8 @@ def _outline(score: np.ndarray, box: np.ndarray) -> np.ndarray:
     sides = (box[2:] - box[:2]) * score.shape[::-1]
     slack = _SLACK * np.sqrt(sides.prod()) / np.array(score.shape[::-1])
     inside = _cover(box, score.shape) > 0
-    parts = ndimage.label((score > 0.52) & (_cover(box + np.r_[-slack, slack], score.shape) > 0))[0]
+    level = np.where(inside, 0.3, 0.45)  # A shoe left behind shows more than some ground taken along.
+    parts = ndimage.label((score > level) & (_cover(box + np.r_[-slack, slack], score.shape) > 0))[0]
     sizes = np.bincount(parts[inside & (parts > 0)], minlength=parts.max() + 1)
     if sizes.sum() < 0.1 * inside.sum():
         return inside

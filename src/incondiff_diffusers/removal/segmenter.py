@@ -9,6 +9,7 @@ import numpy as np
 from ..images import ImageLike, InputError, read_photo
 from .classes import lacking, resolve
 from .objects import Found, paint
+from .shadows import with_shadow
 
 
 class Segmenter:
@@ -44,7 +45,8 @@ class Segmenter:
 
     def find(self, rgb: ImageLike, classes: str | Sequence[str]) -> list[Found]:
         """Each object of these classes."""
-        return list(self._model(read_photo(rgb).rgb, self.resolve(classes)))
+        rgb = read_photo(rgb).rgb
+        return [with_shadow(rgb, found) for found in self._model(rgb, self.resolve(classes))]
 
     def mask(self, rgb: ImageLike, classes: str | Sequence[str], generous: bool = False) -> np.ndarray:
         """(H, W) bool, grown to leave no halo. A `generous` one, for a view, is wider and takes doubtful things too."""

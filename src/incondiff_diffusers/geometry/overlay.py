@@ -1,0 +1,77 @@
+"""A view laid roughly over an image: enough to tell what it sees, at a small part of the cost of aligning it."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..images import bounds
+from .alignment import align
+from .epipolar import fit_epipolar
+from .fields import dilate, interpolate, length, lookup, pixel_grid, project, sample
+from .keypoints import detect, match_keypoints
+from .view import View
+
+SKETCH_PIXELS = 400 * 300
+_ENOUGH = 18  # Matches; unrelated photos stay below it.
+
+
+class Sketch:
+    """A photo's keypoints and a small copy of it. `unknown` marks what it does not show."""
+
+    def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None, pixels: int = SKETCH_PIXELS) -> None:
+        view = View(rgb, unknown, pixels)
+        self.rgb, self.grey, self.known, self.shape = view.rgb, view.grey, view.known, view.shape
+        self.zoom = len(rgb) / len(view.rgb)
+        self.keypoints = detect(self.grey, self.known)
+
+
+@dataclass(frozen=True)
+class Overlay:
+    image: Sketch
+    positions: np.ndarray
+    """(H, W, 2): where the view has the background of each pixel of the image."""
+    grey: np.ndarray
+    """The view, read at these positions."""
+    seen: np.ndarray
+    points: np.ndarray
+    """(N, 2): the matches in the image."""
+    parallax: float
+    """How far, in pixels, parts of the background stray from its mean plane."""
+
+    def find(self, region: np.ndarray, reach: int) -> tuple[float, np.ndarray]:
+        """How well the image's `region` correlates with the view within `reach` of its place, and at what (y, x)."""
+        rows, columns = bounds(region)
+        around = np.s_[rows.start : rows.stop + 2 * reach, columns.start : columns.stop + 2 * reach]
+        arrays = np.pad(self.grey, reach, "edge")[around], self.image.grey[rows, columns], region[rows, columns]
+        area, template, mask = (array.astype(np.float32) for array in arrays)
+        scores = cv2.matchTemplate(area, template, cv2.TM_CCOEFF_NORMED, mask=mask)
+        scores[~(np.abs(scores) < 1.001)] = 0  # Where either is flat.
+        return float(scores.max()), np.array(np.unravel_index(scores.argmax(), scores.shape)) - reach
+
+
+def overlay(image: Sketch, view: Sketch, hole: np.ndarray, thorough: bool = False) -> Overlay | None:
+    """Match around `hole`, which is at the sketch's size. `thorough` tries all that the pipeline would."""
+    if thorough:
+        (dense,) = align(View(image.rgb, hole | ~image.known), [View(view.rgb, ~view.known)])
+        if dense is None:
+            return None
+        every = 1 + len(dense.points) // 1000
+        plane, p, q = dense.geometry.plane, dense.points[::every], dense.view_points[::every]
+    else:
+        p, q = match_keypoints(image.keypoints, view.keypoints)
+        if len(p) < _ENOUGH:
+            return None
+        outside = ~lookup(dilate(hole, 1), p[None])[0]
+        fitted = fit_epipolar(p[outside], q[outside], image.shape, view.shape)
+        if fitted is None or fitted[1].sum() < _ENOUGH:
+            return None
+        plane, p, q = fitted[0].plane, p[outside][fitted[1]], q[outside][fitted[1]]
+    if len(p) < _ENOUGH:
+        return None
+    strays = np.median((project(q, np.linalg.inv(plane)) - p)[KDTree(p).query(p, 7)[1]], 1)
+    shift = np.dstack([interpolate(p, strays[:, axis], image.shape) for axis in (0, 1)])
+    positions = project(pixel_grid(image.shape) + shift, plane)
+    parallax = float(np.quantile(length(strays), 0.9))
+    return Overlay(image, positions, sample(view.grey, positions), lookup(view.known, positions), p, parallax)
