@@ -1,5 +1,7 @@
 """The step that a GPU replays, run on the CPU."""
 
+from unittest.mock import MagicMock
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -8,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from incondiff_diffusers import InConDiffScheduler, InConDiffTransformer2DModel
 from incondiff_diffusers.model.conditions import build_conditions
 from incondiff_diffusers.pipeline.sampling import Trajectory
-from incondiff_diffusers.pipeline.static import StaticTrajectory
+from incondiff_diffusers.pipeline.static import GraphedTrajectory, StaticTrajectory
 from incondiff_diffusers.pipeline.tiles import Tiles
 from incondiff_diffusers.pipeline.tuning import freeze
 
@@ -122,3 +124,13 @@ def test_the_whole_step_is_one_graph():
     )
     assert torch.equal(finish(trajectory), finish(start(StaticTrajectory, "learned variance")))
     assert len(graphs) == 1
+
+
+def test_the_graph_is_recorded_once_after_two_steps_and_replayed_for_the_rest(monkeypatch):
+    for name in ("device", "Stream", "stream", "current_stream", "graph", "CUDAGraph"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    trajectory = start(GraphedTrajectory, "paper")
+    trajectory.advance = MagicMock(wraps=trajectory.advance)
+    finish(trajectory)
+    assert (trajectory.advance.call_count, torch.cuda.graph.call_count) == (3, 1)
+    assert trajectory._graph.replay.call_count == 13 - 2

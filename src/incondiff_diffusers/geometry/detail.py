@@ -53,7 +53,8 @@ def enlarge_fill(
             places = points.reshape(1, -1, 2)[:, rim]
             rims.append((places[0], image.render(places)[0] - tile.reshape(-1, 3)[rim], sample(filled, places)[0]))
     if rims:
-        correction = _rim_correction(*map(np.concatenate, zip(*rims, strict=True)), filled)
+        places, steps, shares = map(np.concatenate, zip(*rims, strict=True))
+        correction = _rim_correction(places, steps, shares, filled)
         for window in windows:
             result[window] = cv2.add(result[window], resize_window(correction, hole.shape, window), dtype=cv2.CV_8U)
     return result

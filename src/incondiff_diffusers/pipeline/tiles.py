@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import torch
 
+from ..geometry.fields import reduced, touched
 from ..model.conditions import Conditions
 
 MARGIN = 48
@@ -40,7 +41,7 @@ class Tiles:
 def plan_tiles(hole: np.ndarray, patch: int) -> Tiles | None:
     """The tiles with the least area for `hole` (H, W), or None if they would be no less than the whole picture."""
     padded = np.pad(hole, [(0, -side % patch) for side in hole.shape])
-    cells = padded.reshape(len(padded) // patch, patch, -1, patch).any((1, 3))
+    cells = touched(padded, reduced(padded.shape, patch))
     limit, margin = np.array(cells.shape), -(-MARGIN // patch)
     stats = cv2.connectedComponentsWithStats(cells.astype(np.uint8))[2][1:]
     boxes = np.c_[stats[:, 1::-1], stats[:, 1::-1] + stats[:, 3:1:-1]]

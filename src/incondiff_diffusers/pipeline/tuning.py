@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from ..model.attention import InConDiffBlock
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
 
@@ -62,8 +61,8 @@ def freeze(model: InConDiffTransformer2DModel, dtype: torch.dtype) -> InConDiffT
 
     It shares all other weights. A layer that an adapter wraps stays as it is.
     """
-    frozen = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-    for block in (module for module in frozen.modules() if isinstance(module, InConDiffBlock)):
+    frozen: Any = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    for block in (*frozen.encoder, *frozen.decoder):
         own, (activation, _, last) = block.attn1, block.ff.net
         if _are_linear(own.to_q, own.to_k, own.to_v):
             own.to_qkv, own.fused_projections = FrozenLinear([own.to_q, own.to_k, own.to_v], dtype), True
@@ -101,7 +100,7 @@ class FrozenLinear(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = x.to(self.bias.dtype)
         if self.weight.is_mkldnn:
-            after = ("gelu", [], "tanh") if self.gelu else ("none", [], "")
+            after: tuple = ("gelu", [], "tanh") if self.gelu else ("none", [], "")
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *after)
         x = nn.functional.linear(x, self.weight, self.bias)
         return nn.functional.gelu(x, approximate="tanh") if self.gelu else x
