@@ -157,11 +157,11 @@ def _render(picture: Picture, fill: Fill, indices: list[int], zero: int, top: in
     totals, weight = np.zeros((len(planes), len(here)), np.float32), np.zeros(len(here), np.float32)
     for source in fill.sources:
         if (used := np.flatnonzero((source.share > 0.01).ravel()[cell])).size:
-            share = read_points(source.share, in_box[used])
-            there = here[used] + read_points(source.shift, in_box[used]) * stretch
+            share = _read_points(source.share, in_box[used])
+            there = here[used] + _read_points(source.shift, in_box[used]) * stretch
             weight[used] += share
             for total, index in zip(totals, indices, strict=True):
-                values = read_points(source.planes[index], there, cv2.INTER_CUBIC).astype(np.float32)
+                values = _read_points(source.planes[index], there, cv2.INTER_CUBIC).astype(np.float32)
                 total[used] += share * (zero + source.gain * (values - zero))
 
     cover, missing = cover[rows, columns], weight < 0.01
@@ -176,7 +176,7 @@ def _render(picture: Picture, fill: Fill, indices: list[int], zero: int, top: in
     return planes
 
 
-def read_points(values: np.ndarray, points: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
+def _read_points(values: np.ndarray, points: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
     """`values` at any number of `points` (N, 2)."""
     rows = np.concatenate([points, np.zeros((-len(points) % _ROW, 2), np.float32)]).reshape(-1, _ROW, 2)
     return sample(values, rows, interpolation).reshape(-1, *values.shape[2:])[: len(points)]

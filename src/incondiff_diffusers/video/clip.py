@@ -26,6 +26,8 @@ WORKING_PIXELS = 400_000
 
 # Playlists are left out: they would make FFmpeg open whatever they name.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,nut,ivf,h264,hevc,yuv4mpegpipe,gif,apng"
+_MATRICES = Colorspace.ITU709, Colorspace.FCC, Colorspace.SMPTE240M, Colorspace.BT2020
+"""These have the same number in a file's tag. swscale reads every other tag, and none, as BT.601."""
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -166,11 +168,12 @@ class Clip:
             self.colour |= {"colorspace": Colorspace.ITU709, "color_range": ColorRange.MPEG}
         elif layout.name.startswith(("yuvj", "gray")):
             self.colour["color_range"] = ColorRange.JPEG
+        self.colour["colorspace"] = self.colour["colorspace"] or Colorspace.ITU709  # Grey may be tagged 0, for RGB.
 
     def _planes(self, frame: Any, converter: VideoReformatter) -> Planes:
         matrix = None
         if frame.format.is_rgb or frame.format.has_palette:
-            matrix = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020"}.get(self.colour["colorspace"], "ITU601")
+            matrix = self.colour["colorspace"] if self.colour["colorspace"] in _MATRICES else Colorspace.ITU601
         frame = converter.reformat(
             frame,
             *self.stored_size,

@@ -1,7 +1,7 @@
 """Masks that the user made: one for every frame, or one for all."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
     if not isinstance(masks, str | os.PathLike):
         sources = split_mask_batch(masks, "masks")[0]
     elif (path := Path(masks).expanduser()).is_dir():
-        sources = mask_files(path)
+        sources = _pictures_in(path, label)
     elif _is_still(path):
         sources = [masks]
 
@@ -43,7 +43,9 @@ def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
                 bar.update()
 
 
-def mask_files(folder: Path) -> Sequence[Path]:
+def _pictures_in(folder: Path, label: str) -> list[Path]:
+    if not os.access(folder, os.R_OK):
+        raise InputError(f"{label} is a folder that you cannot read; check its permissions")
     files = (file for file in folder.iterdir() if file.suffix.lower() in PHOTOS and not file.name.startswith("."))
     return sorted(files, key=lambda file: _natural_order(file.name.lower()))
 

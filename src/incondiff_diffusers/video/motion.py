@@ -25,8 +25,8 @@ Box = tuple[slice, slice]
 BLACK = 16
 _SURROUNDINGS = 56
 """How far around a hole the background's motion is measured, in pixels."""
-_STILL = 0.06
-"""A camera that moves the picture by fewer pixels than this stands still; the rest is noise."""
+_NOISE, _CREEP = 0.06, 0.01
+"""A camera stands still if most corners move by fewer pixels than the first, and their median by the second."""
 _AGEING = 0.005
 """The doubt that one frame adds even if nothing moves, since the light changes."""
 
@@ -67,7 +67,7 @@ def camera_step(a: np.ndarray, b: np.ndarray, hidden: np.ndarray) -> np.ndarray 
         back, found, _ = cv2.calcOpticalFlowPyrLK(b, a, there, there.copy(), winSize=(17, 17), maxLevel=4)
         good = ((length(back - corners) < 1) & (found > 0) & lookup(~hidden, there)).ravel()
         p, q, followed = corners[good], there[good], good.mean()
-        if len(p) >= 8 and np.percentile(length(q - p), 60) > _STILL:
+        if len(p) >= 8 and (np.percentile(length(q - p), 60) > _NOISE or length(np.median(q - p, (0, 1))) > _CREEP):
             step = _homography(p, q, a.shape)
 
     # A logo or subtitles can be followed across a cut, so the pictures as a whole must agree too.

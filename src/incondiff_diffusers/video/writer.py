@@ -19,9 +19,9 @@ from .clip import Clip, Frame
 
 FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 _QUALITY = {
-    "libx264": {"crf": "14", "preset": "faster"},
-    "libx265": {"crf": "14", "preset": "veryfast"},
-    "libvpx-vp9": {"crf": "14", "deadline": "good", "cpu-used": "4", "row-mt": "1"},
+    "libx264": {"crf": "12", "preset": "faster"},
+    "libx265": {"crf": "12", "preset": "veryfast"},
+    "libvpx-vp9": {"crf": "12", "deadline": "good", "cpu-used": "4", "row-mt": "1"},
 }
 
 
