@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from ..images import InputError
-from . import demo, evaluate, inpaint, pairs
+from . import app, demo, evaluate, inpaint, pairs, video
 
-COMMANDS = {"inpaint": inpaint, "demo": demo, "evaluate": evaluate, "pairs": pairs}
+COMMANDS = {"inpaint": inpaint, "video": video, "app": app, "demo": demo, "evaluate": evaluate, "pairs": pairs}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -44,7 +44,7 @@ def find_sources(root: Path, manifests: bool = True) -> list[Source]:
         raise InputError(f"{given}: no training data found. {EXPECTED}")
     if len(sources) == 1 and sources[0].scene == ".":
         sources[0].scene = sources[0].path.name if sources[0].path.is_dir() else root.name
-    return sorted(sources, key=lambda source: _natural_order((source.files or [source.path])[0]))
+    return sorted(sources, key=lambda source: natural_order((source.files or [source.path])[0]))
 
 
 def _single_file(path: Path) -> list[Source]:
@@ -99,7 +99,7 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
     """The files and the folders, in order."""
     found: tuple[list[Path], list[Path]] = [], []
     with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda entry: (_natural_order(entry.name), entry.name)):
+        for entry in sorted(entries, key=lambda entry: (natural_order(entry.name), entry.name)):
             if not entry.name.startswith(".") and not entry.name.endswith((PREVIEW, MINED)):
                 found[entry.is_dir()].append(folder / entry.name)
     return found
@@ -113,6 +113,6 @@ def _models(folder: Path, depth: int) -> list[Path]:
     return [model for path in inner if not (path / "images").is_dir() for model in _models(path, depth - 1)]
 
 
-def _natural_order(path: Path | str) -> str:
+def natural_order(path: Path | str) -> str:
     """Frame 2 comes before frame 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path).replace(os.sep, "/"))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.layouts import PHOTOS, _natural_order
+from ..data.layouts import PHOTOS, natural_order
 from ..geometry.fields import resize
 from ..images import InputError, read_mask, split_mask_batch
 from ..images.errors import describe
@@ -47,7 +47,7 @@ def _pictures_in(folder: Path, label: str) -> list[Path]:
     if not os.access(folder, os.R_OK):
         raise InputError(f"{label} is a folder that you cannot read; check its permissions")
     files = (file for file in folder.iterdir() if file.suffix.lower() in PHOTOS and not file.name.startswith("."))
-    return sorted(files, key=lambda file: _natural_order(file.name.lower()))
+    return sorted(files, key=lambda file: natural_order(file.name.lower()))
 
 
 def _is_still(path: Path) -> bool:
