@@ -120,6 +120,11 @@ def test_two_views_give_the_depth_of_something_wholly_inside_the_hole(textures):
     assert np.median(np.abs(together - truth)) < 0.6
 
 
+def test_views_from_a_camera_that_never_moved_give_the_truth(textures):
+    photo = render(textures, 0, kind="room")[0].image
+    assert psnr(build_guide(View(photo, HOLE), [View(photo)] * 3).blend() + 0.01, photo) > 40
+
+
 def test_a_plugged_in_matcher_is_used_and_never_sees_the_hole(textures):
     photo, view = render(textures, 1, kind="street", motion="sideways")
     positions, seen = correspondence(photo, view)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from .bundle import place_cameras, refine_cameras
 from .epipolar import fit_epipolar
-from .fields import lookup
-from .keypoints import Keypoints, Matches, detect, match_keypoints, match_tilted, match_warped, pool
+from .fields import dilate, lookup, nearest_pixels
+from .keypoints import Keypoints, Matches, detect, match_keypoints, match_on_lines, match_tilted, match_warped, pool
 from .stereo import Correspondences, densify
 from .structure import match_structure
 from .triangulation import triangulate
@@ -19,57 +20,78 @@ _SMALLEST_SIDE = 32
 _ENOUGH = 18
 """Matches that must obey one geometry; unrelated photos stay below it."""
 _PLENTY = 40
+_PARTNERS = 3
+"""Each view is paired with one of these many that match the image best, so the work grows with the views."""
 
 
 def align(image: View, views: Sequence[View], matcher: Matcher | None = None) -> list[Correspondences | None]:
     """Dense matches from the image to each view, or None for a view that does not match."""
     if not views or min(image.shape) < _SMALLEST_SIDE:
         return [None] * len(views)
-    keypoints = detect(image.grey, image.known)
-    matches: dict[int, Correspondences] = {}
-    detected: dict[int, Keypoints] = {}
-    for index, view in enumerate(views):
-        if min(view.shape) >= _SMALLEST_SIDE:
-            detected[index] = detect(view.grey, view.known)
-            if sparse := _best(_attempts(image, view, keypoints, detected[index], matcher)):
-                matches[index] = densify(image, view, sparse)
+    photos = [image, *views]
+    detected = {
+        i: detect(photo.grey, photo.known) for i, photo in enumerate(photos) if min(photo.shape) >= _SMALLEST_SIDE
+    }
+    tried = {i: _best(_attempts(image, photos[i], detected[0], detected[i], matcher)) for i in detected if i}
+    matches = {index: found for index, found in tried.items() if found}
+    links = _link(photos, detected, sorted(matches, key=lambda index: -len(matches[index].points))[:_PARTNERS])
 
-    # Each view is paired with one of the three that match the image best, so the work grows with the views.
-    partners = sorted(matches, key=lambda index: -matches[index].weight.sum())[:3]
-    pairs = _Pairs(views, detected)
-    for index in matches:
-        counts = {other: pairs.count(index, other) for other in sorted(partners) if other != index}
-        if counts and max(counts.values()) >= _ENOUGH:
-            onward = pairs.dense(index, max(counts, key=counts.__getitem__))
-            matches[index] = triangulate(image, views[index], matches[index], onward)
-    return [matches.get(index) for index in range(len(views))]
+    shapes = [photo.shape for photo in photos]
+    cameras = place_cameras(shapes, _from_image(matches) | links) if links else None
+    # What the views share with each other is a better start than what each shares with the image.
+    guesses = _anchored(image, triangulate(photos, cameras, _from_image(matches) | links)) if cameras else {}
+    for index in sorted({*matches, *guesses}):
+        pair = image, photos[index], detected[0], detected[index]
+        if index in guesses and (dense := _rematch(*pair, guesses[index])):
+            matches[index] = dense
+        elif index in matches and (dense := densify(image, photos[index], matches[index])):
+            matches[index] = dense if _surrounds(dense, image) else _rematch(*pair, dense) or dense
+    if cameras:
+        pairs = _from_image(matches) | links
+        shared = triangulate(photos, refine_cameras(cameras, shapes, pairs), pairs)
+        matches |= {index: shared[index] for index in _anchored(image, shared)}
+    return [matches.get(index) for index in range(1, len(photos))]
 
 
-class _Pairs:
-    """Matches between views. Each pair is matched once, in the direction in which it is first asked for."""
+def _rematch(image: View, view: View, a: Keypoints, b: Keypoints, guess: Correspondences) -> Correspondences | None:
+    """With the geometry known, keypoints reach surfaces that the `guess` missed, and dense matches grow from them."""
+    keypoints = match_on_lines(image, view, a, b, guess.geometry)
+    dense = densify(image, view, guess.sample(image.known, 300).plus(*keypoints, weight=1))
+    return dense and dense.plus(*keypoints, weight=2)
 
-    def __init__(self, views: Sequence[View], keypoints: dict[int, Keypoints]) -> None:
-        self.views, self.keypoints = views, keypoints
-        self._sparse: dict[tuple[int, int], Correspondences | None] = {}
-        self._dense: dict[tuple[int, int], Correspondences] = {}
 
-    def count(self, a: int, b: int) -> int:
-        """How many keypoints match."""
-        if (b, a) in self._sparse:
-            a, b = b, a
-        else:
-            self._sparse[a, b] = _fit(
-                self.views[a], self.views[b], match_keypoints(self.keypoints[a], self.keypoints[b])
-            )
-        return len(found.points) if (found := self._sparse[a, b]) else 0
+def _surrounds(matches: Correspondences, image: View) -> bool:
+    """Whether so much of the hole's surroundings is matched that a second round would add little."""
+    ring = image.known & dilate(~image.known, 24)
+    return ring[nearest_pixels(matches.points, image.shape)].sum() >= 0.7 * ring.sum()
 
-    def dense(self, a: int, b: int) -> Correspondences:
-        """From `a` to `b`, for a pair that was counted and matches."""
-        if (sparse := self._sparse.get((a, b))) is None:
-            return self.dense(b, a).reversed()
-        if (a, b) not in self._dense:
-            self._dense[a, b] = densify(self.views[a], self.views[b], sparse)
-        return self._dense[a, b]
+
+def _from_image(matches: dict[int, Correspondences]) -> dict[tuple[int, int], Correspondences]:
+    return {(0, index): found for index, found in matches.items()}
+
+
+def _anchored(image: View, matches: dict[int, Correspondences]) -> dict[int, Correspondences]:
+    """Some of each view's matches outside the hole, for the views that have enough there to be checked by."""
+    outside = {index: found.sample(image.known, 600) for index, found in matches.items()}
+    return {index: found for index, found in outside.items() if len(found.points) >= _ENOUGH}
+
+
+def _link(
+    photos: Sequence[View], keypoints: dict[int, Keypoints], partners: Sequence[int]
+) -> dict[tuple[int, int], Correspondences]:
+    """Dense matches between each view and the one of the `partners` that tells most about its depth."""
+    views = [index for index in keypoints if index]
+    options = {(min(a, b), max(a, b)) for a in views for b in partners if a != b}
+    fits = {(a, b): _fit(photos[a], photos[b], match_keypoints(keypoints[a], keypoints[b])) for a, b in sorted(options)}
+    sparse = {pair: found for pair, found in fits.items() if found and len(found.points) >= _ENOUGH}
+    ranked = sorted(sparse, key=lambda pair: -_depth_told(sparse[pair]))
+    chosen = {next((pair for pair in ranked if index in pair), None) for index in views}
+    return {(a, b): densify(photos[a], photos[b], sparse[a, b]) or sparse[a, b] for a, b in ranked if (a, b) in chosen}
+
+
+def _depth_told(matches: Correspondences) -> float:
+    """Views from one spot match best, but say nothing about depth."""
+    return len(matches.points) * float(np.clip(np.median(np.abs(matches.parallax())), 0.1, 2))
 
 
 def _attempts(

@@ -21,6 +21,12 @@ def lookup(mask: np.ndarray, points: np.ndarray) -> np.ndarray:
     return cv2.remap(mask.view(np.uint8), points, None, cv2.INTER_NEAREST) > 0  # type: ignore[call-overload]
 
 
+def nearest_pixels(points: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns that index a picture of this `shape` at `points` (N, 2)."""
+    x, y = np.round(points).astype(int).T
+    return y.clip(0, shape[0] - 1), x.clip(0, shape[1] - 1)
+
+
 def project(points: np.ndarray, homography: np.ndarray) -> np.ndarray:
     if points.size == 0:
         return points

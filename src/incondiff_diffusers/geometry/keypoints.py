@@ -6,11 +6,14 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from .fields import erode, lookup, pixel_grid, project, sample
+from .epipolar import Epipolar
+from .fields import erode, homogeneous, length, lookup, pixel_grid, project, sample
 from .view import View
 
 Matches = tuple[np.ndarray, np.ndarray]
 """Float32 points (N, 2) in the image, and the same points in the view."""
+_ALIKE = 0.75
+"""Descriptors that are less similar do not match, however few the rivals."""
 
 
 @dataclass(frozen=True)
@@ -33,20 +36,19 @@ def detect(grey: np.ndarray, known: np.ndarray) -> Keypoints:
     )
 
 
-def match_keypoints(a: Keypoints, b: Keypoints, radius: float | None = None) -> Matches:
-    """Mutual, distinct matches whose neighbours move as they do; with `radius`, only those that move less than it."""
+def match_keypoints(a: Keypoints, b: Keypoints, allowed: np.ndarray | None = None) -> Matches:
+    """Mutual, distinct matches whose neighbours move as they do, among the pairs that are `allowed` (a, b)."""
     nothing = a.points[:0], b.points[:0]
     if min(len(a.points), len(b.points)) < 2:
         return nothing
     similarity = a.descriptors @ b.descriptors.T
-    if radius is not None:
-        for axis in (0, 1):
-            similarity *= np.abs(a.points[:, axis, None] - b.points[:, axis]) < radius
+    if allowed is not None:
+        similarity *= allowed
     i, j = np.arange(len(similarity)), similarity.argmax(1)
     best = similarity[i, j]
     mutual = best >= similarity.max(0)[j]
     similarity[i, j] = -1
-    keep = mutual & (1 - best < 0.9**2 * (1 - similarity.max(1)))
+    keep = mutual & (best > _ALIKE) & (1 - best < 0.9**2 * (1 - similarity.max(1)))
     i, j = i[keep], j[keep]
     if len(i) < 2:
         return nothing
@@ -63,9 +65,33 @@ def match_warped(
     keypoints: Keypoints, view: View, homography: np.ndarray, shape: tuple[int, ...], radius: float | None = None
 ) -> Matches:
     """Match against the picture of this `shape` whose pixels `homography` takes from the view."""
-    source = project(pixel_grid(shape), homography)
-    p, q = match_keypoints(keypoints, detect(sample(view.grey, source), lookup(view.known, source)), radius)
+    warped = _detect_warped(view, homography, shape)
+    gaps = (np.abs(keypoints.points[:, axis, None] - warped.points[:, axis]) for axis in (0, 1))
+    p, q = match_keypoints(keypoints, warped, None if radius is None else np.maximum(*gaps) < radius)
     return p, project(q, homography)
+
+
+def match_on_lines(image: View, view: View, a: Keypoints, b: Keypoints, geometry: Epipolar) -> Matches:
+    """Match along epipolar lines only, in the view as it is and rectified. With so few rivals, more stand out."""
+    lines = np.cross(homogeneous(a.points), geometry.epipole)
+    lines = (lines / (length(lines)[:, None] + 1e-9)).astype(np.float32)
+    warped = _detect_warped(view, geometry.plane, image.shape)
+    plain = match_keypoints(a, b, np.abs(lines @ homogeneous(geometry.rectify(b.points)).T) < 2)
+    p, q = match_keypoints(a, warped, np.abs(lines @ homogeneous(warped.points).T) < 2)
+    p, q = pool(plain, (p, project(q, geometry.plane)))
+    if len(p) < 2:
+        return p[:0], q[:0]
+    # A chance match lies at any depth; a true one has neighbours on its surface.
+    parallax = geometry.parallax(p, geometry.rectify(q))[0]
+    gaps, near = KDTree(p).query(p, min(9, len(p)))
+    level = (np.abs(parallax[near] - parallax[:, None]) < 1.5 + 0.15 * gaps) & (gaps > 3) & (gaps < 70)
+    keep = level.sum(1) >= 2
+    return p[keep], q[keep]
+
+
+def _detect_warped(view: View, homography: np.ndarray, shape: tuple[int, ...]) -> Keypoints:
+    source = project(pixel_grid(shape), homography)
+    return detect(sample(view.grey, source), lookup(view.known, source))
 
 
 def match_tilted(keypoints: Keypoints, view: View) -> Matches:

@@ -94,9 +94,9 @@ def outvote(views: list[tuple[Layer, Layer]]) -> None:
 
 def _colour_transfer(image: View, view: View, matches: Correspondences) -> tuple[np.ndarray, np.ndarray]:
     """The gain and offset per channel that give the view's matched pixels the image's mean and spread."""
-    every = 1 + len(matches.points) // 5000
-    a = sample(image.rgb, matches.points[None, ::every])[0].astype(np.float32)
-    b = sample(view.rgb, matches.view_points[None, ::every])[0].astype(np.float32)
+    matches = matches.sample(image.known, 5000)
+    a = sample(image.rgb, matches.points[None])[0].astype(np.float32)
+    b = sample(view.rgb, matches.view_points[None])[0].astype(np.float32)
     gain = np.clip((a.std(0) + 3) / (b.std(0) + 3), 0.25, 4)
     return gain, a.mean(0) - gain * b.mean(0)
 

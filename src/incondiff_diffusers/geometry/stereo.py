@@ -9,7 +9,19 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .epipolar import Epipolar, fit_epipolar
-from .fields import correlation, erode, interpolate, length, local_mean, lookup, pixel_grid, project, sample, weighted
+from .fields import (
+    correlation,
+    erode,
+    interpolate,
+    length,
+    local_mean,
+    lookup,
+    nearest_pixels,
+    pixel_grid,
+    project,
+    sample,
+    weighted,
+)
 from .view import View
 
 _SURE = 0.7
@@ -30,12 +42,30 @@ class Correspondences:
     def parallax(self) -> np.ndarray:
         return self.geometry.parallax(self.points, self.geometry.rectify(self.view_points))[0]
 
+    def motion(self, shape: tuple[int, ...]) -> np.ndarray:
+        """(H, W, 2): the way from each pixel of the image to its match, or NaN."""
+        motion = np.full((*shape, 2), np.nan, np.float32)
+        motion[nearest_pixels(self.points, shape)] = self.view_points - self.points
+        return motion
+
+    def sample(self, where: np.ndarray, most: int) -> "Correspondences":
+        """At most this many of the matches whose image points lie on the mask `where`, evenly spread."""
+        rows = np.flatnonzero(where[nearest_pixels(self.points, where.shape)])
+        rows = rows[:: 1 + len(rows) // most]
+        return Correspondences(self.geometry, self.points[rows], self.view_points[rows], self.weight[rows])
+
+    def plus(self, points: np.ndarray, view_points: np.ndarray, weight: float) -> "Correspondences":
+        """With those of some more matches that obey the geometry."""
+        keep = self.geometry.parallax(points, self.geometry.rectify(view_points))[1] < 1.5
+        ends = np.r_[self.points, points[keep]], np.r_[self.view_points, view_points[keep]]
+        return Correspondences(self.geometry, *ends, np.r_[self.weight, np.full(keep.sum(), weight, np.float32)])
+
     def reversed(self) -> "Correspondences":
         return Correspondences(self.geometry.reversed(), self.view_points, self.points, self.weight)
 
 
-def densify(image: View, view: View, sparse: Correspondences) -> Correspondences:
-    """Grow sparse matches into a match for every pixel that has a clear one."""
+def densify(image: View, view: View, sparse: Correspondences) -> Correspondences | None:
+    """Grow sparse matches into a match for every pixel that has a clear one, unless few pixels have."""
     geometry, grid = sparse.geometry, pixel_grid(image.shape)
     parallax = sparse.parallax()
     neighbours = KDTree(sparse.points).query(sparse.points, min(7, len(parallax)))[1]
@@ -71,7 +101,7 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
 
     sure = score > _SURE
     if sure.sum() < 50 * min(len(sparse.points), 40):  # Night against day: the pictures have no texture in common.
-        return sparse
+        return None
     # A window across a depth edge gives the far side the near side's parallax, so such matches count for little.
     window = np.ones((9, 9), np.uint8)
     step = cv2.dilate(np.where(sure, parallax, -1e4), window) - cv2.erode(np.where(sure, parallax, 1e4), window)

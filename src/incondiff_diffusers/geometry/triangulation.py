@@ -1,63 +1,99 @@
-"""Depth inside the hole, from two views that both see it."""
+"""Depth inside the hole, from views that both see it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from .fields import homogeneous, interpolate
+from .bundle import Pairs
+from .cameras import Cameras
+from .epipolar import fit_epipolar
+from .fields import dilate, nearest_pixels
 from .stereo import Correspondences
 from .view import View
 
+_MOST_POINTS = 30_000
+_LENDERS = 5
+"""How many pairs lend their depth to the views outside them, so that the work grows with the views."""
+_LONGEST_LEVER = 12
+"""A point is dropped if a pixel of error in its match would move it by more pixels than this."""
+_SECOND_HAND = 0.3
+"""The weight of a point that is not matched in a photo which could have shown it: it may be hidden there."""
 
-def triangulate(image: View, view: View, matches: Correspondences, onward: Correspondences) -> Correspondences:
-    """Add to the `matches` from the image to a view the points that are matched `onward` from it to another view.
-
-    Parallax towards any camera is an affine function of inverse depth and position. So the view's parallax towards
-    the image is a linear function of that towards the other view, which the points seen in all three determine.
-    """
-    geometry = matches.geometry
-    rectified = geometry.rectify(onward.points)
-    scale = homogeneous(onward.points) @ np.linalg.inv(geometry.plane)[2]
-    terms = np.c_[onward.parallax() / scale, homogeneous(rectified)]
-
-    measured = np.full(view.shape, np.nan, np.float32)
-    nearness = geometry.parallax(geometry.rectify(matches.view_points), matches.points)[0]
-    measured[_pixels(matches.view_points, view)] = nearness
-    target = measured[_pixels(onward.points, view)]
-    common = np.flatnonzero(np.isfinite(target))
-    if len(common) < 300:
-        return matches
-    common = common[:: 1 + len(common) // 5000]
-    coefficients, misses = _robust_fit(terms[common], target[common])
-    # Views from almost one spot say no more about depth than a plane does.
-    error, flat_error = (
-        np.minimum(np.abs(x), 4).mean() for x in (misses, _robust_fit(terms[common, 1:], target[common])[1])
-    )
-    if error > min(2.0, 0.7 * flat_error):
-        return matches
-
-    predicted = (terms @ coefficients).astype(np.float32)
-    close = np.abs(misses) < 3
-    drift = interpolate(onward.points[common[close]], misses[close], view.shape)
-    points = geometry.shift(rectified, predicted + drift[_pixels(onward.points, view)])
-    inside = ((points >= 0) & (points <= np.array(image.shape[::-1]) - 1)).all(1)
-    new = inside & ~image.known[_pixels(points, image)]
-    return Correspondences(
-        geometry,
-        np.r_[matches.points, points[new]],
-        np.r_[matches.view_points, onward.points[new]],
-        np.r_[matches.weight, 0.5 * onward.weight[new]],
-    )
+_Points = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Points in the image, the same in a view, and their weights."""
 
 
-def _pixels(points: np.ndarray, view: View) -> tuple[np.ndarray, np.ndarray]:
-    x, y = np.round(points).astype(int).T
-    return y.clip(0, view.shape[0] - 1), x.clip(0, view.shape[1] - 1)
+class _Cloud(NamedTuple):
+    """The matches of one pair that the cameras explain."""
+
+    pair: tuple[int, int]
+    ends: tuple[np.ndarray, np.ndarray]
+    weight: np.ndarray
+    nearness: np.ndarray
+    speed: np.ndarray
+
+    def seen_by(self, cameras: Cameras, camera: int) -> tuple[np.ndarray, np.ndarray | float]:
+        """The points in a photo, and the pixels that they are off by for each one that the match is."""
+        if camera in self.pair:
+            return self.ends[self.pair.index(camera)], 0.0
+        points, speed = cameras.transfer(self.pair[0], camera, self.ends[0], self.nearness)
+        return points, speed / (self.speed + 1e-6)
 
 
-def _robust_fit(terms: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Linear coefficients that ignore outliers, and what they leave of `target`."""
-    weight = np.ones(len(target))
-    for _ in range(10):
-        coefficients = np.linalg.lstsq(terms * weight[:, None], target * weight)[0]
-        misses = target - terms @ coefficients
-        weight = 1 / np.hypot(1, misses / (np.median(np.abs(misses)) + 0.1))
-    return coefficients, misses
+def triangulate(photos: Sequence[View], cameras: Cameras, pairs: Pairs) -> dict[int, Correspondences]:
+    """Matches from the image, `photos[0]`, to each placed view: their own, and the points of the other pairs."""
+    measured = (_cloud(cameras, pair, found) for pair, found in pairs.items() if set(pair) <= set(cameras.placed))
+    clouds = sorted(filter(None, measured), key=lambda cloud: -cloud.weight.sum())
+    if not any(0 in cloud.pair for cloud in clouds):
+        return {}
+    image, in_image, results = photos[0], [cloud.seen_by(cameras, 0) for cloud in clouds], {}
+    for index in sorted({index for cloud in clouds for index in cloud.pair} - {0}):
+        view = photos[index]
+        own: list[_Points] = []
+        borrowed: list[_Points] = []
+        for rank, (cloud, (p, p_error)) in enumerate(zip(clouds, in_image, strict=True)):
+            if index not in cloud.pair and rank >= _LENDERS:
+                continue
+            q, q_error = cloud.seen_by(cameras, index)
+            weight = cloud.weight
+            if cloud.pair != (0, index):
+                error = p_error + q_error
+                share = np.where(image.known[nearest_pixels(p, image.shape)], _SECOND_HAND, 1)
+                weight = (0.5 * share * weight * (error < _LONGEST_LEVER) / (1 + (error / 3) ** 2)).astype(np.float32)
+            keep = _inside(p, image) & _inside(q, view) & (weight > 0.005)
+            (own if index in cloud.pair else borrowed).append((p[keep], q[keep], weight[keep]))
+        p, q, weight = _join(own)
+        if borrowed:
+            more = _join(borrowed)
+            gaps = _apart(more[0], p, image) & _apart(more[1], q, view)
+            p, q, weight = _join([(p, q, weight), (more[0][gaps], more[1][gaps], _SECOND_HAND * more[2][gaps])])
+        every = 1 + len(p) // 1000
+        if fitted := fit_epipolar(p[::every], q[::every], image.shape, view.shape):
+            results[index] = Correspondences(fitted[0], p, q, weight)
+    return results
+
+
+def _cloud(cameras: Cameras, pair: tuple[int, int], found: Correspondences) -> _Cloud | None:
+    """None for matches that the other pairs contradict, such as those between the wrong windows of a façade."""
+    every = 1 + len(found.points) // _MOST_POINTS
+    p, q, weight = found.points[::every], found.view_points[::every], every * found.weight[::every]
+    nearness, speed, miss = cameras.measure(*pair, p, q)
+    keep = miss < 1.5
+    return _Cloud(pair, (p[keep], q[keep]), weight[keep], nearness[keep], speed[keep]) if np.median(miss) < 1 else None
+
+
+def _join(parts: Sequence[_Points]) -> _Points:
+    p, q, weight = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return p, q, weight
+
+
+def _apart(points: np.ndarray, others: np.ndarray, photo: View) -> np.ndarray:
+    taken = np.zeros(photo.shape, bool)
+    taken[nearest_pixels(others, photo.shape)] = True
+    return ~dilate(taken, 3)[nearest_pixels(points, photo.shape)]
+
+
+def _inside(points: np.ndarray, photo: View) -> np.ndarray:
+    x, y = points.T
+    return (x >= 0) & (y >= 0) & (x <= photo.shape[1] - 1) & (y <= photo.shape[0] - 1)

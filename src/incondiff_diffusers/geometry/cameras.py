@@ -1,0 +1,82 @@
+"""Pinhole cameras with lens distortion. A point is a pixel of one camera and its nearness, the inverse of its depth."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from .fields import homogeneous, length
+
+PARAMETERS = 10
+TURN, PLACE, ZOOM, BARREL, CENTRE = np.s_[0:3], np.s_[3:6], np.s_[6:7], np.s_[7:8], np.s_[8:10]
+"""A rotation vector, a position, and the lens, whose four numbers are zero for an ordinary one."""
+
+Index = int | np.ndarray
+"""One camera for all the points, or one for each."""
+
+
+@dataclass(frozen=True)
+class Cameras:
+    sizes: np.ndarray
+    """(n, 2): the width and height of each picture."""
+    parameters: np.ndarray
+    """(n, PARAMETERS)"""
+    placed: tuple[int, ...]
+    """The cameras whose parameters were found."""
+
+    @cached_property
+    def rotations(self) -> np.ndarray:
+        return Rotation.from_rotvec(self.parameters[:, TURN]).as_matrix()
+
+    @cached_property
+    def focals(self) -> np.ndarray:
+        return 0.9 * self.sizes.max(1, keepdims=True) * np.exp(self.parameters[:, ZOOM])
+
+    @cached_property
+    def _centres(self) -> np.ndarray:
+        return (self.sizes - 1) / 2 + self.sizes * self.parameters[:, CENTRE]
+
+    @cached_property
+    def _barrels(self) -> np.ndarray:
+        """Distortion for each squared pixel of radius."""
+        return self.parameters[:, BARREL] / (self.sizes**2).sum(1, keepdims=True) * 4
+
+    def moved(self, change: np.ndarray) -> "Cameras":
+        return replace(self, parameters=self.parameters + change)
+
+    def rays(self, camera: Index, pixels: np.ndarray) -> np.ndarray:
+        """Where (N, 2) the ray through each pixel meets the plane at depth 1."""
+        offsets = pixels - self._centres[camera]
+        return offsets * ((1 + self._barrels[camera] * length(offsets)[:, None] ** 2) / self.focals[camera])
+
+    def directions(self, camera: Index, pixels: np.ndarray) -> np.ndarray:
+        """The rays (N, 3) in the world."""
+        return np.einsum("...ji,...j->...i", self.rotations[camera], homogeneous(self.rays(camera, pixels)))
+
+    def sight(self, camera: Index, start: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`far` and `step`, such that `camera` sees a point on a ray from `start` along far + nearness * step."""
+        baseline = start - self.parameters[camera, PLACE]
+        far, step = (np.einsum("...ij,...j->...i", self.rotations[camera], x) for x in (directions, baseline))
+        return far, step
+
+    def measure(self, source: int, target: int, p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The nearness of matches from `p` to `q`, the pixels that they move for a unit of it, and those missed by."""
+        far, step = self.sight(target, self.parameters[source, PLACE], self.directions(source, p))
+        rays = self.rays(target, q)
+        gap, slide = far[:, :2] - rays * far[:, 2:], step[:2] - rays * step[2]
+        nearness = -(gap * slide).sum(1) / (length(slide) ** 2 + 1e-12)
+        scale = self.focals[target] / np.maximum(far[:, 2] + nearness * step[2], 1e-3)
+        return nearness, scale * length(slide), scale * length(gap + nearness[:, None] * slide)
+
+    def transfer(self, source: int, target: int, p: np.ndarray, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where `target` sees the points, and the pixels that they move for a unit of nearness."""
+        far, step = self.sight(target, self.parameters[source, PLACE], self.directions(source, p))
+        seen = far + nearness[:, None] * step
+        depth = np.maximum(seen[:, 2:], 1e-3)
+        rays = seen[:, :2] / depth
+        offsets = ideal = rays * self.focals[target]
+        for _ in range(3):
+            offsets = ideal / (1 + self._barrels[target] * length(offsets)[:, None] ** 2).clip(0.7, 1.4)
+        speed = self.focals[target] * length(step[:2] - rays * step[2]) / depth[:, 0]
+        return (offsets + self._centres[target]).astype(np.float32), speed
