@@ -133,6 +133,7 @@ def test_fine_tuning_takes_its_defaults_from_the_model(small, tiny_pipe, tmp_pat
         ({"learn_variance": True}, "no variance output"),
         ({"resolution": 18}, "multiple of 4"),
         ({"perceptual_weight": 1}, "needs a guided model"),
+        ({"optimizer": "muon"}, "a model with guide_norm"),
         ({"gamma": 1}, "belongs to --schedule cauchy"),
         ({"b": -1}, "must be positive"),
         ({"report_to": "tensorbored"}, "not an installed tracker"),

@@ -12,6 +12,8 @@ from torch import nn
 
 STRIDE = 16
 _LAYER_WIDTH = 32
+_QUIET = 0.15
+"""The size of the features that paint. Larger ones turn the optimiser's jitter into noise, and learn to fall silent."""
 
 
 class GuideFeatures(NamedTuple):
@@ -25,6 +27,7 @@ class GuideFeatures(NamedTuple):
     trust: torch.Tensor
     """(B, K, 1, H, W), as its fourth root."""
     image: torch.Tensor
+    hole: torch.Tensor
     broad: torch.Tensor
     """(B, K, 3, H, W); with `fine`, it adds up to the layers' colours."""
     fine: torch.Tensor
@@ -49,27 +52,41 @@ def _broad(x: torch.Tensor) -> torch.Tensor:
     return _enlarge(F.avg_pool2d(x.flatten(1, -3), 8, 4, 2, count_include_pad=False), 4).unflatten(1, x.shape[1:-2])
 
 
-class Residual(nn.Module):
-    def __init__(self, width: int, dilation: int = 1) -> None:
+class PixelNorm(nn.Module):
+    """Layer norm of each pixel alone, so that a crop gives the same features as the whole picture."""
+
+    def __init__(self, scale: float = 1.0) -> None:
         super().__init__()
+        self.scale = scale
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        weight = x.new_full(x.shape[1:2], self.scale)
+        return F.layer_norm(x.permute(0, 2, 3, 1), weight.shape, weight).permute(0, 3, 1, 2)
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, norm: bool, dilation: int = 1) -> None:
+        super().__init__()
+        self.enter = PixelNorm() if norm else nn.SiLU()
         self.conv1 = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)
         self.conv2 = _conv(width, width)
         nn.init.zeros_(self.conv2.weight)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x + self.conv2(F.silu(self.conv1(F.silu(x))))
+        return x + self.conv2(F.silu(self.conv1(self.enter(x))))
 
 
 class GuideStem(nn.Module):
-    def __init__(self, width: int, token_width: int) -> None:
+    def __init__(self, width: int, token_width: int, norm: bool) -> None:
         super().__init__()
+        self.norm = PixelNorm() if norm else nn.Identity()
         self.describe = nn.Sequential(_conv(17, _LAYER_WIDTH), nn.SiLU(), _conv(_LAYER_WIDTH, _LAYER_WIDTH))
         self.merge = nn.Conv2d(2 * _LAYER_WIDTH, 2 * width, 1)
         self.down = nn.ModuleList(
             nn.Conv2d(inputs, outputs, 4, 2, 1)
             for inputs, outputs in ((8, width), (width, 2 * width), (2 * width, 4 * width))
         )
-        self.blocks = nn.ModuleList(Residual(width << level) for level in range(3))
+        self.blocks = nn.ModuleList(Residual(width << level, norm) for level in range(3))
         self.to_tokens = nn.Conv2d(4 * width, token_width, 2, 2)
 
     def forward(self, image: torch.Tensor, hole: torch.Tensor, layers: torch.Tensor) -> GuideFeatures:
@@ -109,31 +126,56 @@ class GuideStem(nn.Module):
         x = _channels_last(2 * torch.cat([blend, image * (1 - hole), hole, trust.amax(1)], 1), dtype)
         skips = []
         for level, (down, block) in enumerate(zip(self.down, self.blocks, strict=True)):
-            x = block(down(x) + self.merge(torch.cat(pooled, 1)) if level == 1 else down(x))
+            x = self.norm(block(down(x) + self.merge(torch.cat(pooled, 1)) if level == 1 else down(x)))
             skips.append(x)
-        return GuideFeatures(self.to_tokens(x).flatten(2).transpose(1, 2), skips, described, trust, image, broad, fine)
+        tokens = self.to_tokens(x).flatten(2).transpose(1, 2)
+        return GuideFeatures(tokens, skips, described, trust, image, hole, broad, fine)
 
 
 def _channels_last(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return x.to(dtype).contiguous(memory_format=torch.channels_last)
 
 
-class GuideHead(nn.Module):
-    def __init__(self, width: int, token_width: int) -> None:
+class Refiner(nn.Module):
+    """Looks at the chosen pixels in their surroundings, and mends seams, ghosts and lost contrast at full size."""
+
+    def __init__(self, width: int, depth: int) -> None:
         super().__init__()
+        self.read = nn.Conv2d(7, width, 4, 2, 1)
+        self.blocks = nn.Sequential(
+            *(Residual(width, True, 1 + index % 2) for index in range(depth)), PixelNorm(_QUIET)
+        )
+        self.write = _conv(width, 3 * 4 + 2)
+
+    def forward(self, picture: torch.Tensor, hole: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+        """The correction (B, 3, H, W) to `picture`, given the head's `features` at half size."""
+        smooth = _enlarge(F.avg_pool2d(picture, 2), 2)
+        grain, texture = picture - smooth, smooth - _broad(picture)
+        x = self.read(_channels_last(torch.cat([8 * (grain + texture), picture, hole], 1), features.dtype))
+        paint, gains = self.write(self.blocks(x + features)).float().split([3 * 4, 2], 1)
+        gains = _enlarge(gains, 2)
+        return 0.1 * F.pixel_shuffle(paint, 2) + gains[:, :1] * grain + gains[:, 1:] * texture
+
+
+class GuideHead(nn.Module):
+    def __init__(self, width: int, token_width: int, norm: bool, refiner_depth: int) -> None:
+        super().__init__()
+        self.norm = PixelNorm() if norm else nn.Identity()
+        self.leave = PixelNorm(_QUIET) if norm else nn.SiLU()
         widths = token_width, 4 * width, 2 * width, width
         self.up = nn.ModuleList(nn.Conv2d(widths[level], widths[level + 1], 1) for level in range(3))
         self.blocks = nn.ModuleList(
             [
-                nn.Sequential(Residual(4 * width, dilation=2), Residual(4 * width)),
-                nn.Sequential(Residual(2 * width, dilation=2), Residual(2 * width)),
-                Residual(width),
+                nn.Sequential(Residual(4 * width, norm, dilation=2), Residual(4 * width, norm)),
+                nn.Sequential(Residual(2 * width, norm, dilation=2), Residual(2 * width, norm)),
+                Residual(width, norm),
             ]
         )
         self.read_sample = nn.Conv2d(3, 2 * width, 4, 4)
         self.query = nn.Conv2d(2 * width, _LAYER_WIDTH, 1)
         self.score = nn.Conv2d(_LAYER_WIDTH, 2, 1)
         self.paint = _conv(width, 5)
+        self.refiner = Refiner(width, refiner_depth) if refiner_depth else None
 
     def forward(
         self, tokens: torch.Tensor, guide: GuideFeatures, sample: torch.Tensor, log_snr: torch.Tensor
@@ -144,16 +186,18 @@ class GuideHead(nn.Module):
         x, maps = _channels_last(tokens, tokens.dtype), []
         for level, (up, block) in enumerate(zip(self.up, self.blocks, strict=True)):
             x = _enlarge(up(x), 2).to(guide.skips[0].dtype) + guide.skips[2 - level]
-            x = block(x + self.read_sample(_channels_last(surprise, x.dtype)) if level == 1 else x)
+            x = self.norm(block(x + self.read_sample(_channels_last(surprise, x.dtype)) if level == 1 else x))
             maps.append(x)
 
         scores = self.score(F.silu(guide.layers + self.query(maps[1])[:, None]).flatten(0, 1))
         scores = 4 * scores.unflatten(0, guide.layers.shape[:2]).float() + 4 * _pool(guide.trust).add(1e-4).log()
         choice = (_enlarge(scores.softmax(1), 4) + 1e-6) * (16 * guide.trust).clamp(max=1)
-        painted = _enlarge(self.paint(F.silu(x)).float(), 2)
+        painted = _enlarge(self.paint(self.leave(x)).float(), 2)
         weights = choice / (choice.sum(1, keepdim=True) + 1e-12) * (painted[:, None, 3:] + 2).sigmoid()
         chosen = weights[:, :, :1] * (guide.broad - guide.image[:, None]) + 1.1 * weights[:, :, 1:] * guide.fine
         clean = guide.image + chosen.sum(1) + 0.25 * painted[:, :3]
+        if self.refiner is not None:
+            clean = clean + self.refiner(torch.lerp(guide.image, clean, guide.hole), guide.hole, self.leave(x))
 
         # With little noise, the sample knows better: the posterior mean if `clean` is off by this variance.
         variance, noise = 0.02, (-log_snr).sigmoid()[:, None, None, None]

@@ -20,14 +20,14 @@ from .guide import STRIDE, GuideFeatures, GuideHead, GuideStem
 
 _FIELDS = (
     "patch_size encoder_width encoder_depth encoder_heads decoder_width decoder_depth decoder_heads "
-    "guide_width sample_size reference_size"
+    "guide_width sample_size reference_size guide_norm refiner_depth"
 )
 PRESETS = {
     name: dict(zip(_FIELDS.split(), values, strict=True))
     for name, values in {
-        "paper": (8, 768, 12, 12, 512, 8, 16, 0, 256, 256),
-        "compact": (16, 256, 3, 4, 256, 3, 4, 32, 512, 224),
-        "tiny": (16, 32, 1, 2, 32, 1, 2, 8, 128, 64),
+        "paper": (8, 768, 12, 12, 512, 8, 16, 0, 256, 256, False, 0),
+        "compact": (16, 256, 3, 4, 256, 3, 4, 32, 512, 160, True, 2),
+        "tiny": (16, 32, 1, 2, 32, 1, 2, 8, 128, 64, True, 1),
     }.items()
 }
 _CLEAN_LOG_SNR = 20.0
@@ -61,6 +61,8 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         sample_size: The pipeline reduces an image to the area of a square with this side.
         reference_size: The same for each view.
         learn_variance: Also predict the variance of each reverse step (Eq. 4). Mask-unaware models only.
+        guide_norm: Normalise those convolutions. Without it they outgrow the transformer in training.
+        refiner_depth: The residual blocks with which a guided model retouches its choice of pixels.
     """
 
     _supports_gradient_checkpointing = True
@@ -83,6 +85,8 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         reference_size: int = 256,
         rope_base: float = 100.0,
         learn_variance: bool = False,
+        guide_norm: bool = False,
+        refiner_depth: int = 0,
     ) -> None:
         super().__init__()
         if encoder_width % (4 * encoder_heads) or decoder_width % (4 * decoder_heads):
@@ -99,9 +103,13 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         self.decoder_embed = nn.Linear(encoder_width, decoder_width)
         self.decoder_modulation = nn.Linear(decoder_width // 2, 9 * decoder_width)
         self.decoder = nn.ModuleList(InConDiffBlock(decoder_width, decoder_heads, True) for _ in range(decoder_depth))
-        self.stem = GuideStem(guide_width, encoder_width) if guide_width else None
+        self.stem = GuideStem(guide_width, encoder_width, guide_norm) if guide_width else None
         outputs = (6 if learn_variance else 3) * patch_size**2
-        self.head = GuideHead(guide_width, decoder_width) if guide_width else nn.Linear(decoder_width, outputs)
+        self.head = (
+            GuideHead(guide_width, decoder_width, guide_norm, refiner_depth)
+            if guide_width
+            else nn.Linear(decoder_width, outputs)
+        )
         self.gradient_checkpointing = False
         self._initialize()
 
@@ -122,6 +130,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         last: list[nn.Linear | nn.Conv2d] = [self.encoder_modulation, self.decoder_modulation]
         if isinstance(self.head, GuideHead):
             last += [self.head.score, self.head.paint, self.head.read_sample]
+            last += [self.head.refiner.write] if self.head.refiner else []
         with torch.no_grad():
             for layer in last:
                 layer.weight.mul_(0.05)

@@ -18,6 +18,7 @@ from ..evaluation.lpips import Lpips
 from ..images import InputError
 from .checkpoints import Progress, find_checkpoint, load_checkpoint, read_progress, save_checkpoint, save_result
 from .devices import make_accelerator, prepare, whole
+from .muon import Muon
 from .objective import draw, perceptual_loss, predict
 from .options import SETTINGS
 from .publish import model_card, open_repository, origin_of, push
@@ -55,7 +56,10 @@ class Trainer:
         model = copy.deepcopy(self.pipe.transformer).train()
         if options.gradient_checkpointing:
             model.enable_gradient_checkpointing()
-        optimizer = torch.optim.AdamW(_trained(model), fused=accelerator.device.type in ("cpu", "cuda"))
+        if options.optimizer == "muon" and accelerator.is_fsdp2:
+            raise InputError("--optimizer muon needs whole filters, which FSDP splits: launch with DDP.")
+        kind = Muon if options.optimizer == "muon" else torch.optim.AdamW
+        optimizer = kind(_trained(model), fused=accelerator.device.type in ("cpu", "cuda"))
         self.model, self.optimizer = prepare(accelerator, model, optimizer)
         if resumed:
             load_checkpoint(accelerator, self.pipe, resumed)
@@ -92,10 +96,7 @@ class Trainer:
         logger.info("Left out for validation: %s", validation if validation.scenes else "nothing")
         if not validation.scenes:
             return examples, []
-        cases, indices = (
-            Examples(validation, options.resolution, *shape, augmented=False),
-            options.num_validation_images,
-        )
+        cases, indices = Examples(validation, size, *shape, augmented=False), options.num_validation_images
         return examples, list(fresh_batches(cases, range(indices), 4, options.dataloader_num_workers))
 
     def run(self) -> list[float]:
@@ -186,7 +187,8 @@ class Trainer:
     def _validate(self) -> None:
         if not self.held_out:
             return
-        self.figures, sheet = validate(self.pipe, self.held_out, self.lpips)
+        with self.accelerator.autocast():
+            self.figures, sheet = validate(self.pipe, self.held_out, self.lpips)
         self._report(self.figures)
         for tracker in self.accelerator.trackers:
             if tracker.name == "tensorboard":

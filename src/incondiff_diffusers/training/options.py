@@ -38,6 +38,7 @@ SETTINGS: dict[str, Any] = {
     "seed": 0,
     "train_batch_size": 8,
     "gradient_accumulation_steps": 1,
+    "optimizer": "adamw",
     "learning_rate": None,
     "lr_scheduler": "constant_with_warmup",
     "lr_warmup_steps": 0,
@@ -122,6 +123,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--train_batch_size", "for each process", type=_POSITIVE)
     add("--gradient_accumulation_steps", type=_POSITIVE)
     add("--gradient_checkpointing", action="store_true")
+    add("--optimizer", "muon trains the convolutions with Muon, and the rest with AdamW", choices=("adamw", "muon"))
     add("--learning_rate", type=_AMOUNT)
     add("--lr_scheduler", choices=("constant", "constant_with_warmup", "cosine", "linear"))
     add("--lr_warmup_steps", type=_COUNT)

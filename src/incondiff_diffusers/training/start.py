@@ -18,6 +18,8 @@ from .options import RECIPES, SCHEDULER_FLAGS, SETTINGS
 logger = logging.getLogger(__name__)
 
 _LORA_TARGETS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]
+_FREE = "sample_size", "reference_size", "guide_norm", "refiner_depth"
+"""A model may differ from a preset in these and still be of that preset."""
 _WIDTH_FLAGS = {"b": "laplace", "s": "cosine", "gamma": "cauchy"}
 
 
@@ -61,9 +63,7 @@ def _build(options: Namespace) -> InConDiffInpaintPipeline:
 
 def _preset_of(config: Any) -> str | None:
     def same(preset: dict[str, int]) -> bool:
-        return all(
-            config[key] == value for key, value in preset.items() if key not in ("sample_size", "reference_size")
-        )
+        return all(config[key] == value for key, value in preset.items() if key not in _FREE)
 
     return next((name for name, preset in PRESETS.items() if same(preset)), None)
 
@@ -78,6 +78,8 @@ def _settle(given: Namespace, config: Any, remembered: dict[str, Any]) -> Namesp
         if name == "rank":
             was = f"--rank {remembered[name]}" if remembered[name] else "no LoRA"
             raise InputError(f"--rank {chosen[name]}: the run to resume has {was}.")
+        if name == "optimizer":
+            raise InputError(f"--optimizer {chosen[name]}: the run to resume has the state of {remembered[name]}.")
         logger.warning("--%s changes from %s to %s", name, remembered[name], chosen[name])
     return Namespace(**vars(given) | defaults | remembered | chosen)
 
@@ -95,6 +97,8 @@ def _check_model(options: Namespace, pipe: InConDiffInpaintPipeline, source: Pat
         raise InputError(f"--resolution must be a multiple of {config.patch_size}; got {options.resolution}.")
     if options.perceptual_weight and not config.guide_width:
         raise InputError("--perceptual_weight needs a guided model, such as --preset compact.")
+    if options.optimizer == "muon" and (options.rank or not config.guide_norm):
+        raise InputError("--optimizer muon is for the convolutions of a model with guide_norm, and not for a LoRA.")
     if options.lr_scheduler == "constant" and options.lr_warmup_steps:
         raise InputError("--lr_warmup_steps needs --lr_scheduler constant_with_warmup, cosine or linear.")
 
