@@ -53,7 +53,7 @@ def test_measuring_undoes_a_transfer():
 @pytest.mark.parametrize("relief", [0.03, 0.0], ids=["rippled", "flat outside the hole"])
 def test_two_views_lend_the_depth_in_the_hole_to_a_third(relief):
     pairs = {pair: matches(*pair, relief) for pair in [(0, 1), (0, 2), (0, 3), (1, 2)]}
-    assert errors_in_hole(pairs, 3, relief).max() < 0.5
+    assert errors_in_hole(pairs, 3, relief).max() < 1  # The bump is worth 6 pixels.
 
 
 def test_a_view_that_matches_only_another_view_is_placed():

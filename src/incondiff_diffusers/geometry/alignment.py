@@ -86,7 +86,11 @@ def _link(
     sparse = {pair: found for pair, found in fits.items() if found and len(found.points) >= _ENOUGH}
     ranked = sorted(sparse, key=lambda pair: -_depth_told(sparse[pair]))
     chosen = {next((pair for pair in ranked if index in pair), None) for index in views}
-    return {(a, b): densify(photos[a], photos[b], sparse[a, b]) or sparse[a, b] for a, b in ranked if (a, b) in chosen}
+    return {
+        (a, b): _rematch(photos[a], photos[b], keypoints[a], keypoints[b], sparse[a, b]) or sparse[a, b]
+        for a, b in ranked
+        if (a, b) in chosen
+    }
 
 
 def _depth_told(matches: Correspondences) -> float:

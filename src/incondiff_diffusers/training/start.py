@@ -97,7 +97,7 @@ def _check_model(options: Namespace, pipe: InConDiffInpaintPipeline, source: Pat
         raise InputError(f"--resolution must be a multiple of {config.patch_size}; got {options.resolution}.")
     if options.perceptual_weight and not config.guide_width:
         raise InputError("--perceptual_weight needs a guided model, such as --preset compact.")
-    if options.optimizer == "muon" and (options.rank or not config.guide_norm):
+    if options.optimizer == "muon" and (options.rank or not (config.guide_width and config.guide_norm)):
         raise InputError("--optimizer muon is for the convolutions of a model with guide_norm, and not for a LoRA.")
     if options.lr_scheduler == "constant" and options.lr_warmup_steps:
         raise InputError("--lr_warmup_steps needs --lr_scheduler constant_with_warmup, cosine or linear.")
