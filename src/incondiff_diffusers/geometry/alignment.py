@@ -45,7 +45,8 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
         if index in guesses and (dense := _rematch(*pair, guesses[index])):
             matches[index] = dense
         elif index in matches and (dense := densify(image, photos[index], matches[index])):
-            matches[index] = dense if _surrounds(dense, image) else _rematch(*pair, dense) or dense
+            again = None if _surrounds(dense, image) else _rematch(*pair, dense)
+            matches[index] = again.filled_from(dense, image.shape) if again else dense
     if cameras:
         pairs = _from_image(matches) | links
         shared = triangulate(photos, refine_cameras(cameras, shapes, pairs), pairs)

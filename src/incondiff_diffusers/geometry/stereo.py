@@ -54,11 +54,16 @@ class Correspondences:
         rows = rows[:: 1 + len(rows) // most]
         return Correspondences(self.geometry, self.points[rows], self.view_points[rows], self.weight[rows])
 
-    def plus(self, points: np.ndarray, view_points: np.ndarray, weight: float) -> "Correspondences":
+    def plus(self, points: np.ndarray, view_points: np.ndarray, weight: np.ndarray | float) -> "Correspondences":
         """With those of some more matches that obey the geometry."""
         keep = self.geometry.parallax(points, self.geometry.rectify(view_points))[1] < 1.5
         ends = np.r_[self.points, points[keep]], np.r_[self.view_points, view_points[keep]]
-        return Correspondences(self.geometry, *ends, np.r_[self.weight, np.full(keep.sum(), weight, np.float32)])
+        return Correspondences(self.geometry, *ends, np.r_[self.weight, np.full(len(keep), weight, np.float32)[keep]])
+
+    def filled_from(self, other: "Correspondences", shape: tuple[int, ...]) -> "Correspondences":
+        """With the `other` matches at the pixels that have none."""
+        gaps = np.isnan(self.motion(shape)[nearest_pixels(other.points, shape)][:, 0])
+        return self.plus(other.points[gaps], other.view_points[gaps], other.weight[gaps])
 
     def reversed(self) -> "Correspondences":
         return Correspondences(self.geometry.reversed(), self.view_points, self.points, self.weight)

@@ -31,7 +31,7 @@ def synthesize(image: View, hint: np.ndarray, certainty: np.ndarray) -> tuple[np
 
     search = _Search(source, known, hole > 0)
     estimate = spread(fixed, weight)
-    for varied in (False, True, True):
+    for varied in (False, True):
         offsets = search.offsets(weighted(fixed, weight) + weighted(estimate, 1 - weight), varied)
         estimate = _quilt(source, offsets, _STRIDE, sharpness=1)[0]
     colours, positions = _quilt(rgb.astype(np.float32), offsets * _SCALE, _STRIDE * _SCALE, sharpness=1.6)
@@ -59,7 +59,7 @@ class _Search:
         # Near patches are preferred, and those at the same height most of all: perspective scales them alike.
         dx, dy = ((self.targets[:, axis, None] - self.corners[:, axis]) for axis in (0, 1))
         # A patch that reaches into the hole costs more, but may be all that is left of a surface.
-        penalty = 1.2 * dx * dx + 3.6 * dy * dy + 400 * np.sqrt(np.maximum(1 - share[y, x], 0))
+        penalty = 3 * dx * dx + 9 * dy * dy + 400 * np.sqrt(np.maximum(1 - share[y, x], 0))
         self.base_cost = (self.patches**2).sum(1) + self.patches.shape[1] * penalty
 
     @staticmethod
