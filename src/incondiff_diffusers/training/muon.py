@@ -44,7 +44,8 @@ def orthogonalize(matrix: torch.Tensor) -> torch.Tensor:
     """The same singular vectors with singular values near 1, by five Newton-Schulz steps."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalize(matrix.T).T.contiguous()
-    x = (matrix / (matrix.norm() + 1e-12)).bfloat16()
+    x = matrix / (matrix.norm() + 1e-12)
+    x = x.bfloat16() if x.is_cuda else x  # Many processors only emulate bfloat16, which is far slower than float32.
     for _ in range(5):
         gram = x @ x.T
         x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
