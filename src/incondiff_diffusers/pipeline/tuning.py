@@ -93,7 +93,8 @@ class FrozenLinear(nn.Module):
             for parts in ([getattr(layer, name).detach().to(dtype) for layer in layers] for name in ("weight", "bias"))
         )
         self.gelu = gelu
-        if dtype == torch.bfloat16 and self.weight.is_cpu and has_bfloat16(self.weight.device):
+        is_native = dtype == torch.bfloat16 and self.weight.is_cpu and has_bfloat16(self.weight.device)
+        if is_native and torch.ops.mkldnn._is_mkldnn_bf16_supported():
             # oneDNN would otherwise rearrange the weights at every call.
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
 
