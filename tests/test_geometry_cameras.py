@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from incondiff_diffusers.geometry import View
+from incondiff_diffusers.geometry import View, bundle
 from incondiff_diffusers.geometry.bundle import place_cameras, refine_cameras
 from incondiff_diffusers.geometry.cameras import Cameras
 from incondiff_diffusers.geometry.epipolar import fit_epipolar
@@ -17,7 +17,7 @@ HOLE[40:80, 55:105] = True
 PHOTOS = [View(np.zeros((*SHAPE, 3), np.uint8), HOLE), *[View(np.zeros((*SHAPE, 3), np.uint8))] * 3]
 POSES = [[0, 0, 0, 0, 0, 0], [0, 0.1, 0, 0.5, 0, 0], [0.05, -0.1, 0.1, -0.4, 0.2, 0.1], [0, 0.15, 0, 0.8, -0.3, 0.2]]
 LENSES = [[0.1, 0.01, 0, 0], [0.1, 0.01, 0, 0], [-0.1, 0, 0, 0], [0.2, -0.01, 0, 0]]
-TRUE = Cameras(np.array([SHAPE[::-1]] * 4, float), np.c_[POSES, LENSES], (0, 1, 2, 3))
+TRUE = Cameras(np.array([SHAPE[::-1]] * 4), np.c_[POSES, LENSES], (0, 1, 2, 3))
 
 
 def nearness(points, relief):
@@ -35,7 +35,7 @@ def matches(a, b, relief, slip=0.0):
 
 
 def errors_in_hole(pairs, view, relief):
-    cameras = refine_cameras(place_cameras([SHAPE] * 4, pairs), [SHAPE] * 4, pairs)
+    cameras = refine_cameras(place_cameras([SHAPE] * 4, pairs), pairs)
     found = triangulate(PHOTOS, cameras, pairs)[view]
     inside = HOLE[nearest_pixels(found.points, SHAPE)]
     assert inside.sum() > 0.7 * HOLE.sum()  # Borrowed points keep 3 pixels from the matches at the rim.
@@ -68,3 +68,16 @@ def test_matches_that_the_other_pairs_contradict_are_dropped():
 
 def test_views_that_do_not_reach_the_image_are_not_placed():
     assert place_cameras([SHAPE] * 4, {pair: matches(*pair, 0.03) for pair in [(1, 2), (2, 3)]}) is None
+
+
+def test_the_slopes_of_the_adjustment_equal_finite_differences():
+    rng, tiny = np.random.default_rng(0), 1e-7
+    cameras, near = TRUE.moved(rng.normal(0, 0.02, TRUE.parameters.shape)), rng.uniform(0.1, 0.3, 8)
+    source = np.arange(8) % 4
+    tracks = bundle.Tracks(np.arange(8), source, (source + 1) % 4, *rng.uniform(0, 120, (2, 8, 2)))
+    misses = bundle._misses(cameras, tracks, near)
+    slopes, sliding = bundle._slopes(cameras, tracks, near, misses)
+    nudges = tiny * np.eye(cameras.parameters.size).reshape(-1, *cameras.parameters.shape)
+    measured = np.dstack([bundle._misses(cameras.moved(nudge), tracks, near) - misses for nudge in nudges]) / tiny
+    np.testing.assert_allclose(slopes.reshape(measured.shape), measured, atol=1e-3)
+    np.testing.assert_allclose(sliding, (bundle._misses(cameras, tracks, near + tiny) - misses) / tiny, atol=1e-3)

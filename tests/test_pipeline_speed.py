@@ -1,5 +1,7 @@
 """The fast paths give what the plain ones give, and skip the work that they claim to skip."""
 
+import threading
+
 import cv2
 import numpy as np
 import pytest
@@ -168,6 +170,23 @@ def test_no_pair_of_views_is_matched_twice(textures, monkeypatch):
     assert make_pipe("guided")(photo, np.eye(120, 160), views).context_used == [[True] * 3]
     assert len(calls[0]) == 3 + 3
     assert all(len({frozenset(map(id, call[:2])) for call in own}) == len(own) for own in calls)
+
+
+def test_threads_change_no_pixel_and_leave_the_matcher_in_the_callers(textures, monkeypatch):
+    scene = {"kind": "room", "motion": "sideways", "baseline": 0.05, "transients": False}
+    photo, *views = (v.image for v in render_scene(np.random.default_rng(1), textures, [(120, 160)] * 4, **scene))
+    hole, pipe, pictures, callers = np.zeros((120, 160), bool), make_pipe("guided"), [], set()
+    hole[40:80, 60:100] = True
+
+    def matcher(image, view):
+        callers.add(threading.current_thread())
+        return np.zeros((2, 0, 2))
+
+    for threads in (1, 4):
+        monkeypatch.setattr(cv2, "getNumThreads", lambda threads=threads: threads)
+        pictures.append(fill(pipe, photo, hole, views, matcher=matcher))
+    assert_array_equal(*pictures)
+    assert callers == {threading.current_thread()}
 
 
 def test_a_batch_is_decoded_again_only_beyond_its_memory(pair, monkeypatch):

@@ -1,6 +1,7 @@
 """Match each view to the image, trying harder ways until one works."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from .fields import dilate, lookup, nearest_pixels
 from .keypoints import Keypoints, Matches, detect, match_keypoints, match_on_lines, match_tilted, match_warped, pool
 from .stereo import Correspondences, densify
 from .structure import match_structure
+from .threads import for_each
 from .triangulation import triangulate
 from .view import View
 
 Matcher = Callable[[np.ndarray, np.ndarray], Matches]
 """Takes the image and a view as uint8 RGB arrays, and returns matching (x, y) points (N, 2) in each."""
 
+_Key = TypeVar("_Key")
 _SMALLEST_SIDE = 32
 _ENOUGH = 18
 """Matches that must obey one geometry; unrelated photos stay below it."""
@@ -29,29 +32,41 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
     if not views or min(image.shape) < _SMALLEST_SIDE:
         return [None] * len(views)
     photos = [image, *views]
-    detected = {
-        i: detect(photo.grey, photo.known) for i, photo in enumerate(photos) if min(photo.shape) >= _SMALLEST_SIDE
-    }
-    tried = {i: _best(_attempts(image, photos[i], detected[0], detected[i], matcher)) for i in detected if i}
-    matches = {index: found for index, found in tried.items() if found}
-    links = _link(photos, detected, sorted(matches, key=lambda index: -len(matches[index].points))[:_PARTNERS])
+    usable = [index for index, photo in enumerate(photos) if min(photo.shape) >= _SMALLEST_SIDE]
+    # A user's matcher need not be safe for threads.
+    proposed = {index: matcher(image.rgb, photos[index].rgb) for index in usable[1:]} if matcher is not None else {}
+    detected = for_each(lambda index: detect(photos[index].grey, photos[index].known), usable)
 
-    shapes = [photo.shape for photo in photos]
-    cameras = place_cameras(shapes, _from_image(matches) | links) if links else None
+    def pair(index: int) -> tuple[View, View, Keypoints, Keypoints]:
+        return image, photos[index], detected[0], detected[index]
+
+    sparse = _found(for_each(lambda index: _best(_attempts(*pair(index), proposed.get(index))), usable[1:]))
+    links = _link(photos, detected, sorted(sparse, key=lambda index: -len(sparse[index].points))[:_PARTNERS])
+    pairs = _from_image(sparse) | links
+    cameras = place_cameras([photo.shape for photo in photos], pairs) if links else None
     # What the views share with each other is a better start than what each shares with the image.
-    guesses = _anchored(image, triangulate(photos, cameras, _from_image(matches) | links)) if cameras else {}
-    for index in sorted({*matches, *guesses}):
-        pair = image, photos[index], detected[0], detected[index]
-        if index in guesses and (dense := _rematch(*pair, guesses[index])):
-            matches[index] = dense
-        elif index in matches and (dense := densify(image, photos[index], matches[index])):
-            again = None if _surrounds(dense, image) else _rematch(*pair, dense)
-            matches[index] = again.filled_from(dense, image.shape) if again else dense
+    guesses = _anchored(image, triangulate(photos, cameras, pairs)) if cameras else {}
+    matches = _found(for_each(lambda index: _grow(*pair(index), sparse.get(index), guesses.get(index)), usable[1:]))
     if cameras:
         pairs = _from_image(matches) | links
-        shared = triangulate(photos, refine_cameras(cameras, shapes, pairs), pairs)
-        matches |= {index: shared[index] for index in _anchored(image, shared)}
+        matches |= _anchored(image, triangulate(photos, refine_cameras(cameras, pairs), pairs))
     return [matches.get(index) for index in range(1, len(photos))]
+
+
+def _found(results: dict[_Key, Correspondences | None]) -> dict[_Key, Correspondences]:
+    return {key: found for key, found in results.items() if found}
+
+
+def _grow(
+    image: View, view: View, a: Keypoints, b: Keypoints, sparse: Correspondences | None, guess: Correspondences | None
+) -> Correspondences | None:
+    """Dense matches from the cameras' `guess`, or else from the view's own `sparse` ones, or else just those."""
+    if guess and (dense := _rematch(image, view, a, b, guess.sample(image.known, 600))):
+        return dense
+    if sparse and (dense := densify(image, view, sparse)):
+        again = None if _surrounds(dense, image) else _rematch(image, view, a, b, dense)
+        return again.filled_from(dense, image.shape) if again else dense
+    return sparse
 
 
 def _rematch(image: View, view: View, a: Keypoints, b: Keypoints, guess: Correspondences) -> Correspondences | None:
@@ -72,9 +87,12 @@ def _from_image(matches: dict[int, Correspondences]) -> dict[tuple[int, int], Co
 
 
 def _anchored(image: View, matches: dict[int, Correspondences]) -> dict[int, Correspondences]:
-    """Some of each view's matches outside the hole, for the views that have enough there to be checked by."""
-    outside = {index: found.sample(image.known, 600) for index, found in matches.items()}
-    return {index: found for index, found in outside.items() if len(found.points) >= _ENOUGH}
+    """The views that have enough matches outside the hole to be checked by."""
+    return {
+        index: found
+        for index, found in matches.items()
+        if image.known[nearest_pixels(found.points, image.shape)].sum() >= _ENOUGH
+    }
 
 
 def _link(
@@ -83,15 +101,20 @@ def _link(
     """Dense matches between each view and the one of the `partners` that tells most about its depth."""
     views = [index for index in keypoints if index]
     options = {(min(a, b), max(a, b)) for a in views for b in partners if a != b}
-    fits = {(a, b): _fit(photos[a], photos[b], match_keypoints(keypoints[a], keypoints[b])) for a, b in sorted(options)}
-    sparse = {pair: found for pair, found in fits.items() if found and len(found.points) >= _ENOUGH}
+
+    def fit(pair: tuple[int, int]) -> Correspondences | None:
+        a, b = pair
+        found = _fit(photos[a], photos[b], match_keypoints(keypoints[a], keypoints[b]))
+        return found if found and len(found.points) >= _ENOUGH else None
+
+    def grow(pair: tuple[int, int]) -> Correspondences:
+        a, b = pair
+        return _rematch(photos[a], photos[b], keypoints[a], keypoints[b], sparse[pair]) or sparse[pair]
+
+    sparse = _found(for_each(fit, sorted(options)))
     ranked = sorted(sparse, key=lambda pair: -_depth_told(sparse[pair]))
     chosen = {next((pair for pair in ranked if index in pair), None) for index in views}
-    return {
-        (a, b): _rematch(photos[a], photos[b], keypoints[a], keypoints[b], sparse[a, b]) or sparse[a, b]
-        for a, b in ranked
-        if (a, b) in chosen
-    }
+    return for_each(grow, (pair for pair in ranked if pair in chosen))
 
 
 def _depth_told(matches: Correspondences) -> float:
@@ -100,10 +123,10 @@ def _depth_told(matches: Correspondences) -> float:
 
 
 def _attempts(
-    image: View, view: View, keypoints: Keypoints, view_keypoints: Keypoints, matcher: Matcher | None
+    image: View, view: View, keypoints: Keypoints, view_keypoints: Keypoints, proposed: Matches | None
 ) -> Iterator[Correspondences | None]:
-    if matcher is not None:
-        p, q = (np.asarray(points, np.float32).reshape(1, -1, 2) for points in matcher(image.rgb, view.rgb))
+    if proposed is not None:
+        p, q = (np.asarray(points, np.float32).reshape(1, -1, 2) for points in proposed)
         if p.size:
             keep = lookup(image.known, p) & lookup(view.known, q)
             yield _fit(image, view, (p[keep], q[keep]))

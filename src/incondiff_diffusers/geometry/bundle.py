@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy.sparse import csr_array
 
 from .cameras import PARAMETERS, PLACE, TURN, ZOOM, Cameras
-from .fields import length
+from .fields import length, nearest_pixels
 from .stereo import Correspondences
 
 Pairs = Mapping[tuple[int, int], Correspondences]
@@ -36,7 +37,8 @@ class Tracks(NamedTuple):
 
 def place_cameras(shapes: Sequence[tuple[int, ...]], pairs: Pairs) -> Cameras | None:
     """Roughly, if the first photo and at least two more share points."""
-    tracks, sizes = _follow(shapes, pairs), np.array([shape[::-1] for shape in shapes], float)
+    sizes = np.array([shape[::-1] for shape in shapes])
+    tracks = _follow(sizes, pairs)
     # Two photos of one plane allow two motions, and two from one spot allow any. So several pairs are tried first.
     seeds = sorted(pairs, key=lambda pair: -pairs[pair].parallax().std() * len(pairs[pair].points))[:_SEEDS]
     guesses = (_chain(sizes, tracks, *seed) for seed in seeds)
@@ -44,23 +46,23 @@ def place_cameras(shapes: Sequence[tuple[int, ...]], pairs: Pairs) -> Cameras | 
     return min(trials, key=lambda trial: (-len(trial[0].placed), trial[1]))[0] if trials else None
 
 
-def refine_cameras(cameras: Cameras, shapes: Sequence[tuple[int, ...]], pairs: Pairs) -> Cameras:
-    return _adjust(cameras, _follow(shapes, pairs), 15)[0]
+def refine_cameras(cameras: Cameras, pairs: Pairs) -> Cameras:
+    return _adjust(cameras, _follow(cameras.sizes, pairs), 15)[0]
 
 
-def _follow(shapes: Sequence[tuple[int, ...]], pairs: Pairs) -> Tracks:
+def _follow(sizes: np.ndarray, pairs: Pairs) -> Tracks:
     """Points spread over each photo with their matches, by preference points that several other photos see."""
     rng, rows = np.random.default_rng(0), []
-    for source, shape in enumerate(shapes):
+    for source, shape in enumerate(map(tuple, sizes[:, ::-1])):
         onward = {b: found for (a, b), found in pairs.items() if a == source}
         onward |= {a: found.reversed() for (a, b), found in pairs.items() if b == source}
         maps = {target: found.motion(shape) for target, found in onward.items()}
-        sightings = sum((np.isfinite(motion[..., 0]) for motion in maps.values()), np.zeros(shape, int))
-        for target, motion in maps.items():
-            y, x = np.nonzero(np.isfinite(motion[..., 0]))
-            chosen = np.argsort(rng.random(len(x)) / sightings[y, x] ** 2)[: _TRACKS // len(maps)]
+        for target, found in onward.items():
+            y, x = nearest_pixels(found.points[rng.permutation(len(found.points))[: 10 * _TRACKS]], shape)
+            sightings = sum(np.isfinite(moves[y, x, 0]) for moves in maps.values())
+            chosen = np.argsort(rng.random(len(x)) / sightings**2)[: _TRACKS // len(maps)]
             y, x = y[chosen], x[chosen]
-            track, p = 10**6 * (source * len(shapes) + target) + np.arange(len(x)), np.c_[x, y].astype(float)
+            track, p = 10**6 * (source * len(sizes) + target) + np.arange(len(x)), np.c_[x, y].astype(float)
             for other, moves in maps.items():
                 seen = np.isfinite(moves[y, x, 0])
                 ends = np.full((2, seen.sum()), [[source], [other]])
@@ -116,43 +118,57 @@ def _nearness(cameras: Cameras, tracks: Tracks, count: int) -> np.ndarray:
     return along / (squared + 1e-12)
 
 
-def _misses(sources: Cameras, targets: Cameras, tracks: Tracks, nearness: np.ndarray) -> np.ndarray:
-    """(N, 2), in pixels. The cameras come twice, so that each role can be varied alone."""
-    start = sources.parameters[tracks.source, PLACE]
-    far, step = targets.sight(tracks.target, start, sources.directions(tracks.source, tracks.p))
+def _misses(cameras: Cameras, tracks: Tracks, nearness: np.ndarray) -> np.ndarray:
+    """(N, 2), in pixels."""
+    start = cameras.parameters[tracks.source, PLACE]
+    far, step = cameras.sight(tracks.target, start, cameras.directions(tracks.source, tracks.p))
     seen = far + nearness[tracks.track, None] * step
     rays = seen[:, :2] / np.maximum(seen[:, 2:], 1e-3)
-    return (rays - targets.rays(tracks.target, tracks.q)) * targets.focals[tracks.target]
+    return (rays - cameras.rays(tracks.target, tracks.q)) * cameras.focals[tracks.target]
+
+
+def _slopes(cameras: Cameras, tracks: Tracks, nearness: np.ndarray, misses: np.ndarray) -> tuple[np.ndarray, ...]:
+    """How the `misses` change as the cameras are moved (N, 2, cameras, PARAMETERS), and with nearness (N, 2)."""
+    source, target, near = tracks.source, tracks.target, nearness[tracks.track, None]
+    baseline = cameras.parameters[source, PLACE] - cameras.parameters[target, PLACE]
+    direction = cameras.directions(source, tracks.p)
+    point, axes, focal = direction + near * baseline, cameras.rotations[target], cameras.focals[target, None]
+    seen = axes @ point[..., None]
+    depth = np.maximum(seen[:, 2:], 1e-3)
+    by_point = focal / depth * (axes[:, :2] - (seen[:, 2:] > 1e-3) * seen[:, :2] / depth * axes[:, 2:])  # (N, 2, 3)
+
+    by_place = near[..., None] * by_point
+    source_lens = by_point @ cameras.rotations[source, :2].swapaxes(1, 2) @ cameras.lens_slopes(source, tracks.p)
+    target_lens = -focal * cameras.lens_slopes(target, tracks.q)
+    target_lens[..., 0] += misses  # They are measured in the target's pixels, which its zoom scales.
+    slopes, rows = np.zeros((len(misses), 2, *cameras.parameters.shape)), np.arange(len(misses))
+    slopes[rows, :, source] = np.dstack([np.cross(by_point, direction[:, None]), by_place, source_lens])
+    slopes[rows, :, target] = np.dstack([np.cross(point[:, None], by_point), -by_place, target_lens])
+    return slopes, (by_point @ baseline[..., None])[..., 0]
 
 
 def _adjust(cameras: Cameras, tracks: Tracks, steps: int) -> tuple[Cameras, float]:
     """Bundle adjustment by Levenberg-Marquardt with a Cauchy loss. Returns the cameras and their cost."""
     tracks = tracks.among(cameras.placed)
-    count, rows = tracks.track.max() + 1, np.arange(len(tracks.track))
+    count = tracks.track.max() + 1
     stiffness = np.zeros_like(cameras.parameters)
     stiffness[:, ZOOM.start :] = _LENS_SPREAD**-2.0
 
     def judge(cameras: Cameras, nearness: np.ndarray) -> tuple[np.ndarray, float]:
-        misses = _misses(cameras, cameras, tracks, nearness)
+        misses = _misses(cameras, tracks, nearness)
         return misses, np.log1p(length(misses) ** 2).sum() + (stiffness * cameras.parameters**2).sum()
 
-    nearness, damping, tiny = _nearness(cameras, tracks, count), 1e-4, 1e-6
+    nearness, damping = _nearness(cameras, tracks, count), 1e-4
     misses, cost = judge(cameras, nearness)
     for _ in range(steps):
-        slopes = np.zeros((len(rows), 2, *stiffness.shape))
-        for index, nudge in enumerate(tiny * np.eye(PARAMETERS)):
-            moved = cameras.moved(nudge)
-            slopes[rows, :, tracks.source, index] = _misses(moved, cameras, tracks, nearness) - misses
-            slopes[rows, :, tracks.target, index] = _misses(cameras, moved, tracks, nearness) - misses
+        slopes, sliding = _slopes(cameras, tracks, nearness, misses)
         weight = (1 + length(misses)[:, None] ** 2) ** -0.5
-        slopes = slopes.reshape(len(rows), 2, -1) * (weight[..., None] / tiny)
-        sliding = (_misses(cameras, cameras, tracks, nearness + tiny) - misses) * weight / tiny
-        flat, errors = slopes.reshape(2 * len(rows), -1), misses * weight
+        slopes, sliding = slopes.reshape(len(misses), 2, -1) * weight[..., None], sliding * weight
+        flat, errors = slopes.reshape(misses.size, -1), misses * weight
 
         # Each point has one unknown, which is eliminated first.
         own, pull = (np.bincount(tracks.track, (sliding * x).sum(1), count) for x in (sliding, errors))
-        coupling = np.zeros((count, stiffness.size))
-        np.add.at(coupling, tracks.track, np.einsum("nij,ni->nj", slopes, sliding))
+        coupling = csr_array((sliding.ravel(), (tracks.track.repeat(2), np.arange(len(flat))))) @ flat
         normal = flat.T @ flat + np.diag(stiffness.ravel())
         gradient = flat.T @ errors.ravel() + (stiffness * cameras.parameters).ravel()
         for _ in range(6):

@@ -43,22 +43,34 @@ class Cameras:
         return self.parameters[:, BARREL] / (self.sizes**2).sum(1, keepdims=True) * 4
 
     def moved(self, change: np.ndarray) -> "Cameras":
-        return replace(self, parameters=self.parameters + change)
+        """With `change` added to the parameters, except that its turn comes before each camera's own."""
+        parameters = self.parameters + change
+        turns = Rotation.from_rotvec(self.parameters[:, TURN]) * Rotation.from_rotvec(change[:, TURN])
+        parameters[:, TURN] = turns.as_rotvec()
+        return replace(self, parameters=parameters)
 
     def rays(self, camera: Index, pixels: np.ndarray) -> np.ndarray:
         """Where (N, 2) the ray through each pixel meets the plane at depth 1."""
         offsets = pixels - self._centres[camera]
         return offsets * ((1 + self._barrels[camera] * length(offsets)[:, None] ** 2) / self.focals[camera])
 
+    def lens_slopes(self, camera: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        """(N, 2, 4): how `rays` change with the numbers of the lens."""
+        offsets, barrels, sizes = pixels - self._centres[camera], self._barrels[camera], self.sizes[camera]
+        squared = length(offsets)[:, None] ** 2
+        stretch = 1 + barrels * squared
+        bend = offsets * squared * 4 / (sizes**2).sum(1, keepdims=True)
+        shift = stretch[..., None] * np.eye(2) + 2 * (barrels * offsets)[:, :, None] * offsets[:, None]
+        return np.dstack([-offsets * stretch, bend, -shift * sizes[:, None]]) / self.focals[camera, None]
+
     def directions(self, camera: Index, pixels: np.ndarray) -> np.ndarray:
         """The rays (N, 3) in the world."""
-        return np.einsum("...ji,...j->...i", self.rotations[camera], homogeneous(self.rays(camera, pixels)))
+        return _turn(self.rotations[camera].swapaxes(-1, -2), homogeneous(self.rays(camera, pixels)))
 
     def sight(self, camera: Index, start: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`far` and `step`, such that `camera` sees a point on a ray from `start` along far + nearness * step."""
         baseline = start - self.parameters[camera, PLACE]
-        far, step = (np.einsum("...ij,...j->...i", self.rotations[camera], x) for x in (directions, baseline))
-        return far, step
+        return _turn(self.rotations[camera], directions), _turn(self.rotations[camera], baseline)
 
     def measure(self, source: int, target: int, p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, ...]:
         """The nearness of matches from `p` to `q`, the pixels that they move for a unit of it, and those missed by."""
@@ -80,3 +92,8 @@ class Cameras:
             offsets = ideal / (1 + self._barrels[target] * length(offsets)[:, None] ** 2).clip(0.7, 1.4)
         speed = self.focals[target] * length(step[:2] - rays * step[2]) / depth[:, 0]
         return (offsets + self._centres[target]).astype(np.float32), speed
+
+
+def _turn(rotation: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """By one matrix for all the vectors, or one for each."""
+    return np.einsum("nij,nj->ni", rotation, vectors) if rotation.ndim == 3 else vectors @ rotation.T

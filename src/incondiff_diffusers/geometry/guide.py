@@ -9,6 +9,7 @@ from .alignment import Matcher, align
 from .fields import weighted
 from .layers import Layer, harmonize, outvote, view_layers
 from .synthesis import synthesize
+from .threads import for_each
 from .view import View
 
 LAYER_CHANNELS = 8
@@ -45,8 +46,8 @@ class Guide:
 
 def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = None) -> Guide:
     """Align the views to the image, and synthesise what they leave open."""
-    matches = align(image, views, matcher)
-    pairs = [view_layers(image, view, found) for view, found in zip(views, matches, strict=True) if found]
+    matches = {index: found for index, found in enumerate(align(image, views, matcher)) if found}
+    pairs = list(for_each(lambda index: view_layers(image, views[index], matches[index]), matches).values())
     outvote(pairs)
     layers = [layer for pair in pairs for layer in pair]
 
@@ -56,7 +57,7 @@ def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = No
     colours, positions = synthesize(image, hint, trust / (trust + 0.03))
     colours, error = harmonize(image, colours, image.known)
     invented = Layer(image, positions, np.ones(3, np.float32), colours, zeros + _SYNTHESIS_TRUST, error, zeros, zeros)
-    return Guide(image, [invented, *layers], [found is not None for found in matches])
+    return Guide(image, [invented, *layers], [index in matches for index in range(len(views))])
 
 
 def _shares(layers: list[Layer]) -> np.ndarray:

@@ -10,6 +10,7 @@ from .cameras import Cameras
 from .epipolar import fit_epipolar
 from .fields import dilate, nearest_pixels
 from .stereo import Correspondences
+from .threads import for_each
 from .view import View
 
 _MOST_POINTS = 30_000
@@ -47,8 +48,9 @@ def triangulate(photos: Sequence[View], cameras: Cameras, pairs: Pairs) -> dict[
     clouds = sorted(filter(None, measured), key=lambda cloud: -cloud.weight.sum())
     if not any(0 in cloud.pair for cloud in clouds):
         return {}
-    image, in_image, results = photos[0], [cloud.seen_by(cameras, 0) for cloud in clouds], {}
-    for index in sorted({index for cloud in clouds for index in cloud.pair} - {0}):
+    image, in_image = photos[0], [cloud.seen_by(cameras, 0) for cloud in clouds]
+
+    def gather(index: int) -> Correspondences | None:
         view = photos[index]
         own: list[_Points] = []
         borrowed: list[_Points] = []
@@ -69,9 +71,11 @@ def triangulate(photos: Sequence[View], cameras: Cameras, pairs: Pairs) -> dict[
             gaps = _apart(more[0], p, image) & _apart(more[1], q, view)
             p, q, weight = _join([(p, q, weight), (more[0][gaps], more[1][gaps], _SECOND_HAND * more[2][gaps])])
         every = 1 + len(p) // 1000
-        if fitted := fit_epipolar(p[::every], q[::every], image.shape, view.shape):
-            results[index] = Correspondences(fitted[0], p, q, weight)
-    return results
+        fitted = fit_epipolar(p[::every], q[::every], image.shape, view.shape)
+        return Correspondences(fitted[0], p, q, weight) if fitted else None
+
+    results = for_each(gather, sorted({index for cloud in clouds for index in cloud.pair} - {0}))
+    return {index: found for index, found in results.items() if found}
 
 
 def _cloud(cameras: Cameras, pair: tuple[int, int], found: Correspondences) -> _Cloud | None:

@@ -44,6 +44,6 @@ def build_conditions(
     if layers is None:  # Section 3.3: a patch with one masked pixel is masked whole.
         hole = F.interpolate(F.max_pool2d(hole, patch_size), scale_factor=patch_size)
     else:
-        layers = pad(layers) / 255
+        layers = pad(layers).to(torch.float32, copy=True).div_(255)
         layers[:, :, :3].mul_(2).sub_(1)  # The colours, as `to_signal` gives them.
     return Conditions(pad(to_signal(image)), hole, [pad(to_signal(view)) for view in references], layers, has_reference)
