@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hub_server import Hub
 from training_kit import arguments, distance, run, save_small_model, weights
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InputError
+from incondiff_diffusers.data import batches
 from incondiff_diffusers.data.batches import Batch
 from incondiff_diffusers.model.transformer import PRESETS
 from incondiff_diffusers.scheduler import InConDiffScheduler, signal_and_noise
@@ -90,6 +92,25 @@ def test_accumulating_equals_one_large_batch(scenes_dir, tmp_path, small):
     run(scenes_dir, tmp_path / "large", small, train_batch_size=4)
     run(scenes_dir, tmp_path / "parts", small, gradient_accumulation_steps=2, gradient_checkpointing=True)
     assert distance(tmp_path / "large", tmp_path / "parts") < 0.01 * distance(tmp_path / "large", small)
+
+
+@pytest.mark.parametrize(
+    ("cores", "processes", "flags", "workers"),
+    [(1, 2, {}, 0), (4, 1, {}, 3), (16, 4, {}, 3), (64, 1, {}, 8), (64, 1, {"streaming": True}, 1)],
+)
+def test_spare_cores_make_the_examples(monkeypatch, cores, processes, flags, workers):
+    monkeypatch.setattr("cv2.getNumberOfCPUs", lambda: cores)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(processes))
+    options = parse_options(arguments("data", "run", dataloader_num_workers=None, **flags))
+    assert options.dataloader_num_workers == workers
+
+
+def test_workers_started_as_on_macos_and_windows_give_the_same_weights(scenes_dir, tmp_path, small, monkeypatch):
+    monkeypatch.setattr(batches, "DataLoader", partial(batches.DataLoader, multiprocessing_context="spawn"))
+    run(scenes_dir, tmp_path / "worker", small, dataloader_num_workers=1)
+    monkeypatch.undo()
+    run(scenes_dir, tmp_path / "alone", small)
+    assert distance(tmp_path / "worker", tmp_path / "alone") == 0
 
 
 def test_bf16_and_replayed_examples_train(scenes_dir, tmp_path, small):

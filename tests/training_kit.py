@@ -24,7 +24,8 @@ def save_small_model(folder, prediction_type="epsilon", learn_variance=False):
 
 def arguments(data, output_dir, model=None, **changes):
     flags = {"train_data_dir": data, "output_dir": output_dir, "pretrained_model_name_or_path": model}
-    flags |= {"max_train_steps": 3, "train_batch_size": 2, "num_validation_images": 0, "report_to": "none"} | changes
+    flags |= {"max_train_steps": 3, "train_batch_size": 2, "num_validation_images": 0, "report_to": "none"}
+    flags |= {"dataloader_num_workers": 0} | changes
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in flags.items() if value is not None]
 
 

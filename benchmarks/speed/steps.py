@@ -1,7 +1,6 @@
 """Steps of the real trainer on rendered scenes, and how long they wait for their data."""
 
 import logging
-import os
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -18,13 +17,18 @@ from incondiff_diffusers.pipeline.tuning import has_bfloat16
 from incondiff_diffusers.training.loop import Trainer
 from incondiff_diffusers.training.options import parse_options
 
-_COMPACT = "--preset compact --resolution 128 --train_batch_size 4 --perceptual_weight 0"
+_COMPACT = "--preset compact --perceptual_weight 0"
+_SMALL = "--resolution 128 --train_batch_size 4"
+_RECIPES = {
+    "**`compact` training step**, 2 new examples of the default 384 px": "--train_batch_size 2",
+    "… 4 crops of 128 px, reusing examples": f"{_SMALL} --replay_size 64 --replay_margin 224",
+    "… 4 new examples of 128 px": _SMALL,
+}
 _PAPER_BATCH = 16
 
 
 def training(options: Namespace) -> Iterator[Row]:
     on_gpu, threads = options.device.type == "cuda", torch.get_num_threads()
-    workers = max(1, (os.cpu_count() or 1) - 1)
     logging.getLogger("incondiff_diffusers").setLevel(logging.ERROR)
     with TemporaryDirectory() as folder:
         data = Path(folder, "data")
@@ -34,17 +38,10 @@ def training(options: Namespace) -> Iterator[Row]:
                 Image.fromarray(photo).save(data / f"scene{seed}" / f"{index}.jpg")
         precision = "bf16" if has_bfloat16(options.device) else "no"
         common = f"--max_train_steps 1000 --num_validation_images 0 --report_to none --mixed_precision {precision}"
-        flags = [*common.split(), f"--dataloader_num_workers={workers}", f"--train_data_dir={data}"]
-        flags += [f"--output_dir={folder}/run"]
+        flags = [*common.split(), f"--train_data_dir={data}", f"--output_dir={folder}/run"]
 
         torch.set_num_threads(1)  # The other cores make the examples.
-        for name, own in (
-            (
-                "**`compact` training step**, 4 crops of 128 px, reusing examples",
-                "--replay_size 64 --replay_margin 224",
-            ),
-            ("… with a new example for each crop", ""),
-        ):
+        for name, own in _RECIPES.items():
             step, waited = _time([*flags, *_COMPACT.split(), *own.split()], 3, 12)
             yield Row(name, duration(step), f"{waited:.1%} of it waiting for data")
         if on_gpu:

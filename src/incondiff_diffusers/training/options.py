@@ -2,9 +2,12 @@
 
 import argparse
 import math
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import cv2
 
 from ..data.examples import MIX
 from ..model.transformer import PRESETS
@@ -112,7 +115,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--resolution", "the side of a training crop", type=_POSITIVE)
     add("--augment", "vary light and views, and add passers-by", action=argparse.BooleanOptionalAction)
     add("--data_mix", f"shares of {', '.join(MIX)} examples, such as real=0.8,rendered=0.2", type=_mix)
-    add("--dataloader_num_workers", "for each process", type=_COUNT, default=0)
+    add("--dataloader_num_workers", "for each process (default: its spare cores, up to 8)", type=_COUNT)
     add("--replay_size", "reuse this many recent examples, kept on the device", type=_COUNT, default=0)
     add("--replay_margin", "reused examples are this much larger than their crops", type=_COUNT, default=16)
     add("--seed", type=_COUNT)
@@ -157,4 +160,8 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         parser.error("give either --train_data_dir or --dataset_name")
     if options.push_to_hub != bool(options.hub_model_id):
         parser.error("--push_to_hub and --hub_model_id go together")
+    if options.dataloader_num_workers is None:
+        spare = cv2.getNumberOfCPUs() // int(os.getenv("LOCAL_WORLD_SIZE", "1")) - 1
+        # Each worker may have to download the whole of a stream.
+        options.dataloader_num_workers = max(0, min(spare, 1 if options.streaming else 8))
     return options
