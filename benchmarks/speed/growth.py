@@ -61,6 +61,7 @@ def _sizes(options: Namespace, photos: list[np.ndarray]) -> list[Row]:
 
         return measure
 
+    run(512, 384)()  # The first calls are slower, which would flatter the ratios.
     names = {512: "**Photo and view of 512 x 384**, hole of 8%", 4032: "… 4032 x 3024", 8000: "… 8000 x 6000"}
     return _series(((name, width**2, run(width, width * 3 // 4)) for width, name in names.items()), "pixels")
 
@@ -74,8 +75,9 @@ def _views(options: Namespace, photos: list[np.ndarray]) -> list[Row]:
             if not all(pipe(image, hole, others[:count]).context_used[0]):
                 raise RuntimeError("A view did not match, so it would cost too little.")
 
-        return lambda: seconds(call, repeats=3 if count == 1 else 1)
+        return lambda: seconds(call, repeats=5 if count <= 2 else 3)
 
+    run(1)()  # The first calls are slower, which would flatter the ratios.
     names = {1: "**1 view** of 512 x 384", 2: "… 2 views", 5: "… 5 views", 10: "… 10 views"}
     return _series(((name, count, run(count)) for count, name in names.items()), "views", against_first=True)
 

@@ -9,7 +9,7 @@ import cv2
 _Key = TypeVar("_Key")
 _Result = TypeVar("_Result")
 _MOST_THREADS = 6
-"""Each holds about 100 MB while it matches a view."""
+"""Each holds a view's working arrays, so this bounds the memory."""
 
 
 def for_each(work: Callable[[_Key], _Result], keys: Iterable[_Key]) -> dict[_Key, _Result]:
