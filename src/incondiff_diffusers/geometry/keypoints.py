@@ -14,8 +14,6 @@ Matches = tuple[np.ndarray, np.ndarray]
 """Float32 points (N, 2) in the image, and the same points in the view."""
 _ALIKE = 0.75
 """Descriptors that are less similar do not match, however few the rivals."""
-_AMPLE = 250
-"""With this many matches, detecting again in the rectified view is not worth its time."""
 
 
 @dataclass(frozen=True)
@@ -73,12 +71,12 @@ def match_warped(
     return p, project(q, homography)
 
 
-def match_on_lines(image: View, view: View, a: Keypoints, b: Keypoints, geometry: Epipolar) -> Matches:
-    """Match along epipolar lines only, in the view as it is and rectified. With so few rivals, more stand out."""
+def match_on_lines(image: View, view: View, a: Keypoints, b: Keypoints, geometry: Epipolar, ample: float) -> Matches:
+    """Match along epipolar lines only, where few rivals let more stand out. Short of `ample`, also rectified."""
     lines = np.cross(homogeneous(a.points), geometry.epipole)
     lines = (lines / (length(lines)[:, None] + 1e-9)).astype(np.float32)
     p, q = plain = pool(match_keypoints(a, b, np.abs(lines @ homogeneous(geometry.rectify(b.points)).T) < 2))
-    if len(p) < _AMPLE:
+    if len(p) < ample:
         warped = _detect_warped(view, geometry.plane, image.shape)
         p, q = match_keypoints(a, warped, np.abs(lines @ homogeneous(warped.points).T) < 2)
         p, q = pool(plain, (p, project(q, geometry.plane)))
