@@ -20,7 +20,7 @@ from incondiff_diffusers.data.masks import rectangles
 from incondiff_diffusers.data.rendering import procedural_textures, render_scene
 from incondiff_diffusers.geometry.fields import resize
 from incondiff_diffusers.pipeline.sampling import Trajectory
-from incondiff_diffusers.training.objective import draw, predict
+from incondiff_diffusers.training.objective import draw, predict_unguided
 from incondiff_diffusers.training.options import RECIPES
 
 SIZE, PATCH, BATCH = 32, 4, 16
@@ -74,7 +74,7 @@ def train(pairs: torch.Tensor, scheduler: InConDiffScheduler, steps: int) -> InC
         batch = as_batch(chosen[:, 0], torch.zeros_like(chosen[:, 0, :1]), chosen[:, 1])
         draws = draw(batch, [(step, item) for item in range(BATCH)], scheduler, 0.0)
         with torch.autocast("cpu", torch.bfloat16):
-            loss = predict(model, batch, draws, PATCH, "epsilon").error
+            loss = predict_unguided(model, *batch.unpack(PATCH), draws, "epsilon").error
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

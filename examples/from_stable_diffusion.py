@@ -21,7 +21,7 @@ result = pipe(
     mask_image=mask_image,
     context_image=other_photo,  # new
     padding_mask_crop=32,
-    num_inference_steps=2,  # was 50
+    num_inference_steps=4,  # was 50
     generator=torch.manual_seed(0),
 )
 result.images[0].save("from_stable_diffusion.png")

@@ -4,18 +4,22 @@ import numpy as np
 import torch
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InConDiffScheduler, InConDiffTransformer2DModel
+from incondiff_diffusers.training.options import RECIPES
 
 KINDS = ["guided", "unguided"]
 
 
 def make_pipe(kind, seed=0, **defaults):
-    """The `tiny` preset, or the paper's mask-unaware model at that size. Both work at an area of 128 x 128."""
+    """The `tiny` preset, or the other kinds of model at that size. All work at an area of 128 x 128."""
     torch.manual_seed(seed)
     if kind == "guided":
         transformer = InConDiffTransformer2DModel.from_preset("tiny")
+        scheduler = InConDiffScheduler(**RECIPES["tiny"]["scheduler"])
+    elif kind == "convolutional":
+        transformer = InConDiffTransformer2DModel.from_preset("tiny", guide_kind="convolution", guide_norm=True)
         scheduler = InConDiffScheduler(prediction_type="sample", mu=-9.0, b=3.0, clip_sample=True, eta=0.0)
     else:
-        transformer = InConDiffTransformer2DModel.from_preset("tiny", guide_width=0)
+        transformer = InConDiffTransformer2DModel.from_preset("tiny", guide_width=0, reference_size=64)
         scheduler = InConDiffScheduler(prediction_type="v_prediction", clip_sample=True)
     pipe = InConDiffInpaintPipeline(transformer.eval(), scheduler, **{"num_inference_steps": 2} | defaults)
     pipe.set_progress_bar_config(disable=True)

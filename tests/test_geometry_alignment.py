@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from incondiff_diffusers.data.rendering import correspondence, procedural_textures, render_scene
-from incondiff_diffusers.geometry import View, build_guide
+from incondiff_diffusers.geometry import View, build_guide, quilted
 from incondiff_diffusers.geometry.alignment import align
 from incondiff_diffusers.geometry.fields import length, pixel_grid, project, sample
 from incondiff_diffusers.geometry.keypoints import detect, match_keypoints
@@ -49,7 +49,7 @@ def test_error_inside_the_hole_is_bounded(textures, motion, views, bound):
         photo, *others = render(textures, seed, views, kind=kind, motion=motion)
         guide = build_guide(View(photo.image, HOLE), [View(view.image) for view in others])
         assert all(guide.matched)
-        errors.append(np.median(misses(guide.layers[1], photo, others[0])))
+        errors.append(np.median(misses(guide.layers[0], photo, others[0])))
     assert np.median(errors) < bound, errors
 
 
@@ -57,7 +57,7 @@ def test_a_flat_scene_keeps_straight_lines(textures):
     photo = cv2.resize(textures[0], SHAPE[::-1])
     plane = np.array([[0.9, 0.15, 5], [-0.05, 1.0, 12], [-3e-4, 5e-4, 1]])
     view = cv2.warpPerspective(photo, plane, SHAPE[::-1])
-    layer = build_guide(View(photo, HOLE), [View(view)]).layers[1]
+    layer = build_guide(View(photo, HOLE), [View(view)]).layers[0]
     assert length(layer.positions - project(pixel_grid(SHAPE), plane))[HOLE].max() < 0.7
 
 
@@ -73,7 +73,7 @@ def two_layers(textures, shift):
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_a_depth_edge_stays_sharp_and_the_near_side_wins(textures, shift):
     photo = two_layers(textures, 0)
-    layer = build_guide(View(photo, HOLE), [View(two_layers(textures, shift))]).layers[1]
+    layer = build_guide(View(photo, HOLE), [View(two_layers(textures, shift))]).layers[0]
     red = layer.colours[95:155, :, 0] - layer.colours[95:155, :, 2] > 40
     assert red[:, 163:190].mean() > 0.98
     assert red[:, 130:149].mean() < 0.02
@@ -113,7 +113,7 @@ def test_two_views_give_the_depth_of_something_wholly_inside_the_hole(textures):
 
     image, views = View(scene(0), HOLE), [View(scene(-1)), View(scene(-2))]
     alone, together = (
-        build_guide(image, chosen).layers[1].positions[110:140, 137:153, 0] for chosen in (views[:1], views)
+        build_guide(image, chosen).layers[0].positions[110:140, 137:153, 0] for chosen in (views[:1], views)
     )
     truth = np.arange(137, 153) + 8
     assert np.median(np.abs(alone - truth)) > 2
@@ -137,7 +137,7 @@ def test_a_plugged_in_matcher_is_used_and_never_sees_the_hole(textures):
 
     assert build_guide(View(marked, HOLE), [View(blank)]).matched == [False]
     guide = build_guide(View(marked, HOLE), [View(blank)], matcher)
-    assert np.median(misses(guide.layers[1], photo, view)) < 3
+    assert np.median(misses(guide.layers[0], photo, view)) < 3
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (37, 53), (70, 33)])
@@ -145,6 +145,26 @@ def test_a_plugged_in_matcher_is_used_and_never_sees_the_hole(textures):
 def test_any_size_and_hole_gives_a_valid_guide(shape, share):
     rng = np.random.default_rng(0)
     photo, hole = rng.integers(256, size=(*shape, 3), dtype=np.uint8), rng.random(shape) < share
-    blend = build_guide(View(photo, hole), [View(photo), View(photo[:2])]).blend()
+    blend = quilted(build_guide(View(photo, hole), [View(photo), View(photo[:2])])).blend()
     assert np.array_equal(blend[~hole], photo[~hole])
     assert 0 <= blend.min() <= blend.max() <= 255.01
+
+
+def test_ground_that_is_sheared_beyond_matching_is_found_by_its_outlines(textures):
+    """A façade, and before it a plain square with a dark lawn and a shadow, from a long step aside."""
+    wall = cv2.resize(textures[1], (360, 240))
+    ground = np.full((240, 720, 3), 220, np.uint8)
+    cv2.fillPoly(ground, [np.array([[150, 240], [230, 185], [380, 180], [450, 240]])], (60, 120, 40))
+    cv2.fillPoly(ground, [np.array([[420, 160], [520, 160], [560, 190], [470, 200]])], (110, 110, 130))
+    grid, pictures = pixel_grid(SHAPE), []
+    below = np.maximum(grid[..., 1:] - 150, 0)
+    for step in (0, 1):
+        shift = step * (10 + 1.5 * below) * np.float32([1, 0])
+        pictures.append(
+            np.where(below > 0, sample(ground, grid + shift + np.float32([200, 0])), sample(wall, grid + shift))
+        )
+    hole = np.zeros(SHAPE, bool)
+    hole[120:215, 160:200] = True
+    layer = build_guide(View(pictures[0], hole), [View(pictures[1])]).layers[1]
+    misses = length(layer.positions - (grid - (10 + 1.5 * below) * [1, 0]))
+    assert np.median(misses[hole & (below[..., 0] > 20)]) < 3 and np.median(misses[hole & (below[..., 0] == 0)]) < 1

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from incondiff_diffusers.data.rendering import render_scene
-from incondiff_diffusers.geometry import View, build_guide, enlarge_fill
+from incondiff_diffusers.geometry import View, build_guide, enlarge_fill, quilted
 from incondiff_diffusers.geometry.fields import dilate, pixel_grid, resize, resize_window, touched
 
 
@@ -39,7 +39,7 @@ def test_a_tinted_fill_leaves_no_step_at_the_rim_of_a_scene_with_parallax(textur
     photo, view = (v.image for v in render_scene(np.random.default_rng(1), textures, [(600, 800)] * 2, **scene))
     hole = cv2.ellipse(np.zeros((600, 800), np.uint8), (400, 300), (150, 190), 0, 0, 360, 1, -1) > 0
     image = View(photo, hole, 160 * 120)
-    guide = build_guide(image, [View(view, None, 160 * 120)])
+    guide = quilted(build_guide(image, [View(view, None, 160 * 120)]))
     assert guide.matched == [True]
     tint = np.float32([-12, 0, 12])
     plain, tinted = (

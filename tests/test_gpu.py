@@ -76,9 +76,8 @@ LONG = {"num_inference_steps": 20, "jump_length": 5, "jump_n_sample": 3}
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("guided", [False, True])
-def test_a_graphed_loop_matches_the_ordinary_one(pair, tmp_path, monkeypatch, compiled, guided):
-    pipe = load(None if guided else save_small_model(tmp_path, "v_prediction")).to(DEVICE)
+def test_a_graphed_loop_matches_the_ordinary_one(pair, tmp_path, monkeypatch, compiled):
+    pipe = load(save_small_model(tmp_path, "v_prediction")).to(DEVICE)
     expected = fill(pipe, pair, DEVICE, **LONG, callback_on_step_end=lambda *_: None)
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))

@@ -28,9 +28,14 @@ def make_inputs(model, size=(32, 48), views=((32, 32),)):
     return noisy, build_conditions(image, hole, [pixels(3, *view) for view in views], layers, model.config.patch_size)
 
 
-@pytest.fixture(params=[False, True], ids=["mask-unaware", "guided"])
+KINDS = {"mask-unaware": (False, "attention"), "guided": (True, "attention"), "convolutional": (True, "convolution")}
+with_whole_views = pytest.mark.parametrize("model", ["mask-unaware", "convolutional"], indirect=True)
+
+
+@pytest.fixture(params=KINDS)
 def model(request):
-    return make_model(request.param)
+    guided, kind = KINDS[request.param]
+    return make_model(guided, guide_kind=kind, guide_norm=True)
 
 
 def test_the_paper_preset_is_the_papers_network():
@@ -50,6 +55,7 @@ def test_any_aspect_ratio_and_any_number_of_views(model, size, views):
     assert output.shape == noisy.shape and output.isfinite().all()
 
 
+@with_whole_views
 def test_each_view_changes_the_output_and_their_order_does_not(model):
     noisy, conditions = make_inputs(model, views=[(32, 32), (16, 48)])
     a, b = conditions.references
@@ -61,11 +67,39 @@ def test_each_view_changes_the_output_and_their_order_does_not(model):
     torch.testing.assert_close(both, swapped, atol=1e-6, rtol=0)
 
 
+@with_whole_views
 def test_a_withheld_view_equals_no_view(model):
     noisy, conditions = make_inputs(model)
     mixed = model(noisy, LEVELS, conditions._replace(has_reference=torch.tensor([0.0, 1.0]))).sample
     assert torch.equal(mixed[0], model(noisy, LEVELS, conditions._replace(references=[])).sample[0])
     assert torch.equal(mixed[1], model(noisy, LEVELS, conditions).sample[1])
+
+
+def test_each_layer_changes_the_output_and_their_order_and_padding_do_not():
+    model = make_model(guided=True)
+    noisy, conditions = make_inputs(model)
+    layers, blank = conditions.layers, torch.zeros_like(conditions.layers[:, :1])
+    none, first, every, swapped, padded = (
+        model(noisy, LEVELS, conditions._replace(layers=own)).sample
+        for own in (blank, layers[:, :1], layers, layers.flip(1), torch.cat([layers, blank], 1))
+    )
+    assert (none - first).abs().max() > 0.1 < (first - every).abs().max()
+    torch.testing.assert_close([swapped, padded], [every] * 2, atol=1e-4, rtol=0)
+    mixed = model(noisy, LEVELS, conditions._replace(has_reference=torch.tensor([0.0, 1.0]))).sample
+    torch.testing.assert_close(mixed, torch.stack([none[0], every[1]]), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_whatever_its_weights_a_guided_model_paints_nothing_on_a_plain_picture():
+    model = make_model(guided=True)
+    for weight in model.parameters():
+        weight.normal_(0, 0.3)
+    noisy, conditions = make_inputs(model, size=(96, 96))
+    plain = conditions._replace(image=torch.full_like(noisy, 0.4), layers=0 * conditions.layers)
+    output = model(noisy, torch.tensor(-4.0), plain)
+    assert (model.retouch(plain.image, plain.hole, output) - 0.4).abs().max() < 1e-3
+    quiet = model(0.4 * torch.tensor(-4.0).sigmoid().sqrt() + 0 * noisy, torch.tensor(-4.0), plain)
+    assert (quiet.sample - 0.4).abs().max() < 1e-3
 
 
 def test_the_papers_model_reads_the_level_but_not_the_mask():
@@ -102,7 +136,8 @@ def test_gradient_checkpointing_recomputes_the_same_gradients(model):
 
     def gradients():
         model.zero_grad()
-        model(noisy, LEVELS, conditions).sample.square().mean().backward()
+        output = model(noisy, LEVELS, conditions)
+        model.retouch(output.sample, conditions.hole, output).square().mean().backward()
         return [weight.grad.clone() for weight in model.parameters()]  # DDP needs a gradient for every weight.
 
     plain = gradients()

@@ -2,6 +2,7 @@ import pytest
 import torch
 from training_kit import distance, run
 
+from incondiff_diffusers import InConDiffTransformer2DModel
 from incondiff_diffusers.training.muon import Muon, orthogonalize
 
 
@@ -13,14 +14,18 @@ def test_every_direction_gets_about_the_same_step(shape):
     assert (result - result.diagonal().diag()).abs().max() < 0.15
 
 
-def test_filters_move_by_their_share_of_the_rate_and_the_rest_as_with_adamw():
+@pytest.mark.parametrize(
+    ("kind", "inner"), [("attention", "decoder.0.ff.net.2"), ("convolution", "stem.blocks.2.conv1")]
+)
+def test_inner_layers_move_by_their_share_of_the_rate_and_the_rest_as_with_adamw(kind, inner):
     torch.manual_seed(0)
-    filters, bias = torch.zeros(32, 16, 3, 3, requires_grad=True), torch.zeros(32, requires_grad=True)
-    optimizer = Muon([filters, bias], fused=False)
-    filters.grad, bias.grad = (slope := torch.randn_like(filters)), torch.ones(32)
+    model = InConDiffTransformer2DModel.from_preset("tiny", guide_kind=kind)
+    weight, bias = (torch.nn.init.zeros_(part) for part in model.get_submodule(inner).parameters())
+    optimizer = Muon(model, fused=False)
+    weight.grad, bias.grad = (slope := torch.randn_like(weight)), torch.ones(32)
     optimizer.step()
-    assert filters.square().mean().sqrt().item() == pytest.approx(0.4e-3, rel=0.25)
-    assert torch.cosine_similarity(filters.flatten(), -slope.flatten(), 0) > 0.9
+    assert weight.square().mean().sqrt().item() == pytest.approx(0.4e-3, rel=0.25)
+    assert torch.cosine_similarity(weight.flatten(), -slope.flatten(), 0) > 0.9
     torch.testing.assert_close(bias, torch.full((32,), -1e-3))
 
 

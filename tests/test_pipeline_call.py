@@ -194,8 +194,8 @@ def test_low_strength_keeps_what_is_under_the_mask(plain, small, name):
 
 
 @pytest.mark.parametrize(("strength", "kept"), [(0.99, 0), (0.5, 0.5), (1 / 3, 0.75)])
-def test_strength_fades_a_guided_fill(small, strength, kept):
-    pipe, hole = make_pipe("guided"), small[1]
+def test_strength_fades_a_convolutional_fill(small, strength, kept):
+    pipe, hole = make_pipe("convolutional"), small[1]
     photo = np.where(hole[..., None], np.uint8([255, 0, 255]), small[0])
     expected = kept * photo + (1 - kept) * fill(pipe, photo, hole)
     assert difference(fill(pipe, photo, hole, strength=strength)[hole], expected[hole]) < 1
@@ -292,7 +292,7 @@ def test_a_batch_aligns_each_image_once_and_lets_go_of_it(small, monkeypatch):
         return guide
 
     monkeypatch.setattr(job, "build_guide", counted)
-    assert len(make_pipe("guided")([small[0]] * 4, small[1], num_images_per_prompt=2).images) == 8
+    assert len(make_pipe("guided")([small[0]] * 4, small[1], small[0], num_images_per_prompt=2).images) == 8
     assert len(guides) == 4 and max(alive) <= 1
 
 

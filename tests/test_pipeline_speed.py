@@ -11,12 +11,11 @@ from diffusers import DDIMScheduler
 from numpy.testing import assert_array_equal
 from pipeline_support import KINDS, difference, fill, make_pipe, seeded
 
-from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
+from incondiff_diffusers import InConDiffInpaintPipeline
 from incondiff_diffusers.data.rendering import render_scene
 from incondiff_diffusers.geometry import alignment
 from incondiff_diffusers.model.attention import _rotate, attend_by_products, rotary_positions
 from incondiff_diffusers.pipeline import inpaint, request, tuning
-from incondiff_diffusers.pipeline.tiles import MARGIN, plan_tiles
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 LONG = {"num_inference_steps": 10, "jump_length": 5, "jump_n_sample": 3}
@@ -106,48 +105,6 @@ def test_graphs_are_for_long_fixed_loops_of_an_untouched_model_on_a_gpu():
     assert not tune(torch.compile(model)).graphed
     pipe.enable_group_offload(CPU, offload_type="leaf_level")
     assert tune() == (model, False, False)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_tiles_hold_every_hole_with_its_margin(seed):
-    rng = np.random.default_rng(seed)
-    hole = np.zeros(rng.integers(150, 700, 2), bool)
-    for y, x in rng.integers(hole.shape, size=(rng.choice([1, 2, 3, 5, 40]), 2)) // rng.choice([1, 2]):
-        hole[y : y + rng.integers(1, 80), x : x + rng.integers(1, 80)] = True
-    if (tiles := plan_tiles(hole, 16)) is None:
-        return
-    picture = torch.rand(1, 2, *(side + -side % 16 for side in hole.shape))
-    cut = tiles.cut(picture)
-    assert cut.numel() < picture.numel() and not (np.array(tiles.windows) % 16).any()
-    pasted, inside = tiles.paste(cut, torch.zeros_like(picture)), np.s_[0, :, : len(hole), : hole.shape[1]]
-    assert torch.equal(pasted[inside][:, hole], picture[inside][:, hole])
-    shown = np.zeros_like(hole)
-    for top, left, bottom, right in tiles.windows:
-        shown[top:bottom, left:right] = True
-    assert shown[cv2.dilate(hole.view(np.uint8), np.ones((2 * MARGIN + 1,) * 2, np.uint8)) > 0].all()
-
-
-def test_tiles_are_merged_where_that_is_less_work():
-    hole = np.zeros((512, 512), bool)
-    assert plan_tiles(hole, 16) is None and plan_tiles(~hole, 16) is None
-    hole[64:96, 64:96] = hole[400:432, 384:416] = True
-    assert plan_tiles(hole, 16).windows == [[16, 16, 144, 144], [352, 336, 480, 464]]
-    hole[400:], hole[64:96, 128:160] = False, True
-    assert plan_tiles(hole, 16).windows == [[16, 16, 144, 208]]
-
-
-def test_far_apart_holes_are_one_batch_and_get_the_fill_of_the_whole_picture(textures):
-    scene = {"kind": "room", "motion": "sideways", "baseline": 0.05, "transients": False}
-    photo, view = (v.image for v in render_scene(np.random.default_rng(1), textures, [(250, 400)] * 2, **scene))
-    hole = np.zeros((250, 400), bool)
-    hole[35:60, 50:75] = hole[195:220, 340:365] = True
-    pipe, shapes = InConDiffInpaintPipeline.from_pretrained(bundled_checkpoint()), []
-    pipe.transformer.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
-    tiled, whole = (pipe(photo, hole, view, generator=seeded(), padding_mask_crop=crop) for crop in (None, 400))
-    assert (shapes[0], shapes[-1]) == ((2, 3, 128, 128), (1, 3, 256, 400))
-    assert difference(*(np.asarray(result.images[0])[hole] for result in (tiled, whole))) < 1.5
-    assert difference(tiled.coverage[0][hole], whole.coverage[0][hole]) < 0.05
-    assert pipe(photo, hole, output_type="latent").images.shape == (1, 3, 256, 400)
 
 
 def counted(monkeypatch, owner, name):

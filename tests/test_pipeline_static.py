@@ -11,11 +11,9 @@ from incondiff_diffusers import InConDiffScheduler, InConDiffTransformer2DModel
 from incondiff_diffusers.model.conditions import build_conditions
 from incondiff_diffusers.pipeline.sampling import Trajectory
 from incondiff_diffusers.pipeline.static import GraphedTrajectory, StaticTrajectory
-from incondiff_diffusers.pipeline.tiles import Tiles
 from incondiff_diffusers.pipeline.tuning import freeze
 
 UNGUIDED = {"guide_width": 0, "patch_size": 8}
-TILES = Tiles([[0, 0, 32, 32], [0, 32, 32, 64]], [[0, 0, 32, 32], [0, 32, 32, 64]])
 SETTINGS = {
     "paper": (UNGUIDED, {"prediction_type": "epsilon", "clip_sample": True}, {}),
     "deterministic": (UNGUIDED, {"prediction_type": "v_prediction"}, {"eta": 0.0, "context_guidance_scale": 2.0}),
@@ -24,7 +22,7 @@ SETTINGS = {
         {"prediction_type": "sample", "variance_type": "learned_range"},
         {"eta": 0.7},
     ),
-    "guided tiles": ({}, {"prediction_type": "sample", "eta": 0.0}, {"tiles": TILES}),
+    "convolutional": ({"guide_kind": "convolution"}, {"prediction_type": "sample", "eta": 0.0}, {}),
 }
 each_setting = pytest.mark.parametrize("name", SETTINGS)
 
@@ -44,7 +42,7 @@ def start(kind, name, device="cpu", **more):
     image, view, layers = (torch.randint(256, (1, *size, 32, 64)).to(device) for size in ((3,), (3,), (3, 8)))
     hole = torch.zeros(1, 1, 32, 64, device=device)
     hole[..., 9:20, 20:40] = 1
-    conditions = build_conditions(image, hole, [view], None if shape else layers, model.config.patch_size)
+    conditions = build_conditions(image, hole, [view], layers if model.kind else None, model.config.patch_size)
     model = model if kind is Trajectory else freeze(model, torch.float32)
     return kind(model, scheduler, conditions, torch.Generator().manual_seed(1), **options, **more)
 
@@ -59,7 +57,7 @@ def finish(trajectory):
 def test_it_equals_the_ordinary_loop(name):
     ordinary, static = start(Trajectory, name), start(StaticTrajectory, name)
     torch.testing.assert_close(finish(static), finish(ordinary), atol=2e-3, rtol=0)
-    torch.testing.assert_close(static.layer_weights, ordinary.layer_weights, atol=1e-4, rtol=0)
+    torch.testing.assert_close(static.output.layer_weights, ordinary.output.layer_weights, atol=1e-4, rtol=0)
     assert static.index == 13 and torch.equal(static.generator.get_state(), ordinary.generator.get_state())
 
 

@@ -1,36 +1,55 @@
-"""What earlier releases stored still opens. `stored/` holds a small random model and a call from release 0.1.0."""
+"""What release 0.3.0 stored still opens. `stored/` holds small, briefly trained models and the fills that it gave."""
 
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
-from training_kit import distance, run, save_small_model
+from pipeline_support import fill
+from safetensors.numpy import load_file
+from skimage.data import gravel
+from training_kit import distance, run
 
-from incondiff_diffusers import InConDiffTransformer2DModel, InputError
-from incondiff_diffusers.model.conditions import build_conditions
+from incondiff_diffusers import InConDiffInpaintPipeline, InputError
+from incondiff_diffusers.data.manifest import read_manifest
 
 STORED = Path(__file__).parent / "stored"
+GUIDED = "guided-run/checkpoint-12"
 
 
-def test_a_model_without_the_newer_config_keys_gives_its_old_output():
-    model = InConDiffTransformer2DModel.from_pretrained(STORED / "transformer-0.1.0").float()
-    call = load_file(STORED / "call-0.1.0.safetensors")
-    conditions = build_conditions(call["image"], call["hole"], [call["view"]], call["layers"], 16)
-    output = model(call["sample"], torch.tensor([-6.0]), conditions).sample
-    torch.testing.assert_close(output, call["expected"], atol=1e-4, rtol=0)
+@pytest.mark.parametrize(("name", "folder"), [("guided", GUIDED), ("unguided", "unguided"), ("lora", "unguided")])
+def test_a_checkpoint_gives_its_old_fill(name, folder):
+    pipe = InConDiffInpaintPipeline.from_pretrained(STORED / folder, dtype=torch.float32)
+    if name == "lora":
+        pipe.load_lora_weights(STORED / "lora.safetensors")
+    wall, hole = np.dstack([gravel()[y : y + 64, :96] for y in range(3)]), np.zeros((64, 80), bool)
+    hole[20:44, 6:50] = True
+    expected = load_file(STORED / "fills.safetensors")[name]
+    assert np.abs(fill(pipe, wall[:, :80], hole, wall[:, 16:])[hole].astype(int) - expected).mean() < 0.5
 
 
-def test_a_run_that_names_no_optimizer_resumes_with_adamw(scenes_dir, tmp_path):
-    base = save_small_model(tmp_path / "base")
-    run(scenes_dir, tmp_path / "whole", base)
-    run(scenes_dir, tmp_path / "parts", base, max_minutes=0)
-    file = tmp_path / "parts/checkpoint-1/progress.json"
-    progress = json.loads(file.read_text())
+def test_a_run_resumes_with_its_optimiser_and_the_flags_that_began_it(scenes_dir, tmp_path):
+    shutil.copytree(STORED / "guided-run", tmp_path, dirs_exist_ok=True)
+    run(scenes_dir, tmp_path, preset="compact", resume_from_checkpoint="latest", max_train_steps=14)
+    assert 0 < distance(tmp_path, STORED / GUIDED) < 0.01
+    state = torch.load(tmp_path / "checkpoint-14/state/optimizer.bin")["state"].values()
+    assert {int(weight["step"]) for weight in state if "exp_avg" in weight} == {14}
+
+
+def test_a_run_that_names_no_optimizer_has_the_state_of_adamw(scenes_dir, tmp_path):
+    shutil.copytree(STORED / "guided-run", tmp_path, dirs_exist_ok=True)
+    progress = json.loads((file := tmp_path / "checkpoint-12/progress.json").read_text())
     del progress["settings"]["optimizer"]
     file.write_text(json.dumps(progress))
     with pytest.raises(InputError, match="has the state of adamw"):
-        run(scenes_dir, tmp_path / "parts", resume_from_checkpoint="latest", optimizer="muon")
-    run(scenes_dir, tmp_path / "parts", resume_from_checkpoint="latest")
-    assert distance(tmp_path / "parts", tmp_path / "whole") == 0
+        run(scenes_dir, tmp_path, resume_from_checkpoint="latest", optimizer="muon")
+
+
+def test_a_manifest_names_its_pairs(tmp_path):
+    (tmp_path / "café").mkdir()
+    photos = [tmp_path.resolve() / "café" / name for name in ("1.jpg", "2.jpg")]
+    for photo in photos:
+        photo.touch()
+    assert read_manifest(Path(shutil.copy(STORED / "pairs.csv", tmp_path)), []) == [("café, left", *map(str, photos))]

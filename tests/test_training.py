@@ -6,16 +6,22 @@ import pytest
 import torch
 from accelerate.state import AcceleratorState
 from hub_server import Hub
+from PIL import Image
 from training_kit import arguments, distance, run, save_small_model, weights
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InputError
 from incondiff_diffusers.data import batches
+from incondiff_diffusers.data.augment import passer_by
 from incondiff_diffusers.data.batches import Batch
-from incondiff_diffusers.model.transformer import PRESETS
+from incondiff_diffusers.data.examples import Examples
+from incondiff_diffusers.data.masks import random_hole
+from incondiff_diffusers.data.sources import open_collection, read_cutouts
+from incondiff_diffusers.model.presets import PRESETS
 from incondiff_diffusers.scheduler import InConDiffScheduler, signal_and_noise
-from incondiff_diffusers.training.objective import draw, predict, variance_loss
+from incondiff_diffusers.training.objective import draw, predict_guided, predict_unguided, variance_loss
 from incondiff_diffusers.training.options import parse_options
 from incondiff_diffusers.training.start import start
+from incondiff_diffusers.training.validation import is_flat
 
 
 @pytest.fixture(scope="module")
@@ -36,15 +42,15 @@ def noise_batch(count):
 def test_the_loss_is_the_squared_distance_from_what_the_scheduler_reads_as_the_truth(prediction_type):
     scheduler, batch = InConDiffScheduler(prediction_type=prediction_type), noise_batch(2)
     truth, level = batch.unpack(4)[0], scheduler.levels[400].float()
-    draws = draw(batch, [(0,), (1,)], scheduler, 0)._replace(log_snr=level.expand(2))
+    draws = draw(batch, [(0,), (1,)], scheduler, 0)._replace(log_snr=level.expand(1, 2))
     signal, sigma = signal_and_noise(level)
-    perfect = {"epsilon": draws.noise, "sample": truth, "v_prediction": signal * draws.noise - sigma * truth}
+    perfect = {"epsilon": draws.noise[0], "sample": truth, "v_prediction": signal * draws.noise[0] - sigma * truth}
 
     def model(noisy, *_, **__):
         torch.testing.assert_close(scheduler.step(perfect[prediction_type], 400, noisy).pred_original_sample, truth)
         return (perfect[prediction_type] + 0.5,)
 
-    assert float(predict(model, batch, draws, 4, prediction_type).error) == pytest.approx(0.25)
+    assert float(predict_unguided(model, *batch.unpack(4), draws, prediction_type).error) == pytest.approx(0.25)
 
 
 def test_the_variance_loss_is_the_kl_divergence_of_a_step():
@@ -65,6 +71,51 @@ def test_levels_follow_the_schedule_and_references_are_dropped_at_the_rate_given
     assert float(draws.keep_reference.float().mean()) == pytest.approx(0.7, abs=0.03)
 
 
+def test_the_steps_of_a_guided_example_fall_through_the_schedule():
+    scheduler = InConDiffScheduler(mu=3, b=2)
+    levels = draw(noise_batch(1000), [(n,) for n in range(1000)], scheduler, 0, steps=4).log_snr
+    assert (levels.diff(dim=0) >= 0).all() and float(levels[0].min()) == scheduler.config.min_log_snr
+    expected = scheduler.log_snr(torch.tensor([0.75, 0.5, 0.25]))
+    torch.testing.assert_close(levels[1:].median(1).values, expected, atol=0.1, rtol=0)
+
+
+def test_a_guided_model_samples_from_its_own_guesses_and_every_weight_learns(tiny_pipe, scenes_dir):
+    model, examples = (
+        tiny_pipe.transformer,
+        Examples(open_collection(scenes_dir), 96, 16, "attention", mix={"warped": 1}),
+    )
+    batch = batches.collate([examples[0], examples[1]])
+    (truth, conditions), draws = batch.unpack(16), draw(batch, [(0,), (1,)], tiny_pipe.scheduler, 0, steps=3)
+    honest = predict_guided(model, truth, conditions, draws)
+    other = predict_guided(model, torch.lerp(truth, -truth, conditions.hole), conditions, draws)
+    assert torch.equal(honest.filled, other.filled) and honest.error < other.error
+    honest.error.backward()
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
+    assert model.head.control.weight.grad.abs().sum(1)[:-8].all(), "each control but the retouch's style acts"
+
+
+def test_cutouts_become_holes_and_strangers(scenes_dir, tmp_path):
+    figure = np.zeros((40, 20, 4), np.uint8)
+    figure[2:-2, 2:-2] = 255, 0, 255, 255
+    Image.fromarray(figure).save(tmp_path / "figure.PNG")
+    cutouts, rng, grey = read_cutouts(tmp_path), np.random.default_rng(0), np.full((96, 96, 3), 128, np.uint8)
+    views = np.array([passer_by(rng, grey, grey, cutouts) for _ in range(10)])
+    assert 0.01 < (views == [255, 0, 255]).all(-1).mean() < 0.3
+    holes = [[random_hole(np.random.default_rng(n), (96, 96), own) for n in range(30)] for own in ([], cutouts)]
+    assert 0 < np.not_equal(*holes).any((1, 2)).sum() < 15
+    for folder, message in ((scenes_dir, "holds no PNG"), (scenes_dir / "scene0", "no transparency")):
+        with pytest.raises(InputError, match=message):
+            run(scenes_dir, tmp_path / "out", preset="tiny", cutouts_dir=folder)
+
+
+def test_a_run_whose_curve_is_flat_stops_and_is_saved(scenes_dir, tmp_path, small):
+    flags = {"max_train_steps": 9, "validation_steps": 1, "num_validation_images": 1, "patience": 2}
+    run(scenes_dir, tmp_path, small, learning_rate=0, **flags)
+    assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-3"]
+    assert distance(tmp_path, small) < 1e-7
+    assert not is_flat([{"validation/hole_psnr": 20, "validation/lpips": lpips} for lpips in (0.3, 0.3, 0.2)], 2)
+
+
 @pytest.mark.parametrize("kind", [("epsilon", False), ("v_prediction", True)])
 def test_training_lowers_the_loss(scenes_dir, tmp_path, kind):
     model = save_small_model(tmp_path / "start", *kind)
@@ -82,6 +133,13 @@ def test_a_guided_run_loads_fills_and_shows_pictures_in_tensorboard(scenes_dir, 
     (sheet,) = log.Images("validation/input_context_result_truth")
     assert (sheet.step, sheet.width, sheet.height) == (2, 4 * 64, 2 * 64)
     assert log.Scalars("train/loss")[0].value > 0 and log.Scalars("validation/hole_psnr")[0].value > 10
+    assert log.Scalars("ablation/seeds_differ_invented")[0].value > 0
+    for part in ("one_step", "flat_attention"):
+        assert (
+            0
+            < abs(log.Scalars(f"ablation/{part}_hole_psnr")[0].value - log.Scalars("validation/hole_psnr")[0].value)
+            < 10
+        )
     assert {tensor.dtype for tensor in weights(tmp_path).values()} == {torch.float16}
     image, hole, context = pair
     filled = np.asarray(InConDiffInpaintPipeline.from_pretrained(tmp_path)(image, hole, context).images[0])
@@ -154,7 +212,7 @@ def test_fine_tuning_takes_its_defaults_from_the_model(small, tiny_pipe, tmp_pat
         ({"learn_variance": True}, "no variance output"),
         ({"resolution": 18}, "multiple of 4"),
         ({"perceptual_weight": 1}, "needs a guided model"),
-        ({"optimizer": "muon"}, "a model with guide_norm"),
+        ({"optimizer": "muon"}, "a guided model with normalised layers"),
         ({"gamma": 1}, "belongs to --schedule cauchy"),
         ({"b": -1}, "must be positive"),
         ({"report_to": "tensorbored"}, "not an installed tracker"),

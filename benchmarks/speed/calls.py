@@ -21,8 +21,8 @@ from incondiff_diffusers.pipeline.sampling import Trajectory
 Case = tuple[np.ndarray, np.ndarray, list[np.ndarray]]
 STAGES = {
     "matching the view": (guide, "align"),
-    "warping and patch synthesis": (job, "build_guide"),
-    "encoding the guide and the view": (Trajectory, "_encode"),
+    "warping": (job, "build_guide"),
+    "encoding the views and the patches": (Trajectory, "_encode"),
     "denoising steps": (Trajectory, "step"),
 }
 

@@ -20,7 +20,7 @@ from incondiff_diffusers.training.options import parse_options
 _COMPACT = "--preset compact --perceptual_weight 0"
 _SMALL = "--resolution 128 --train_batch_size 4"
 _RECIPES = {
-    "**`compact` training step**, 2 new examples of the default 384 px": "--train_batch_size 2",
+    "**`compact` training step**, 2 new examples of the default 256 px": "--train_batch_size 2",
     "… 4 crops of 128 px, reusing examples": f"{_SMALL} --replay_size 64 --replay_margin 224",
     "… 4 new examples of 128 px": _SMALL,
 }

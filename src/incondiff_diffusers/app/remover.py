@@ -33,7 +33,7 @@ class Remover:
 
     def __init__(self, pipe: Any, seed: int = 0, segmenter: str | None = None, device: str = "cpu") -> None:
         self.pipe, self.seed, self.model, self.device = pipe, seed, segmenter, device
-        self.has_coverage = bool(pipe.transformer.config.guide_width)
+        self.has_coverage = pipe.transformer.kind is not None
         self.unavailable = None if find_spec("transformers") else NEEDS_EXTRA
         # Another model's classes are unknown until it is loaded, and can be typed in.
         self.choices = list(dict.fromkeys(["person", "car", *PRESETS, *(() if segmenter else DEFAULT_CLASSES)]))

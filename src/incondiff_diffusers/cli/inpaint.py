@@ -118,7 +118,7 @@ class _Remover:
         self.options, self.named, self.album = options, named, album
         self.masks = {files.photo: files.mask for files in listed}
         self.pipe = load_pipeline(options)
-        if options.coverage and not self.pipe.transformer.config.guide_width:
+        if options.coverage and self.pipe.transformer.kind is None:
             raise InputError("--coverage needs a guided checkpoint, such as the bundled one.")
         self.matcher = TransformersMatcher.from_pretrained(options.matcher) if options.matcher else None
         names = options.remove or options.ignore

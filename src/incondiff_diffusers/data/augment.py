@@ -1,10 +1,12 @@
 """The ways in which two photos of one place differ."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from ..geometry.fields import blur, grey, pixel_grid, project, reduced, resize, sample, weighted
-from .masks import blobs
+from .masks import blobs, scatter
 
 
 def crop(rng: np.random.Generator, rgb: np.ndarray, shape: tuple[int, int], zoom: float = 1.0) -> np.ndarray:
@@ -47,10 +49,32 @@ def camera_flaws(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
     )
 
 
-def passer_by(rng: np.random.Generator, rgb: np.ndarray, texture: np.ndarray) -> np.ndarray:
+def passer_by(
+    rng: np.random.Generator, rgb: np.ndarray, texture: np.ndarray, cutouts: Sequence[np.ndarray]
+) -> np.ndarray:
+    """With a few of the RGBA `cutouts` in front, some of them dressed in the `texture`; or else with blobs of it."""
     shape = rgb.shape[0], rgb.shape[1]
-    cover = blur(blobs(rng, shape, int(rng.integers(1, 4)), rng.uniform(0.1, 0.35)).astype(np.float32), 0.7)
-    return cv2.blendLinear(crop(rng, texture, shape, 2), rgb, cover, 1 - cover)
+    colours, count = crop(rng, texture, shape, 2), int(rng.integers(1, 4))
+    if cutouts and rng.random() < 0.8:
+        figures = scatter(rng, shape, cutouts, count + 1)
+        colours, cover = figures[..., :3] if rng.random() < 0.6 else colours, figures[..., 3] > 127
+    else:
+        cover = blobs(rng, shape, count, rng.uniform(0.1, 0.35))
+    share = blur(cover.astype(np.float32), 0.7)
+    return cv2.blendLinear(colours, rgb, share, 1 - share)
+
+
+def close_up(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
+    """As a large photo looks at 100%: softer than a reduced one, and with the camera's grain."""
+    part = crop(rng, rgb, reduced(rgb.shape, rng.uniform(1.1, 2)), np.inf)
+    return camera_flaws(rng, cv2.resize(part, rgb.shape[1::-1], interpolation=cv2.INTER_CUBIC))
+
+
+def repeated(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
+    """A small part of the photo as stripes or as a lattice, at an angle."""
+    tile = crop(rng, rgb, (int(rng.choice([1, rng.integers(3, 40)])), int(rng.integers(3, 40))), rng.uniform(2, 8))
+    turn = cv2.getRotationMatrix2D((0, 0), rng.choice([0, 90, rng.uniform(0, 180)]), rng.uniform(1, 1.5))
+    return camera_flaws(rng, cv2.warpAffine(tile, turn, rgb.shape[1::-1], borderMode=cv2.BORDER_WRAP))
 
 
 def step_aside(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
@@ -63,6 +87,7 @@ def step_aside(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
     relief = _smooth_noise(rng, shape, side / rng.uniform(2, 6)) + resize(blur(regions, 1), shape)
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32) * shape[::-1]
     moved = corners + side * (rng.normal(0, 0.05, (4, 2)) + rng.normal(0, 0.06, 2))
+    relief *= rng.random() ** 2  # Windows of a large photo are often nearly flat.
     source = pixel_grid(shape) + relief[..., None] * (side * rng.normal(0, [0.012, 0.005])).astype(np.float32)
     turned = project(source, cv2.getPerspectiveTransform(corners.astype(np.float32), moved.astype(np.float32)))
     return sample(rgb, turned, cv2.INTER_CUBIC)

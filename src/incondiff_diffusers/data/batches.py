@@ -70,7 +70,7 @@ def replayed_batches(
             for count, (planes, reference, has_reference) in enumerate(loader, 1):
                 if count % 1000 == 0:
                     logger.info("%d examples made", count)
-                corners = _corners(np.random.default_rng(count), planes[6].numpy(), size)
+                corners = crop_corners(np.random.default_rng(count), planes[6].numpy(), size)
                 pool.append((Example(planes.to(device), reference.to(device), has_reference), corners))
                 if len(pool) >= min(batch_size, pool_size):
                     ready.set()
@@ -99,7 +99,7 @@ def replayed_batches(
         thread.join()
 
 
-def _corners(rng: np.random.Generator, hole: np.ndarray, size: int) -> np.ndarray:
+def crop_corners(rng: np.random.Generator, hole: np.ndarray, size: int) -> np.ndarray:
     """Corners (y, x) for crops, which favour those that hold much of the hole."""
     y, x = rng.integers(len(hole) - size + 1, size=(2, 256))
     total = cv2.integral(hole)

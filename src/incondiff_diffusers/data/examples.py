@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset
 
-from ..geometry import View, build_guide
+from ..geometry import View, build_guide, quilted
 from ..geometry.fields import reduced, resize
 from ..images import InputError
 from . import augment
@@ -34,9 +34,10 @@ class Example(NamedTuple):
 
 
 class Examples(torch.utils.data.Dataset):
-    """An endless data set. With `guided`, each example goes through the same alignment as a user's photos.
+    """An endless data set. With a `guide_kind`, each example goes through the same alignment as a user's photos.
 
     `mix` gives the odds of each kind in `MIX`. By default an unguided model sees real pairs only, as in the paper.
+    `cutouts` are RGBA pictures of people and cars, which become holes, and strangers in the views.
     """
 
     def __init__(
@@ -44,13 +45,14 @@ class Examples(torch.utils.data.Dataset):
         photos: Collection,
         size: int,
         reference_size: int,
-        guided: bool,
+        guide_kind: str | None,
         seed: int = 0,
         augmented: bool = True,
         mix: dict[str, float] | None = None,
+        cutouts: Sequence[np.ndarray] = (),
     ) -> None:
-        self.size, self.reference_size, self.guided = size, reference_size, guided
-        self.seed, self.augmented = seed, augmented
+        self.size, self.reference_size, self.guide_kind = size, reference_size, guide_kind
+        self.seed, self.augmented, self.cutouts, self.guided = seed, augmented, cutouts, guide_kind is not None
         self.scenes = list(photos.scenes.values())
         weights = np.array([scene.weight for scene in self.scenes], float)
         self.odds = weights / weights.sum()
@@ -58,7 +60,7 @@ class Examples(torch.utils.data.Dataset):
             ConcatDataset(self.scenes) if self.scenes else procedural_textures(np.random.default_rng(0), 16)  # type: ignore[arg-type]
         )
         if mix is None:
-            usual = MIX if augmented and guided else {"real": 1.0}
+            usual = MIX if augmented and self.guided else {"real": 1.0}
             mix = {kind: share for kind, share in usual.items() if self.scenes or kind != "real"} or usual
         if not (set(mix) <= set(MIX) and all(0 <= share < np.inf for share in mix.values()) and any(mix.values())):
             raise InputError(f"The mix {mix} must give positive shares to some of {', '.join(MIX)}.")
@@ -90,7 +92,7 @@ class Examples(torch.utils.data.Dataset):
 
     def _pictures(self, rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
         kind = _choose(rng, self.mix)
-        count = int(rng.choice(MOST_VIEWS, p=[0.74, 0.12, 0.14])) + 1 if self.guided and self.augmented else 1
+        count = int(rng.choice(MOST_VIEWS, p=[0.62, 0.22, 0.16])) + 1 if self.guided and self.augmented else 1
         shape = self.size, self.size
         if kind == "rendered":
             sizes = [shape] + [(self.size, int(1.2 * self.size))] * count
@@ -102,6 +104,8 @@ class Examples(torch.utils.data.Dataset):
         else:
             photo = self._texture(rng)
             truth = augment.crop(rng, photo, shape, rng.uniform(1, 1.5))
+            if self.augmented and (look := rng.random()) < 0.45:
+                truth = augment.repeated(rng, truth) if look < 0.1 else augment.close_up(rng, truth)
             views = [augment.step_aside(rng, truth) for _ in range(count if kind == "warped" else 0)]
         if not self.augmented:
             return truth, views
@@ -112,9 +116,9 @@ class Examples(torch.utils.data.Dataset):
         return self.textures[int(rng.integers(len(self.textures)))]
 
     def _vary(self, rng: np.random.Generator, view: np.ndarray, kind: str) -> np.ndarray:
-        if kind != "rendered" and rng.random() < 0.25:
-            view = augment.passer_by(rng, view, self._texture(rng))
-        if rng.random() < (0.5 if kind == "warped" else 0.15):
+        if rng.random() < (0.15 if kind == "rendered" else 0.3):  # A rendered scene has strangers of its own.
+            view = augment.passer_by(rng, view, self._texture(rng), self.cutouts)
+        if rng.random() < (0.25 if kind == "warped" else 0.15):
             view = augment.another_day(rng, view)
         elif rng.random() < 0.5:
             view = cv2.LUT(view, augment.tone_curve(rng, 1))
@@ -123,12 +127,12 @@ class Examples(torch.utils.data.Dataset):
         return augment.camera_flaws(rng, view) if kind == "warped" else view
 
     def _example(self, rng: np.random.Generator, truth: np.ndarray, views: Sequence[np.ndarray]) -> Example:
-        hole = random_hole(rng, (self.size, self.size))
+        hole = random_hole(rng, (self.size, self.size), self.cutouts)
         image = View(truth, hole, pixels=self.size**2)
         planes = [truth.transpose(2, 0, 1), image.rgb.transpose(2, 0, 1), hole[None].astype(np.uint8)]
         if self.guided:
             guide = build_guide(image, [View(view) for view in views])
-            planes += list(guide.stack())
+            planes += list((quilted(guide) if self.guide_kind == "convolution" else guide).stack())
             views = [view for view, matched in zip(views, guide.matched, strict=True) if matched]
         shape = self.reference_size, self.reference_size
         reference = augment.crop(rng, views[0], shape) if views else np.zeros((*shape, 3), np.uint8)

@@ -1,5 +1,6 @@
 """Random holes."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import cv2
@@ -64,8 +65,23 @@ def strokes(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     return hole > 0
 
 
-def random_hole(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+def scatter(rng: np.random.Generator, shape: tuple[int, int], cutouts: Sequence[np.ndarray], count: int) -> np.ndarray:
+    """An RGBA picture with this many of the RGBA `cutouts` in it, in any size and either way round."""
+    canvas = np.zeros((*shape, 4), np.uint8)
+    for index in rng.integers(len(cutouts), size=count):
+        cutout = cutouts[index]
+        scale = rng.uniform(0.25, 0.8) * min(shape) / max(cutout.shape[:2])
+        linear = np.diag([rng.choice([-scale, scale]), scale])
+        place = np.c_[linear, rng.uniform(0.1, 0.9, 2) * shape[::-1] - linear @ cutout.shape[1::-1] / 2]
+        figure = cv2.warpAffine(cutout, place, shape[::-1])
+        np.copyto(canvas, figure, where=figure[..., 3:] > canvas[..., 3:])
+    return canvas
+
+
+def random_hole(rng: np.random.Generator, shape: tuple[int, int], cutouts: Sequence[np.ndarray] = ()) -> np.ndarray:
     kind = rng.random()
+    if cutouts and 0.4 < kind < 0.6:
+        return cv2.dilate(scatter(rng, shape, cutouts, 4)[..., 3], np.ones((7, 7), np.uint8)) > 0
     if kind < 0.4:
         return rectangles(rng, shape, rng.uniform(0.21, 0.48), int(rng.integers(4, 11)))
     hole = blobs(rng, shape, int(rng.integers(2, 5)), rng.uniform(0.18, 0.42))

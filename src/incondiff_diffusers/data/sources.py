@@ -4,7 +4,10 @@ import logging
 import os
 from pathlib import Path
 
-from ..images import InputError
+import numpy as np
+
+from ..images import InputError, read_photo
+from ..images.colour import to_depth
 from ..mining import mine_once
 from .collection import Collection, Photos, counted, group_pairs
 from .layouts import MINED, find_sources
@@ -60,6 +63,18 @@ def open_collection(
     for problem in summarise(skipped):
         logger.warning("Skipped: %s", problem)
     return Collection(scenes | group_pairs(pairs), Photos(singles), skipped)
+
+
+def read_cutouts(folder: Path) -> list[np.ndarray]:
+    """The PNGs of a folder, as uint8 RGBA."""
+    cutouts = []
+    for path in sorted(folder.expanduser().glob("[!.]*.[pP][nN][gG]")):
+        if (photo := read_photo(path)).alpha is None:
+            raise InputError(f"--cutouts_dir: {path} has no transparency; scripts/cut_out.py makes cut-outs.")
+        cutouts.append(np.dstack([photo.rgb, to_depth(photo.alpha, np.uint8)]))
+    if not cutouts:
+        raise InputError(f"--cutouts_dir {folder} holds no PNG; scripts/cut_out.py makes cut-outs.")
+    return cutouts
 
 
 def summarise(skipped: list[str]) -> list[str]:

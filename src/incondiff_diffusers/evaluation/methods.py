@@ -10,7 +10,7 @@ import torch
 from diffusers.pipelines.pipeline_utils import DiffusionPipeline
 from PIL import Image
 
-from ..geometry import View, build_guide, enlarge_fill
+from ..geometry import View, build_guide, enlarge_fill, quilted
 from ..geometry.fields import resize
 from ..images import InputError, Photo, read_context
 from ..pipeline.inpaint import InConDiffInpaintPipeline, UnmatchedContextWarning
@@ -64,7 +64,7 @@ class GuideAlone(Method):
         self, image: np.ndarray, hole: np.ndarray, views: Sequence[np.ndarray], seed: int, **sampling: int
     ) -> np.ndarray:
         target = View(image, hole)
-        guide = build_guide(target, [View(*read_context(view, Photo(image))) for view in views])
+        guide = quilted(build_guide(target, [View(*read_context(view, Photo(image))) for view in views]))
         fill = guide.blend().astype(np.float32)
         return enlarge_fill(target, hole, fill, guide.layers, guide.shares())
 

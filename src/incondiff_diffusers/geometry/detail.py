@@ -10,7 +10,9 @@ from .fields import (
     blur,
     channel_mean,
     dilate,
+    erode,
     local_mean,
+    lookup,
     pixel_grid,
     rescale,
     resize_window,
@@ -22,6 +24,12 @@ from .layers import Layer
 from .view import View
 
 _TILE = 512
+_PROBES, _PROBE = 24, 32
+"""How many blocks, of what side in pixels, compare a view's sharpness with the photo's."""
+_FAINT = 2.0
+"""Detail of less than this variance, in grey levels, says nothing about either."""
+_UNLIKE = 0.65
+"""What is kept of a view's detail if it has nothing in common with the photo's: it is then noise, or out of place."""
 _LARGEST_STEP = 30
 """Grey levels. A larger step at the rim is an edge that is out of place, and evening it out would smear it."""
 _FADE = 8
@@ -37,8 +45,8 @@ def enlarge_fill(
     """
     if hole.shape == image.shape:
         return fill.round().clip(0, 255).astype(np.uint8)
-    sources = [] if weights is None else list(zip(layers, _winners(weights), strict=True))
-    details = [_Detail(layer, share, layer.source is image) for layer, share in sources if share[~image.known].any()]
+    sources = [] if weights is None or not layers else list(zip(layers, _winners(weights), strict=True))
+    details = [_Detail(layer, share, image, hole.shape) for layer, share in sources if share[~image.known].any()]
     result, wanted = np.zeros((*hole.shape, 3), np.uint8), dilate(hole, 2)
     windows, filled, rims = list(_windows(wanted)), (~image.known).astype(np.float32), []
     for window in windows:
@@ -95,17 +103,36 @@ def _winners(weights: np.ndarray) -> np.ndarray:
 class _Detail:
     """What a layer's source holds beyond working size."""
 
-    def __init__(self, layer: Layer, share: np.ndarray, quilted: bool) -> None:
-        self.layer, self.share, self.quilted = layer, share, quilted
+    def __init__(self, layer: Layer, share: np.ndarray, image: View, shape: tuple[int, ...]) -> None:
+        self.layer, self.share, self.quilted = layer, share, layer.source is image
         self.motion = layer.positions - pixel_grid(share.shape)
-        self.coarse = (layer.source.rgb if quilted else layer.source.render(layer.positions)).astype(np.float32)
+        self.coarse = (image.rgb if self.quilted else layer.source.render(layer.positions)).astype(np.float32)
+        self.gain = np.diag(layer.gain)
+        if not self.quilted:
+            self.gain = self.gain * self._sharpness(image, shape)
 
     def at(self, points: np.ndarray) -> np.ndarray | float:
         """The detail at `points` of the image's working size, weighted by the layer's share."""
         share = sample(self.share, points)
-        if share.max() < 0.02:
-            return 0.0
+        return weighted(self._read(points), share) if share.max() >= 0.02 else 0.0
+
+    def _read(self, points: np.ndarray) -> np.ndarray:
         # A quilt is cut into patches, so its coarse part is read in the source, where it has no seams.
         positions = points + sample(self.motion, points, cv2.INTER_NEAREST if self.quilted else cv2.INTER_LINEAR)
         coarse = sample(self.coarse, positions if self.quilted else points, cv2.INTER_CUBIC)
-        return weighted(cv2.transform(self.layer.source.render(positions) - coarse, np.diag(self.layer.gain)), share)
+        return cv2.transform(self.layer.source.render(positions) - coarse, self.gain)
+
+    def _sharpness(self, image: View, shape: tuple[int, ...]) -> float:
+        """The factor that fits a view's detail to the photo's, measured beside the hole."""
+        clear = erode(image.known & (self.layer.visible > 0.9), 3)
+        beside = np.argwhere(clear & dilate(~image.known, 12))[:, ::-1]
+        block = pixel_grid((_PROBE, _PROBE)) * (image.shape[0] / shape[0])
+        details = [np.zeros((2, 0))]
+        for middle in beside[:: 1 + len(beside) // _PROBES].astype(np.float32):
+            points = rescale(np.round(rescale(block - block.mean() + middle, image.shape, shape)), shape, image.shape)
+            own = image.render(points) - sample(image.rgb, points, cv2.INTER_CUBIC).astype(np.float32)
+            details.append(np.stack([own, self._read(points)])[:, lookup(clear, points)].reshape(2, -1))
+        both = np.concatenate(details, 1)
+        (own, shared), (_, theirs) = both @ both.T / max(both.shape[1], 1) + _FAINT
+        alike = max(shared / np.sqrt(own * theirs), 0)
+        return float(np.clip(np.sqrt(own / theirs), 0.4, 1.2) * (_UNLIKE + (1 - _UNLIKE) * alike))

@@ -1,7 +1,9 @@
 """Candidate fills: a view warped into the image, with its colours matched and its errors measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +26,9 @@ from .stereo import Correspondences
 from .surface import layered_surface, smooth_surface
 from .view import View
 
+_FAIR_ERROR = 8
+"""The error, in grey levels, that leaves a layer a quarter of its trust."""
+
 
 @dataclass
 class Layer:
@@ -34,16 +39,48 @@ class Layer:
     """(H, W, 2): where in `source` each pixel is read."""
     gain: np.ndarray
     """Per channel, the contrast of the image over that of the source."""
+    offset: np.ndarray
     colours: np.ndarray
     """(H, W, 3) in [0, 255]. Outside the hole they can be compared with the image."""
-    trust: np.ndarray
-    """In [0, 1]. 0 where the layer must not be used."""
+    prior: np.ndarray
+    """In [0, 1]: the trust that geometry alone gives it. 0 where the layer must not be used."""
     error: np.ndarray
     """How much the layer differs from the image nearby, in grey levels."""
     support: np.ndarray
     """In [0, 1]: how densely matched the surroundings are."""
     visible: np.ndarray
     """1 where the view sees the surface, and 0 where something nearer hides it or it was never in view."""
+
+    @classmethod
+    def patched(cls, image: View, positions: np.ndarray, colours: np.ndarray, error: np.ndarray, trust: float) -> Self:
+        """Patches of the image itself, with the same trust everywhere."""
+        zeros, (offset, gain) = np.zeros_like(error), np.float32([[0] * 3, [1] * 3])
+        return cls(image, positions, gain, offset, colours, trust / _fit(error), error, zeros, zeros)
+
+    @property
+    def trust(self) -> np.ndarray:
+        return self.prior * _fit(self.error)
+
+
+def _fit(error: np.ndarray) -> np.ndarray:
+    return (_FAIR_ERROR / (error + _FAIR_ERROR)) ** 2
+
+
+def warp_layer(
+    image: View,
+    view: View,
+    positions: np.ndarray,
+    gain: np.ndarray,
+    offset: np.ndarray,
+    prior: np.ndarray,
+    support: np.ndarray,
+    visible: np.ndarray,
+) -> Layer:
+    """The view read at `positions`, without any trust where they leave what it knows."""
+    seen = lookup(erode(view.known, 1), positions)
+    colours, error = harmonize(image, view.render(positions) * gain + offset, seen)
+    inside = np.clip(2 * blur(seen.astype(np.float32), 2) - 1, 0, 1) * seen
+    return Layer(view, positions, gain, offset, colours, prior * inside, error, support, visible * inside)
 
 
 def view_layers(image: View, view: View, matches: Correspondences) -> tuple[Layer, Layer]:
@@ -57,17 +94,14 @@ def view_layers(image: View, view: View, matches: Correspondences) -> tuple[Laye
     correction = resize(local_mean(np.dstack([miss_x, miss_y]), density, 4, damping=0.01), image.shape)
     support = resize(np.sqrt(0.5 * blur(density, 1.5) + 0.5 * blur(density, 3.9)), image.shape)
 
-    gain, offset = _colour_transfer(image, view, matches)
+    gain, offset = colour_transfer(image, view, matches)
     parallax, visible = layered_surface(image, view, matches)
 
     def layer(parallax: np.ndarray, weight: float) -> Layer:
         positions = geometry.locate(parallax, correction)
-        seen = lookup(erode(view.known, 1), positions)
-        colours, error = harmonize(image, view.render(positions) * gain + offset, seen)
-        inside = np.clip(2 * blur(seen.astype(np.float32), 2) - 1, 0, 1) * seen
-        sees = blur((visible & seen).astype(np.float32), 1)
-        trust = weight * inside * (0.1 + 0.9 * sees) * (0.1 + 0.9 * support) * (8 / (error + 8)) ** 2
-        return Layer(view, positions, gain, colours, trust, error, support, sees * inside)
+        sees = blur((visible & lookup(erode(view.known, 1), positions)).astype(np.float32), 1)
+        prior = weight * (0.1 + 0.9 * sees) * (0.1 + 0.9 * support)
+        return warp_layer(image, view, positions, gain, offset, prior, support, sees)
 
     return layer(parallax, 1.0), layer(smooth_surface(image, matches), 0.5)
 
@@ -89,10 +123,24 @@ def outvote(views: list[tuple[Layer, Layer]]) -> None:
         alone = dilate(np.isfinite(own) & (agreement < 12) & (own > 3 * agreement + 12), 1)
         keep = resize(np.clip(1 - 2 * blur(alone.astype(np.float32), 0.7), 0, 1), shape)
         for layer in layers:
-            layer.trust *= keep
+            layer.prior *= keep
 
 
-def _colour_transfer(image: View, view: View, matches: Correspondences) -> tuple[np.ndarray, np.ndarray]:
+def seen_share(fill: np.ndarray, layers: Sequence[Layer], weights: np.ndarray) -> np.ndarray:
+    """(H, W) in [0, 1]: how far a `fill` that has these `weights` (layers, H, W) shows what a view saw.
+
+    On a plain surface it may come from patches, and still equal the view.
+    """
+    copied, alike = np.zeros((2, *fill.shape[:2]), np.float32)
+    for layer, weight in zip(layers, weights, strict=True):
+        if layer.visible.any():
+            copied += weight * layer.visible
+            difference = blur(channel_mean(np.abs(fill - layer.colours)), 3)
+            alike = np.maximum(alike, layer.visible * (layer.prior > 0) / (1 + (difference / _FAIR_ERROR) ** 4))
+    return np.maximum(copied / (weights.sum(0) + 1e-9), alike).clip(0, 1)
+
+
+def colour_transfer(image: View, view: View, matches: Correspondences) -> tuple[np.ndarray, np.ndarray]:
     """The gain and offset per channel that give the view's matched pixels the image's mean and spread."""
     matches = matches.sample(image.known, 5000)
     a = sample(image.rgb, matches.points[None])[0].astype(np.float32)

@@ -121,11 +121,19 @@ def contrast(grey: np.ndarray, known: np.ndarray) -> np.ndarray:
     return (128 + 48 * detail / np.sqrt(local_mean(detail * detail, known, 4) + 25)).clip(0, 255).astype(np.uint8)
 
 
-def optical_flow(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Free 2D motion from `a` to `b`, and where it is the same both ways."""
+def one_way_flow(a: np.ndarray, b: np.ndarray, precise: bool = False) -> np.ndarray:
+    """Free 2D motion from `a` to `b`: smoothed and at half size, or `precise`, for pictures that nearly agree."""
     dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     dis.setPatchStride(4)
-    forward, backward = dis.calc(a, b, None), dis.calc(b, a, None)  # type: ignore[call-overload]
+    if precise:
+        dis.setFinestScale(0)
+        dis.setVariationalRefinementIterations(0)
+    return dis.calc(a, b, None)  # type: ignore[call-overload]
+
+
+def optical_flow(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """That motion, and where it is the same both ways."""
+    forward, backward = one_way_flow(a, b), one_way_flow(b, a)
     return forward, length(forward + sample(backward, pixel_grid(a.shape) + forward)) < 1
 
 

@@ -11,17 +11,20 @@ WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""
 
 
+def working_shape(shape: tuple[int, ...], pixels: int) -> tuple[int, int]:
+    return reduced(shape, max(1.0, np.sqrt(shape[0] * shape[1] / pixels)))
+
+
 class View:
     """`rgb`, `known` and `shape` are at working size. `render` also reads the photo as it was given."""
 
     def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None, pixels: int = WORKING_PIXELS) -> None:
         """Nothing that a view hands out depends on its `unknown` pixels."""
-        factor = max(1.0, np.sqrt(rgb.shape[0] * rgb.shape[1] / pixels))
-        self.shape = reduced(rgb.shape, factor)
+        self.shape = working_shape(rgb.shape, pixels)
         # A large photo is read whole only once, into twice the working size. That serves all but the finest detail.
         self._original = np.ascontiguousarray(rgb)
         twice = min(2 * self.shape[0], rgb.shape[0]), min(2 * self.shape[1], rgb.shape[1])
-        self._medium = resize(self._original, twice if factor > 3 else rgb.shape)
+        self._medium = resize(self._original, twice if rgb.shape[0] * rgb.shape[1] > 3**2 * pixels else rgb.shape)
         self.rgb = resize(self._medium, self.shape)
         self._unknown = unknown if unknown is not None and unknown.any() else None
         self.known = np.ones(self.shape, bool)
@@ -58,4 +61,4 @@ class View:
         if spacing > 1.5:  # Reading sparsely would alias.
             shape = reduced(source.shape, spacing / 1.25)
             source, positions = resize(source, shape), rescale(positions, source.shape, shape)
-        return sample(source, positions, cv2.INTER_CUBIC)
+        return sample(source, positions, cv2.INTER_LANCZOS4)

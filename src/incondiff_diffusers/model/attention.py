@@ -1,7 +1,7 @@
 """Attention with 2D rotary positions, and the transformer block."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,8 +9,26 @@ from diffusers.models.attention import AttentionModuleMixin, FeedForward
 from diffusers.models.attention_dispatch import dispatch_attention_fn
 from torch import nn
 
-Rotary = tuple[torch.Tensor, torch.Tensor]
-KeysValues = tuple[torch.Tensor, torch.Tensor]
+
+class Rotary(NamedTuple):
+    """Where the tokens are."""
+
+    cos: torch.Tensor
+    """(tokens, 1, head_dim) in float32: half of the pairs turn with y and half with x."""
+    sin: torch.Tensor
+    """Signed for `_rotate`."""
+    penalty: torch.Tensor | None = None
+    """(1, heads, tokens, tokens), added to the logits of self-attention."""
+
+
+class KeysValues(NamedTuple):
+    """(B, tokens, heads, head_dim); or for `LayerAttention`, (B, K, tokens, heads, head_dim)."""
+
+    key: torch.Tensor
+    value: torch.Tensor
+    usable: torch.Tensor | None = None
+    """(B, K, tokens, 1): where each layer has any trust."""
+
 
 # Without AMX, PyTorch's fused CPU attention makes no use of bfloat16 instructions, and its matrix products do.
 _PRODUCTS_BEAT_FUSED = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
@@ -18,17 +36,24 @@ _FEWEST_SCORES, _MOST_QUERIES = 200 * 200, 1024
 
 
 def rotary_positions(rows: int, columns: int, head_dim: int, base: float, device: torch.device) -> Rotary:
-    """Cosines and signed sines (tokens, 1, head_dim) in float32: half of the pairs turn with y and half with x."""
     frequencies = base ** -(torch.arange(head_dim // 4, device=device).float() / (head_dim // 4))
     places = torch.cartesian_prod(torch.arange(rows, device=device), torch.arange(columns, device=device))
     angles = (places[:, :, None] * frequencies).flatten(1)[:, None]
     cos, sin = angles.cos(), angles.sin()
-    return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
+    return Rotary(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
+
+
+def distance_penalty(rows: int, columns: int, heads: int, device: torch.device) -> torch.Tensor:
+    """Keeps each head within a range of its own, so that what is learned on crops holds for whole pictures."""
+    y, x = torch.arange(rows, device=device).float(), torch.arange(columns, device=device).float()
+    distance = torch.hypot((y[:, None] - y)[:, None, :, None], (x[:, None] - x)[None, :, None, :])
+    slopes = torch.logspace(0.3, -0.5, heads, device=device)
+    return -slopes[None, :, None, None] * distance.reshape(rows * columns, -1)
 
 
 def _rotate(x: torch.Tensor, rotary: Rotary) -> torch.Tensor:
     """Turn each pair of channels that lie half a head apart."""
-    cos, sin = (part.to(x.dtype) for part in rotary)
+    cos, sin = (part.to(x.dtype) for part in rotary[:2])
     return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)
 
 
@@ -63,12 +88,13 @@ class InConDiffAttnProcessor:
             key = _rotate(key, rotary)
         else:
             query = attn.split_heads(attn.to_q(x))
-            key, value = attn.keys_values(x, rotary) if reference is None else reference
+            key, value, _ = attn.keys_values(x, rotary) if reference is None else reference
         query, backend, parallel = _rotate(query, rotary), self._attention_backend, self._parallel_config
-        if backend is None and parallel is None and _products_are_faster(query, key):
+        penalty = None if rotary.penalty is None else rotary.penalty.to(query.dtype)
+        if backend is None and parallel is None and penalty is None and _products_are_faster(query, key):
             attended = attend_by_products(query, key, value)
         else:
-            attended = dispatch_attention_fn(query, key, value, backend=backend, parallel_config=parallel)
+            attended = dispatch_attention_fn(query, key, value, penalty, backend=backend, parallel_config=parallel)
         return attn.to_out[0](attended.flatten(2))
 
 
@@ -91,19 +117,33 @@ class Attention(nn.Module, AttentionModuleMixin):
         return x.unflatten(-1, (self.heads, -1))  # (B, tokens, heads, head_dim)
 
     def keys_values(self, x: torch.Tensor, rotary: Rotary) -> KeysValues:
-        return _rotate(self.split_heads(self.to_k(x)), rotary), self.split_heads(self.to_v(x))
+        return KeysValues(_rotate(self.split_heads(self.to_k(x)), rotary), self.split_heads(self.to_v(x)))
 
     def forward(self, x: torch.Tensor, rotary: Rotary, reference: KeysValues | None = None) -> torch.Tensor:
         return self.processor(self, x, rotary, reference)
 
 
+class LayerAttention(Attention):
+    """Each token attends to the reference tokens that geometry has put in its own place, or to none of them."""
+
+    def keys_values(self, x: torch.Tensor, rotary: Rotary) -> KeysValues:
+        return KeysValues(self.split_heads(self.to_k(x)), self.split_heads(self.to_v(x)))
+
+    def forward(self, x: torch.Tensor, rotary: Rotary, reference: KeysValues | None = None) -> torch.Tensor:
+        assert reference is not None and reference.usable is not None
+        query = self.split_heads(self.to_q(x))
+        logits = (query[:, None] * reference.key).sum(-1) * query.shape[-1] ** -0.5  # (B, K, tokens, heads)
+        logits = F.pad(logits.masked_fill(~reference.usable, -torch.inf), (0, 0, 0, 0, 1, 0))
+        return self.to_out[0]((logits.softmax(1)[:, 1:, ..., None] * reference.value).sum(1).flatten(2).to(query))
+
+
 class InConDiffBlock(nn.Module):
     """Self-attention, cross-attention (in the decoder) and an MLP, each modulated by the noise level."""
 
-    def __init__(self, width: int, heads: int, cross_attention: bool) -> None:
+    def __init__(self, width: int, heads: int, cross_attention: type[Attention] | None) -> None:
         super().__init__()
         self.attn1 = Attention(width, heads)
-        self.attn2 = Attention(width, heads, is_cross_attention=True) if cross_attention else None
+        self.attn2 = cross_attention(width, heads, is_cross_attention=True) if cross_attention else None
         self.ff = FeedForward(width, activation_fn="gelu-approximate")
         # A shift, scale and gate for each part, added to those that all blocks get from the noise level.
         self.scale_shift_table = nn.Parameter(torch.zeros(3 if cross_attention else 2, 3, 1, 1, width))

@@ -22,6 +22,28 @@ class Conditions(NamedTuple):
     """(B,): 0 for the items that must ignore `references`."""
 
 
+class Layers(NamedTuple):
+    """The channels of the guide's layers, each (B, K, C, H, W). `geometry.layers.Layer` says what they mean."""
+
+    colours: torch.Tensor
+    trust: torch.Tensor
+    """As its fourth root, which 8 bits hold better."""
+    error: torch.Tensor
+    support: torch.Tensor
+    visible: torch.Tensor
+    quilted: torch.Tensor
+
+
+def split_layers(conditions: Conditions) -> Layers:
+    """The layers, without any trust in the items that must ignore their views."""
+    assert conditions.layers is not None
+    layers = Layers(*conditions.layers.split([3, 1, 1, 1, 1, 1], 2))
+    if conditions.has_reference is None:
+        return layers
+    kept = conditions.has_reference[:, None, None, None, None]
+    return layers._replace(trust=layers.trust * kept, visible=layers.visible * kept)
+
+
 def to_signal(pixels: torch.Tensor) -> torch.Tensor:
     return pixels.float() / 127.5 - 1
 

@@ -14,22 +14,24 @@ from diffusers.utils import BaseOutput, apply_lora_scale
 from diffusers.utils.accelerate_utils import apply_forward_hook
 from torch import nn
 
-from .attention import InConDiffBlock, KeysValues, Rotary, rotary_positions
-from .conditions import Conditions
-from .guide import STRIDE, GuideFeatures, GuideHead, GuideStem
-
-_FIELDS = (
-    "patch_size encoder_width encoder_depth encoder_heads decoder_width decoder_depth decoder_heads "
-    "guide_width sample_size reference_size guide_norm refiner_depth"
+from .attention import (
+    Attention,
+    InConDiffBlock,
+    KeysValues,
+    LayerAttention,
+    Rotary,
+    distance_penalty,
+    rotary_positions,
 )
-PRESETS = {
-    name: dict(zip(_FIELDS.split(), values, strict=True))
-    for name, values in {
-        "paper": (8, 768, 12, 12, 512, 8, 16, 0, 256, 256, False, 0),
-        "compact": (16, 256, 3, 4, 256, 3, 4, 32, 512, 160, True, 2),
-        "tiny": (16, 32, 1, 2, 32, 1, 2, 8, 128, 64, True, 1),
-    }.items()
-}
+from .conditions import Conditions
+from .convolutional import GuideFeatures, GuideHead, GuideStem
+from .head import Head
+from .maps import pool
+from .presets import PRESETS
+from .retouch import Retouch
+from .stem import CELLS, SAMPLE_CHANNELS, TOKEN, Sources, Stem, describe_sample
+
+GUIDE_KINDS = ("attention", "convolution")
 _CLEAN_LOG_SNR = 20.0
 
 
@@ -38,7 +40,7 @@ class EncodedConditions(NamedTuple):
 
     reference: list[KeysValues] | None
     """For each decoder block, the keys and values of all the views."""
-    guide: GuideFeatures | None
+    guide: Sources | GuideFeatures | None
     has_reference: torch.Tensor | None
 
 
@@ -49,26 +51,32 @@ class InConDiffTransformerOutput(BaseOutput):
 
     With `learn_variance`, three more channels follow, as diffusers' "learned_range" schedulers expect."""
     layer_weights: torch.Tensor | None = None
-    """(B, K, 2, H, W): how much of each guide layer's broad colour and fine detail the prediction holds."""
+    """(B, 1 + K, 2, h, w): how much colour and detail the prediction has from patches, and from each view's layer."""
+    offsets: torch.Tensor | None = None
+    """(B, 2, H/8, W/8): the way (y, x) in pixels to where each block's patches mostly came from."""
+    style: torch.Tensor | None = None
+    """For `retouch`."""
 
 
 class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftAdapterMixin):
     """One ViT encoder for the noisy image and the clean views, and a decoder that attends from one to the others.
 
     Args:
-        guide_width: 0 for the paper's mask-unaware model. Otherwise the width of the convolutions through which
+        guide_width: 0 for the paper's mask-unaware model. Otherwise the width of the features through which
             the model also reads the mask and the guide; that needs a `patch_size` of 16.
+        guide_kind: "attention": the guide's layers are the reference tokens, and the prediction is attention over
+            real pixels. "convolution": the network of `convolutional.py`, whose checkpoints lack this key.
         sample_size: The pipeline reduces an image to the area of a square with this side.
-        reference_size: The same for each view.
+        reference_size: The same for each view, unless the reference tokens are the guide's.
         learn_variance: Also predict the variance of each reverse step (Eq. 4). Mask-unaware models only.
-        guide_norm: Normalise those convolutions. Without it they outgrow the transformer in training.
+        guide_norm: Whether the convolutions of "convolution" are normalised.
         refiner_depth: The residual blocks with which a guided model retouches its choice of pixels.
     """
 
     _supports_gradient_checkpointing = True
-    _no_split_modules: ClassVar[list[str]] = ["InConDiffBlock", "GuideStem", "GuideHead"]
+    _no_split_modules: ClassVar[list[str]] = ["InConDiffBlock", "Stem", "Head", "Retouch", "GuideStem", "GuideHead"]
     _repeated_blocks: ClassVar[list[str]] = ["InConDiffBlock"]
-    _skip_layerwise_casting_patterns: ClassVar[list[str]] = ["embed", "stem", "head"]
+    _skip_layerwise_casting_patterns: ClassVar[list[str]] = ["embed", "stem", "head", "retoucher"]
 
     @register_to_config
     def __init__(
@@ -87,29 +95,39 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         learn_variance: bool = False,
         guide_norm: bool = False,
         refiner_depth: int = 0,
+        guide_kind: str = "convolution",
     ) -> None:
         super().__init__()
         if encoder_width % (4 * encoder_heads) or decoder_width % (4 * decoder_heads):
             raise ValueError("2D rotary positions need each width to be a multiple of 4 times its number of heads.")
-        if guide_width and patch_size != STRIDE:
-            raise ValueError(f"A model with a `guide_width` needs `patch_size={STRIDE}`; got {patch_size}.")
+        if guide_width and patch_size != TOKEN:
+            raise ValueError(f"A model with a `guide_width` needs `patch_size={TOKEN}`; got {patch_size}.")
         if guide_width and learn_variance:
             raise ValueError("`learn_variance` needs a mask-unaware model, with `guide_width=0`.")
-        self.patch_embed = nn.Linear(3 * patch_size**2, encoder_width)
-        self.level_features = Timesteps(128, flip_sin_to_cos=True, downscale_freq_shift=0, scale=4)
+        if guide_kind not in GUIDE_KINDS:
+            raise ValueError(f"`guide_kind` must be one of {', '.join(GUIDE_KINDS)}; got {guide_kind!r}.")
+        self.kind = guide_kind if guide_width else None
+        """How the model reads its guide, or None if it has none."""
+        placed = self.kind == "attention"
+        self.patch_embed = nn.Linear(SAMPLE_CHANNELS * CELLS if placed else 3 * patch_size**2, encoder_width)
+        self.level_features = Timesteps(128, flip_sin_to_cos=True, downscale_freq_shift=0, scale=0.5 if placed else 4)
         self.level_embed = TimestepEmbedding(128, decoder_width // 2, post_act_fn="silu")
         self.encoder_modulation = nn.Linear(decoder_width // 2, 6 * encoder_width)
-        self.encoder = nn.ModuleList(InConDiffBlock(encoder_width, encoder_heads, False) for _ in range(encoder_depth))
+        self.encoder = nn.ModuleList(InConDiffBlock(encoder_width, encoder_heads, None) for _ in range(encoder_depth))
         self.decoder_embed = nn.Linear(encoder_width, decoder_width)
         self.decoder_modulation = nn.Linear(decoder_width // 2, 9 * decoder_width)
-        self.decoder = nn.ModuleList(InConDiffBlock(decoder_width, decoder_heads, True) for _ in range(decoder_depth))
-        self.stem = GuideStem(guide_width, encoder_width, guide_norm) if guide_width else None
-        outputs = (6 if learn_variance else 3) * patch_size**2
-        self.head = (
-            GuideHead(guide_width, decoder_width, guide_norm, refiner_depth)
-            if guide_width
-            else nn.Linear(decoder_width, outputs)
-        )
+        cross = LayerAttention if placed else Attention
+        self.decoder = nn.ModuleList(InConDiffBlock(decoder_width, decoder_heads, cross) for _ in range(decoder_depth))
+        self.stem: Stem | GuideStem | None
+        self.head: Head | GuideHead | nn.Linear
+        if placed:
+            self.stem, self.head = Stem(guide_width, encoder_width), Head(guide_width, decoder_width)
+            self.retoucher = Retouch(2 * guide_width, refiner_depth)
+        elif guide_width:
+            self.stem = GuideStem(guide_width, encoder_width, guide_norm)
+            self.head = GuideHead(guide_width, decoder_width, guide_norm, refiner_depth)
+        else:
+            self.stem, self.head = None, nn.Linear(decoder_width, (6 if learn_variance else 3) * patch_size**2)
         self.gradient_checkpointing = False
         self._initialize()
 
@@ -128,9 +146,8 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
     def _initialize(self) -> None:
         """Blocks start close to the identity, and a guided model close to its guide."""
         last: list[nn.Linear | nn.Conv2d] = [self.encoder_modulation, self.decoder_modulation]
-        if isinstance(self.head, GuideHead):
-            last += [self.head.score, self.head.paint, self.head.read_sample]
-            last += [self.head.refiner.write] if self.head.refiner else []
+        last += [] if isinstance(self.head, nn.Linear) else self.head.outputs()
+        last += [self.retoucher.write] if self.kind == "attention" else []
         with torch.no_grad():
             for layer in last:
                 layer.weight.mul_(0.05)
@@ -147,21 +164,36 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         return self._encode_conditions(conditions)
 
     def _encode_conditions(self, conditions: Conditions) -> EncodedConditions:
-        guide = None
-        if self.stem is not None:
-            if conditions.layers is None:
-                raise ValueError("This model reads a guide: `conditions.layers` must be given.")
-            guide = self.stem(conditions.image, conditions.hole, conditions.layers)
-        views = []
-        for view in conditions.references:
-            tokens = self._encode(self._patchify(view), self._level(view.new_full((1,), _CLEAN_LOG_SNR)), view)
-            tokens, rotary = F.layer_norm(tokens, tokens.shape[-1:]), self._rotary(view, "decoder")
-            views.append([cast(InConDiffBlock, block).read_view(tokens, rotary) for block in self.decoder])
+        if self.kind and conditions.layers is None:
+            raise ValueError("This model reads a guide: `conditions.layers` must be given.")
+        if self.kind == "attention":
+            return self._encode_layers(conditions)
+        guide = None if self.stem is None else self.stem(conditions.image, conditions.hole, conditions.layers)
+        views = [self._read(self._encode_clean(self._patchify(view), view), view) for view in conditions.references]
         reference = [
-            (torch.cat([key for key, _ in pairs], 1), torch.cat([value for _, value in pairs], 1))
-            for pairs in zip(*views, strict=True)
+            KeysValues(torch.cat([view.key for view in own], 1), torch.cat([view.value for view in own], 1))
+            for own in zip(*views, strict=True)
         ]
         return EncodedConditions(reference or None, guide, conditions.has_reference)
+
+    def _encode_layers(self, conditions: Conditions) -> EncodedConditions:
+        """Each layer of the guide is a stream of reference tokens, at the image's own positions."""
+        image = conditions.image
+        sources, tokens = cast(Stem, self.stem)(conditions)
+        tokens = self._encode_clean(tokens, image).unflatten(0, (len(image), -1))  # (B, K, tokens, decoder width)
+        usable = pool(sources.trust).flatten(2)[..., None] > 0
+        reference = [own._replace(usable=usable) for own in self._read(tokens, image)]
+        sources = cast(Head, self.head).read_layers(sources, tokens.unflatten(2, self._grid(image)))
+        return EncodedConditions(reference, sources, None)
+
+    def _encode_clean(self, tokens: torch.Tensor, picture: torch.Tensor) -> torch.Tensor:
+        level = self._level(picture.new_full((1,), _CLEAN_LOG_SNR))
+        tokens = self._encode(tokens, level, self._rotary(picture, "encoder"))
+        return F.layer_norm(tokens, tokens.shape[-1:])
+
+    def _read(self, tokens: torch.Tensor, picture: torch.Tensor) -> list[KeysValues]:
+        rotary = self._rotary(picture, "decoder")
+        return [cast(InConDiffBlock, block).read_view(tokens, rotary) for block in self.decoder]
 
     @apply_lora_scale("attention_kwargs")
     def forward(
@@ -179,20 +211,31 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         log_snr = log_snr.float().expand(len(hidden_states))
         level = self._level(log_snr)
 
-        x = self._patchify(hidden_states)  # (B, tokens, encoder width)
-        if guide is not None:  # Nearly pure noise would only drown the guide.
-            x = x * ((log_snr + 4) / 2).sigmoid()[:, None, None].to(x.dtype) + guide.tokens
-        x = self._encode(x, level, hidden_states)  # (B, tokens, decoder width)
+        x = self._embed(hidden_states, log_snr, guide)  # (B, tokens, encoder width)
+        x = self._encode(x, level, self._rotary(hidden_states, "encoder"))  # (B, tokens, decoder width)
         modulation, rotary = _split(self.decoder_modulation(level), 3), self._rotary(hidden_states, "decoder")
         for index, block in enumerate(self.decoder):
             x = self._run(block, x, modulation, rotary, reference[index] if reference else None, has_reference)
         x = F.layer_norm(x, x.shape[-1:]).unflatten(1, self._grid(hidden_states))  # (B, rows, columns, width)
 
         if guide is None:
-            sample, weights = F.pixel_shuffle(self.head(x).permute(0, 3, 1, 2), self.config.patch_size).float(), None
+            outputs = (F.pixel_shuffle(self.head(x).permute(0, 3, 1, 2), self.config.patch_size).float(),)
         else:
-            sample, weights = self.head(x.permute(0, 3, 1, 2), guide, hidden_states.float(), log_snr)
-        return InConDiffTransformerOutput(sample, weights) if return_dict else (sample,)
+            outputs = self.head(x, guide, hidden_states.float(), log_snr)
+        return InConDiffTransformerOutput(*outputs) if return_dict else outputs[:1]
+
+    @apply_forward_hook
+    def retouch(self, picture: torch.Tensor, hole: torch.Tensor, last: InConDiffTransformerOutput) -> torch.Tensor:
+        """The finished `picture`, whose `last` step this was, with the seams and the contrast of its hole mended."""
+        return picture if last.style is None else self.retoucher(picture, hole, last.style)
+
+    def _embed(
+        self, sample: torch.Tensor, log_snr: torch.Tensor, guide: Sources | GuideFeatures | None
+    ) -> torch.Tensor:
+        if isinstance(guide, Sources):
+            return self.patch_embed(describe_sample(sample.float(), log_snr, guide).to(guide.tokens)) + guide.tokens
+        tokens = self._patchify(sample)
+        return tokens if guide is None else guide.added_to(tokens, log_snr)
 
     def _grid(self, picture: torch.Tensor) -> tuple[int, int]:
         patch, (height, width) = self.config.patch_size, picture.shape[-2:]
@@ -209,11 +252,14 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         return self.level_embed(self.level_features(log_snr).to(self.patch_embed.bias.dtype))
 
     def _rotary(self, picture: torch.Tensor, part: str) -> Rotary:
-        head_dim = self.config[f"{part}_width"] // self.config[f"{part}_heads"]
-        return rotary_positions(*self._grid(picture), head_dim, self.config.rope_base, picture.device)
+        grid, heads = self._grid(picture), self.config[f"{part}_heads"]
+        rotary = rotary_positions(*grid, self.config[f"{part}_width"] // heads, self.config.rope_base, picture.device)
+        return rotary._replace(
+            penalty=distance_penalty(*grid, heads, picture.device) if self.kind == "attention" else None
+        )
 
-    def _encode(self, x: torch.Tensor, level: torch.Tensor, picture: torch.Tensor) -> torch.Tensor:
-        modulation, rotary = _split(self.encoder_modulation(level), 2), self._rotary(picture, "encoder")
+    def _encode(self, x: torch.Tensor, level: torch.Tensor, rotary: Rotary) -> torch.Tensor:
+        modulation = _split(self.encoder_modulation(level), 2)
         for block in self.encoder:
             x = self._run(block, x, modulation, rotary)
         return self.decoder_embed(F.layer_norm(x, x.shape[-1:]))

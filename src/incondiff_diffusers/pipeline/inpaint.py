@@ -4,9 +4,11 @@ import copy
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from numbers import Integral
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from diffusers.pipelines.pipeline_utils import DiffusionPipeline
@@ -16,18 +18,25 @@ from ..images import InputError
 from ..images.errors import check_size, describe
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
-from .batch import fit_latents, split_generator, split_latents
+from .batch import split_generator, split_latents
 from .checkpoint import check_checkpoint, download_checkpoint
 from .job import Job
 from .lora import InConDiffLoraLoaderMixin
-from .output import OUTPUT_TYPES, Picture, batched, gather, output_size, present
+from .output import OUTPUT_TYPES, Picture, batched, gather, output_size
 from .plan import plan_steps
 from .request import Requests
+from .run import Run, starting_noise
 from .sampling import Trajectory
 from .static import GraphedTrajectory
 from .tuning import tune
 
 StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any] | None]
+
+_TEXT = "prompt", "negative_prompt", "prompt_embeds", "negative_prompt_embeds", "guidance_scale", "clip_skip"
+_WHOLE_NUMBERS = {"padding_mask_crop": 0} | dict.fromkeys(
+    ["height", "width", "num_images_per_prompt", "num_inference_steps", "jump_length", "jump_n_sample"], 1
+)
+"""The least value of each."""
 
 
 class UnmatchedContextWarning(UserWarning):
@@ -36,14 +45,6 @@ class UnmatchedContextWarning(UserWarning):
 
 class IgnoredArgumentWarning(UserWarning):
     """An argument that steers Stable Diffusion by text was passed, and has no effect here."""
-
-
-class _Run(NamedTuple):
-    """One picture while it is sampled. `position` is its place in the result."""
-
-    position: int
-    job: Job
-    trajectory: Trajectory
 
 
 class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
@@ -166,12 +167,11 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
             mask_grow: Widen all masks by this many pixels.
             matcher: Finds keypoint matches ahead of the built-in matching, such as a `TransformersMatcher`.
             num_inference_steps, jump_length, jump_n_sample: As in RePaint. The defaults are the checkpoint's.
-            context_guidance_scale: Classifier-free guidance on the reference tokens; 1 is none.
+            context_guidance_scale: Classifier-free guidance on the views; 1 is none.
             height, width: The result's size, by default the input's. With `padding_mask_crop`, the working size.
             padding_mask_crop: Denoise only the hole's bounding box and this many pixels around it. Without it, a
-                guided model is shown tiles around the holes.
+                guided model gives each hole of a large photo a window of its own.
             strength: Run only this last share of the steps, starting from the noised image, hole included.
-                A guided model all but ignores its sample, so its fill is also cross-faded with what it replaces.
             timesteps, sigmas: Noise levels in place of `num_inference_steps`, for a scheduler that takes them.
             eta: 0 for deterministic steps, 1 for ancestral ones. The default is the scheduler's.
             num_images_per_prompt: Fills for each image, which share its alignment. Images A, B give A, B, A, B.
@@ -190,36 +190,62 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         Returns:
             An `InConDiffPipelineOutput`, or `(images, None)` without `return_dict`.
         """
-        # 1. Check everything before any slow work.
-        self._warn_of_ignored(
-            prompt=prompt,
-            negative_prompt=negative_prompt,
-            prompt_embeds=prompt_embeds,
-            negative_prompt_embeds=negative_prompt_embeds,
-            guidance_scale=guidance_scale,
-            clip_skip=clip_skip,
-        )
-        if masked_image_latents is not None:
-            raise InputError("`masked_image_latents` belongs to a VAE, and there is none; `image` is enough.")
-        if ip_adapter_image is not None or ip_adapter_image_embeds is not None:
-            raise InputError("There is no IP-Adapter: pass the reference photo as `context_image`.")
-        if mask is not None and mask_image is not None:
-            raise InputError("Pass either `mask_image` or `mask`, not both.")
-        if output_type not in OUTPUT_TYPES:
-            raise InputError(f"`output_type` must be one of {', '.join(OUTPUT_TYPES)}; got {output_type!r}.")
-        shown = getattr(callback_on_step_end, "tensor_inputs", callback_on_step_end_tensor_inputs)
-        if not set(shown) <= set(self._callback_tensor_inputs):
-            raise InputError(f"A callback can be given {self._callback_tensor_inputs}; it asks for {list(shown)}.")
-        _check_whole(0, padding_mask_crop=padding_mask_crop)
-        _check_whole(1, height=height, width=width, num_images_per_prompt=num_images_per_prompt)
-        _check_whole(1, num_inference_steps=num_inference_steps, jump_length=jump_length, jump_n_sample=jump_n_sample)
+        arguments = dict(locals())
+        self.check_inputs(arguments)
         begin = plan_steps(
             self.scheduler, self.config, num_inference_steps, timesteps, sigmas, strength, jump_length, jump_n_sample
         )
-        scheduler = copy.deepcopy(self.scheduler)
-        self._interrupt, self._num_timesteps = False, len(scheduler.timesteps) - begin
-
+        self._interrupt, self._num_timesteps = False, len(self.scheduler.timesteps) - begin
         requests = Requests(image, mask_image if mask is None else mask, context_image, context_mask, mask_grow)
+        sizes, pixels = self.prepare_sizes(requests, height, width, padding_mask_crop, output_type)
+        count = len(requests) * (num_images_per_prompt or 1)
+        generators = split_generator(generator, count)
+        noises = None if latents is None else split_latents(latents, count)
+        sampler = self.prepare_sampler(begin, eta, context_guidance_scale, cross_attention_kwargs, callback_on_step_end)
+
+        # An image is aligned when its turn comes. Pictures are sampled one at a time, unless a callback sees them all.
+        jobs = (Job(requests[i], self.transformer, matcher, padding_mask_crop, pixels) for i in range(len(requests)))
+        runs = self.prepare_runs(jobs, len(requests), sampler, generators, noises, strength)
+        groups = ([run] for run in runs) if callback_on_step_end is None else [sorted(runs, key=attrgetter("position"))]
+        pictures: dict[int, Picture] = {}
+        try:
+            with self.progress_bar(total=count * self.num_timesteps) as progress:
+                for group in groups:
+                    self.denoise(group, progress, callback_on_step_end, _shown_to_callback(arguments))
+                    for run in group:
+                        pictures[run.position] = run.finish(sizes[run.position % len(sizes)], output_type, strength)
+        finally:
+            self.maybe_free_model_hooks()
+
+        output = gather([pictures[position] for position in range(count)], output_type)
+        _warn_of_unmatched([pictures[index].context_used for index in range(len(requests))])
+        return output if return_dict else (output.images, None)
+
+    def check_inputs(self, arguments: dict[str, Any]) -> None:
+        """Refuse what is wrong among a call's `arguments`, before any picture is read."""
+        if new := [name for name in _TEXT if arguments[name] is not None and name not in self._warned_of]:
+            self._warned_of.update(new)
+            message = f"Ignoring {', '.join(f'`{name}`' for name in new)}: `context_image` guides the fill, not text."
+            warnings.warn(message, IgnoredArgumentWarning, stacklevel=4)
+        if arguments["masked_image_latents"] is not None:
+            raise InputError("`masked_image_latents` belongs to a VAE, and there is none; `image` is enough.")
+        if arguments["ip_adapter_image"] is not None or arguments["ip_adapter_image_embeds"] is not None:
+            raise InputError("There is no IP-Adapter: pass the reference photo as `context_image`.")
+        if arguments["mask"] is not None and arguments["mask_image"] is not None:
+            raise InputError("Pass either `mask_image` or `mask`, not both.")
+        if (kind := arguments["output_type"]) not in OUTPUT_TYPES:
+            raise InputError(f"`output_type` must be one of {', '.join(OUTPUT_TYPES)}; got {kind!r}.")
+        if not set(shown := _shown_to_callback(arguments)) <= set(self._callback_tensor_inputs):
+            raise InputError(f"A callback can be given {self._callback_tensor_inputs}; it asks for {list(shown)}.")
+        for name, least in _WHOLE_NUMBERS.items():
+            if (value := arguments[name]) is not None and (not isinstance(value, Integral) or value < least):
+                raise InputError(f"`{name}` must be a whole number, {least} or more; got {value!r}.")
+
+    @staticmethod
+    def prepare_sizes(
+        requests: Requests, height: int | None, width: int | None, padding_mask_crop: int | None, output_type: str
+    ) -> tuple[list[tuple[int, int]], int | None]:
+        """The size of each image's results, and the working area of a crop if the call sets one."""
         sizes, pixels = requests.sizes, None
         if padding_mask_crop is None:
             sizes = [output_size(size, width, height) for size in sizes]
@@ -229,96 +255,82 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
             check_size(*size, "the result")
         if output_type in ("np", "pt") and len(set(sizes)) > 1:
             raise InputError(f"`output_type={output_type!r}` needs one size; use 'pil', or set `height` and `width`.")
-        count = len(requests) * (num_images_per_prompt or 1)
-        generators = split_generator(generator, count)
-        noises = None if latents is None else split_latents(latents, count)
+        return sizes, pixels
 
-        device, calls = self._execution_device, self.num_timesteps
-        tuned = tune(self.transformer, scheduler, device, calls, self.autocast, callback_on_step_end is not None)
+    def prepare_sampler(
+        self,
+        begin: int,
+        eta: float | None,
+        guidance: float,
+        attention_kwargs: dict[str, Any] | None,
+        callback: StepCallback | None,
+    ) -> Callable[..., Trajectory]:
+        """What starts a trajectory with the call's settings, on the fastest path that gives the same result."""
+        scheduler, device = copy.deepcopy(self.scheduler), self._execution_device
+        tuned = tune(self.transformer, scheduler, device, self.num_timesteps, self.autocast, callback is not None)
+        return partial(
+            GraphedTrajectory if tuned.graphed else Trajectory,
+            tuned.transformer,
+            scheduler,
+            eta=eta,
+            context_guidance_scale=guidance,
+            attention_kwargs=attention_kwargs,
+            begin=begin,
+            autocast=tuned.autocast,
+        )
 
-        # 2. Align and encode an image when its turn comes, once for all of its fills.
-        def start(index: int) -> Iterator[_Run]:
-            job = Job(requests[index], self.transformer.config, matcher, padding_mask_crop, pixels)
-            conditions, encoded = job.conditions(device), None
-            for position in range(index, count, len(requests)):
-                trajectory = (GraphedTrajectory if tuned.graphed else Trajectory)(
-                    tuned.transformer,
-                    copy.deepcopy(scheduler),
-                    conditions,
-                    generators[position],
-                    eta=eta,
-                    context_guidance_scale=context_guidance_scale,
-                    attention_kwargs=cross_attention_kwargs,
-                    begin=begin,
-                    original=job.original(conditions.image) if strength < 1 else None,
-                    noise=None if noises is None else fit_latents(noises[position], conditions.image),
-                    autocast=tuned.autocast,
-                    tiles=job.tiles,
-                    encoded=encoded,
-                )
-                encoded = trajectory.encoded
-                yield _Run(position, job, trajectory)
+    def prepare_runs(
+        self,
+        jobs: Iterator[Job],
+        images: int,
+        sampler: Callable[..., Trajectory],
+        generators: Sequence[torch.Generator | None],
+        noises: Sequence[torch.Tensor] | None,
+        strength: float,
+    ) -> Iterator[Run]:
+        """A run for each picture of the result. The fills of an image share its alignment and its encoding."""
+        for index, job in enumerate(jobs):
+            parts = job.conditions(self._execution_device)
+            encoded: list[Any] = [None] * len(parts)
+            for position in range(index, len(generators), images):
+                trajectories = [
+                    sampler(
+                        conditions,
+                        generators[position],
+                        original=job.original(part, conditions.image) if strength < 1 else None,
+                        noise=None if noises is None else starting_noise(noises[position], job, conditions.image),
+                        encoded=encoded[part],
+                    )
+                    for part, conditions in enumerate(parts)
+                ]
+                encoded = [trajectory.encoded for trajectory in trajectories]
+                yield Run(position, job, trajectories)
 
-        def finish(position: int, job: Job, trajectory: Trajectory) -> Picture:
-            if output_type == "latent":
-                return Picture(trajectory.result(), None, job.matched)
-            photo, coverage = job.finish(trajectory.result(), trajectory.layer_weights, strength)
-            return Picture(*present(photo, coverage, sizes[position % len(sizes)], output_type), job.matched)
-
-        # 3. Sample one picture at a time, unless a callback has to see them all at each step.
-        pictures: dict[int, Picture] = {}
-        runs = (run for index in range(len(requests)) for run in start(index))
-        groups = ([run] for run in runs) if callback_on_step_end is None else [sorted(runs, key=lambda r: r.position)]
-        try:
-            with self.progress_bar(total=count * calls) as progress:
-                for group in groups:
-                    self._sample(group, progress, callback_on_step_end, shown)
-                    pictures |= {run.position: finish(*run) for run in group}
-        finally:
-            self.maybe_free_model_hooks()
-
-        output = gather([pictures[position] for position in range(count)], output_type)
-        _warn_of_unmatched([pictures[index].context_used for index in range(len(requests))])
-        return output if return_dict else (output.images, None)
-
-    def _sample(self, runs: list[_Run], progress: Any, callback: StepCallback | None, shown: Sequence[str]) -> None:
+    def denoise(self, runs: list[Run], progress: Any, callback: StepCallback | None, shown: Sequence[str]) -> None:
         """Step these pictures side by side. Adaptive jumps may let some finish before the others."""
-        needed = [run.trajectory for run in runs if callback is not None or run.job.hole.any()]
+        needed = [run for run in runs if callback is not None or run.job.request.hole.any()]
         step, taken = 0, 0
-        while not self.interrupt and (running := [trajectory for trajectory in needed if not trajectory.done]):
-            timestep = running[0].scheduler.timesteps[running[0].index]
-            for trajectory in running:
-                trajectory.step()
+        while not self.interrupt and (running := [run for run in needed if not run.done]):
+            timestep = running[0].timestep
+            for run in running:
+                run.step()
                 progress.update()
             if callback is not None:
-                returned = callback(self, step, timestep, {name: _tensors(name, needed) for name in shown}) or {}
-                if "latents" in returned:
-                    for trajectory, own in zip(needed, split_latents(returned["latents"], len(needed)), strict=True):
-                        trajectory.sample = fit_latents(own, trajectory.sample)
+                tensors = {name: batched([run.tensor(name) for run in needed]) for name in shown}
+                if "latents" in (returned := callback(self, step, timestep, tensors) or {}):
+                    for run, own in zip(needed, split_latents(returned["latents"], len(needed)), strict=True):
+                        run.set_latents(own)
             step, taken = step + 1, taken + len(running)
         if not self.interrupt:
             progress.update(len(runs) * self.num_timesteps - taken)
 
-    def _warn_of_ignored(self, **arguments: Any) -> None:
-        if new := [name for name, value in arguments.items() if value is not None and name not in self._warned_of]:
-            self._warned_of.update(new)
-            message = f"Ignoring {', '.join(f'`{name}`' for name in new)}: `context_image` guides the fill, not text."
-            warnings.warn(message, IgnoredArgumentWarning, stacklevel=4)
 
-
-def _tensors(name: str, trajectories: list[Trajectory]) -> torch.Tensor | list[torch.Tensor]:
-    attribute = {"latents": "sample", "mask": "hole", "masked_image_latents": "image"}[name]
-    return batched([getattr(trajectory, attribute) for trajectory in trajectories])
+def _shown_to_callback(arguments: dict[str, Any]) -> Sequence[str]:
+    return getattr(arguments["callback_on_step_end"], "tensor_inputs", arguments["callback_on_step_end_tensor_inputs"])
 
 
 def _names_dtype(*args: Any, dtype: Any = None, torch_dtype: Any = None, **_: Any) -> bool:
     return dtype is not None or torch_dtype is not None or any(isinstance(value, torch.dtype) for value in args)
-
-
-def _check_whole(least: int, **arguments: int | None) -> None:
-    for name, value in arguments.items():
-        if value is not None and (not isinstance(value, Integral) or value < least):
-            raise InputError(f"`{name}` must be a whole number, {least} or more; got {value!r}.")
 
 
 def _warn_of_unmatched(context_used: list[list[bool]]) -> None:

@@ -1,105 +1,166 @@
-"""One photo's way into the denoiser and back out at its own size."""
+"""One photo's way into the denoiser, window by window, and back out at its own size."""
 
 import math
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
-from ..geometry import Guide, Matcher, View, build_guide, enlarge_fill
-from ..geometry.fields import reduced, resize, resize_window
+from ..geometry import (
+    Guide,
+    Matcher,
+    View,
+    Window,
+    build_guide,
+    enlarge_fill,
+    plan_windows,
+    quilted,
+    window_around,
+    zoom,
+)
+from ..geometry.fields import pixel_grid, resize, resize_window
+from ..geometry.layers import Layer, seen_share
+from ..geometry.view import working_shape
 from ..images import Photo, bounds
 from ..model.conditions import Conditions, build_conditions, to_signal
 from .request import Request
-from .tiles import Tiles, plan_tiles
+from .sampling import Trajectory
+
+_MOST_PIXELS = 1024 * 1024
+"""The largest working area of a guided model, whose attention takes memory as its square."""
+_LEAST_PADDING = 32
+"""A guided model judges the views by the pixels around the hole, so it sees these many however tight a crop is."""
 
 
 class Job:
-    """A request at working size, with its guide if the model, whose configuration is `config`, reads one.
+    """A request, cut into the `parts` that the `model` denoises.
 
     Args:
-        crop_padding: Show the denoiser only the hole's bounding box and this many pixels around it.
-        pixels: The working area, in place of the model's own.
+        crop_padding: Make one part of the hole's bounding box and this many pixels around it.
+        pixels: The working area of that part, in place of the model's own.
     """
 
     def __init__(
         self,
         request: Request,
-        config: Any,
+        model: Any,
         matcher: Matcher | None = None,
         crop_padding: int | None = None,
         pixels: int | None = None,
     ) -> None:
-        self.request, self.config = request, config
-        pixels = pixels or config.sample_size**2
-        # A crop has too few keypoints to align on. So a guided model's is cut afterwards (`crop`, at working size),
-        # and an unguided model's first (`window`, at the photo's size), which gains it resolution.
-        self.window = _around(request.hole, None if config.guide_width else crop_padding)
-        self.hole = request.hole[self.window]
-        self.image = View(request.photo.rgb[self.window], self.hole, pixels)
-        self.views = [View(rgb, ignored, pixels) for rgb, ignored in request.views]
-        self.matched = [True] * len(self.views)
-        self.guide: Guide | None = None
-        self.crop = np.s_[:, :]
-        self.tiles: Tiles | None = None
-        if config.guide_width:
-            self.guide = build_guide(self.image, self.views if self.hole.any() else [], matcher)
-            self.matched = self.guide.matched or self.matched
-            if crop_padding is None:
-                self.tiles = plan_tiles(~self.image.known, config.patch_size)
-            else:
-                self.crop = _around(~self.image.known, math.ceil(crop_padding * len(self.image.rgb) / len(self.hole)))
+        self.request, self.kind, self.config = request, model.kind, model.config
+        rgb, hole, working = request.photo.rgb, request.hole, model.config.sample_size**2
+        pixels = min(pixels or working, _MOST_PIXELS if self.kind else math.inf)
+        self.frame = window_around(hole, crop_padding, int(pixels))
+        """What the latents show."""
+        if not self.kind:
+            windows = [self.frame]
+        elif crop_padding is None:
+            windows = plan_windows(hole, working)
+        else:
+            windows = [window_around(hole, max(crop_padding, _LEAST_PADDING), self.frame.pixels)]
+        views = [View(view, ignored, working if self.kind else windows[0].pixels) for view, ignored in request.views]
+        self.matched = [True] * len(views)
+        if not (self.kind and views and hole.any()):
+            guides = [Guide(View(rgb[window.box], hole[window.box], window.pixels), [], []) for window in windows]
+        else:
+            whole = build_guide(View(rgb, hole, working), views, matcher)
+            self.matched = whole.matched
+            guides = [
+                whole if _is_whole(window, hole, working) else zoom(whole, rgb, hole, window) for window in windows
+            ]
+        self.views = [view for view, matched in zip(views, self.matched, strict=True) if matched]
+        guides = [quilted(guide) for guide in guides] if self.kind == "convolution" else guides
+        self.parts = list(zip(windows, guides, strict=True))
+        self.is_one_frame = len(windows) == 1 and windows[0].box == self.frame.box
 
-    def conditions(self, device: torch.device) -> Conditions:
-        def tensor(array: np.ndarray) -> torch.Tensor:
-            return torch.tensor(array, device=device)[None]
-
+    def conditions(self, device: torch.device) -> list[Conditions]:
+        """For each part."""
         references = []
-        for view in (view for view, matched in zip(self.views, self.matched, strict=True) if matched):
-            factor = max(1, np.sqrt(view.known.size) / self.config.reference_size)
-            references.append(tensor(resize(view.rgb, reduced(view.shape, factor)).transpose(2, 0, 1)))
-        layers = None if self.guide is None else tensor(self.guide.stack()[..., *self.crop])
-        picture, hole = tensor(self.image.rgb[self.crop].transpose(2, 0, 1)), tensor(~self.image.known[self.crop][None])
-        return build_conditions(picture, hole, references, layers, self.config.patch_size)
+        for view in self.views if self.kind != "attention" else []:
+            references.append(
+                _tensor(resize(view.rgb, working_shape(view.shape, self.config.reference_size**2)), device)
+            )
+        return [
+            self._conditions(guide.image, device, references, guide.stack() if self.kind else None)
+            for _, guide in self.parts
+        ]
 
-    def original(self, like: torch.Tensor) -> torch.Tensor:
-        """The photo with what is under its mask, which only a `strength` below 1 may read."""
-        picture = resize(self.request.photo.rgb[self.window], self.image.shape)[self.crop]
-        original = like.clone()
-        original[0, :, : picture.shape[0], : picture.shape[1]] = to_signal(torch.tensor(picture)).permute(2, 0, 1)
+    @cached_property
+    def framed(self) -> Conditions:
+        """The picture and the hole of the `frame`, at working size."""
+        box, cpu = self.frame.box, torch.device("cpu")
+        return self._conditions(
+            View(self.request.photo.rgb[box], self.request.hole[box], self.frame.pixels), cpu, [], None
+        )
+
+    def original(self, part: int, like: torch.Tensor) -> torch.Tensor:
+        """A part with what is under its mask, which only a `strength` below 1 may read."""
+        window, guide = self.parts[part]
+        picture, original = resize(self.request.photo.rgb[window.box], guide.image.shape), like.clone()
+        original[..., : picture.shape[0], : picture.shape[1]] = to_signal(_tensor(picture, like.device))
         return original
 
-    def finish(
-        self, result: torch.Tensor, layer_weights: torch.Tensor | None, strength: float = 1.0
-    ) -> tuple[Photo, np.ndarray | None]:
-        """The filled photo and its coverage, from the denoiser's result (1, 3, H, W)."""
-        fill = self.image.rgb.astype(np.float32)
-        unpadded = np.s_[..., : fill[self.crop].shape[0], : fill[self.crop].shape[1]]
-        fill[self.crop] = ((result[0][unpadded] + 1) * 127.5).permute(1, 2, 0).cpu().numpy()
-        if not np.isfinite(fill).all():
-            raise FloatingPointError("The denoiser returned NaN: its weights are damaged, or its dtype is too narrow.")
-        coverage = None
-        if self.guide is None:
-            patch = enlarge_fill(self.image, self.hole, fill)
-        else:
-            weights = np.zeros((2, len(self.guide.layers), *self.image.shape), np.float32)
-            if layer_weights is not None:  # There are none before the first step.
-                weights[..., *self.crop] = layer_weights[0][unpadded].transpose(0, 1).float().cpu().numpy()
-            colour, detail = weights
-            patch = enlarge_fill(self.image, self.hole, fill, self.guide.layers, detail)
-            if strength < 1:  # The share of the image that a cosine schedule leaves at that point.
+    def finish(self, trajectories: Sequence[Trajectory], strength: float) -> tuple[Photo, np.ndarray | None]:
+        """The filled photo and its coverage, from each part's trajectory."""
+        photo, hole = self.request.photo, self.request.hole
+        filled, coverage = np.zeros(photo.rgb.shape, np.uint8), np.ones(hole.shape, np.float32) if self.kind else None
+        for (window, guide), trajectory in zip(self.parts, trajectories, strict=True):
+            shape = guide.image.shape
+            fill = (_array(trajectory.result(), trajectory, shape).transpose(1, 2, 0) + 1) * 127.5
+            if not np.isfinite(fill).all():
+                raise FloatingPointError(
+                    "The denoiser returned NaN: its weights are damaged, or its dtype is too narrow."
+                )
+            layers, colour, detail = _chosen(guide, trajectory, fill)
+            patch = enlarge_fill(guide.image, hole[window.box], fill, layers, detail)
+            if self.kind == "convolution" and strength < 1:  # It ignores its sample, so a cosine schedule is imitated.
                 kept = math.cos(math.pi / 2 * strength) ** 2
-                patch = cv2.addWeighted(self.request.photo.rgb, kept, patch, 1 - kept, 0)
-            seen = (colour * [layer.visible for layer in self.guide.layers]).sum(0) / (colour.sum(0) + 1e-9)
-            coverage, box = np.ones(self.hole.shape, np.float32), bounds(self.hole)
-            if coverage[box].size:
-                np.copyto(coverage[box], resize_window(seen, self.hole.shape, box).clip(0, 1), where=self.hole[box])
-        if patch.shape[:2] != self.request.hole.shape:
-            patch, cropped = np.zeros_like(self.request.photo.rgb), patch
-            patch[self.window] = cropped
-        return self.request.photo.filled(patch, self.request.hole), coverage
+                patch = cv2.addWeighted(photo.rgb[window.box], kept, patch, 1 - kept, 0)
+            box = bounds(window.own)
+            np.copyto(filled[window.box][box], patch[box], where=window.own[box][..., None])
+            if coverage is not None and window.own.any():
+                seen = resize_window(seen_share(fill, layers, colour + detail), window.own.shape, box)
+                np.copyto(coverage[window.box][box], seen, where=window.own[box])
+        return photo.filled(filled, hole), coverage
+
+    def _conditions(
+        self, image: View, device: torch.device, references: list[torch.Tensor], layers: np.ndarray | None
+    ) -> Conditions:
+        picture, hole = _tensor(image.rgb, device), _tensor(~image.known[..., None], device)
+        guide = None if layers is None else torch.tensor(layers, device=device)[None]
+        return build_conditions(picture, hole, references, guide, self.config.patch_size)
 
 
-def _around(hole: np.ndarray, padding: int | None) -> tuple[slice, slice]:
-    return np.s_[:, :] if padding is None or not hole.any() else bounds(hole, padding)
+def _is_whole(window: Window, hole: np.ndarray, working: int) -> bool:
+    return window.own.shape == hole.shape and min(window.pixels, hole.size) == min(working, hole.size)
+
+
+def _tensor(picture: np.ndarray, device: torch.device) -> torch.Tensor:
+    return torch.tensor(picture.transpose(2, 0, 1), device=device)[None]
+
+
+def _array(maps: torch.Tensor, trajectory: Trajectory, shape: tuple[int, int], mode: str = "bilinear") -> np.ndarray:
+    """The denoiser's `maps` (1, C, h, w) at the size of its input, without its padding."""
+    large = torch.nn.functional.interpolate(maps.float(), trajectory.image.shape[2:], mode=mode)
+    return large[0, :, : shape[0], : shape[1]].cpu().numpy()
+
+
+def _chosen(guide: Guide, trajectory: Trajectory, fill: np.ndarray) -> tuple[list[Layer], np.ndarray, np.ndarray]:
+    """The layers that the fill is made of, its patches first, and the weights of their colour and of their detail."""
+    output, layers, shape = trajectory.output, guide.layers, guide.image.shape
+    if output is None or output.layer_weights is None:  # An unguided model, or no step was taken.
+        return [], *np.zeros((2, 0, *shape), np.float32)
+    if output.offsets is not None:
+        offsets = _array(output.offsets, trajectory, shape, "nearest")[::-1].transpose(1, 2, 0)
+        layers = [
+            Layer.patched(guide.image, pixel_grid(shape) + offsets, fill, np.zeros(shape, np.float32), 0),
+            *layers,
+        ]
+    colour, detail = (
+        _array(weights, trajectory, shape) for weights in output.layer_weights[:, : len(layers)].unbind(2)
+    )
+    return layers, colour, detail

@@ -35,7 +35,7 @@ class StaticTrajectory(Trajectory):
         table, row, (known_noise, noise, jump_noise) = self._buffers
         factors = StepFactors(*table.index_select(0, row)[0].unbind())
         sample = torch.lerp(factors.signal * self.image + factors.sigma * known_noise, self.sample, self.hole)  # Eq. 8
-        output, self.layer_weights = self._predict(sample, factors.log_snr)
+        output = self._predict(sample, factors.log_snr)
         prediction, spread = self.scheduler.split_output(output, sample.shape[1])
         clean = self.scheduler.estimate_clean(prediction, sample, factors)
         self.sample.copy_(factors.next_sample(clean, sample, spread, noise, jump_noise))

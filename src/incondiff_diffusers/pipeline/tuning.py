@@ -40,7 +40,7 @@ def tune(
     if calls < FROZEN_CALLS or has_callback or not _is_plain(transformer):
         return Tuned(transformer, autocast, False)
     is_fixed = isinstance(scheduler, InConDiffScheduler) and scheduler.config.jump_tolerance is None
-    graphed = device.type == "cuda" and is_fixed and calls >= GRAPHED_CALLS
+    graphed = device.type == "cuda" and is_fixed and calls >= GRAPHED_CALLS and transformer.kind != "attention"
     frozen = freeze(transformer, torch.bfloat16 if autocast else transformer.dtype)
     if graphed and calls >= COMPILED_CALLS:
         frozen.compile_repeated_blocks(dynamic=False)

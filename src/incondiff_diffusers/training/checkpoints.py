@@ -39,7 +39,7 @@ def read_progress(folder: Path) -> Progress:
         raise InputError(f"{folder / _PROGRESS} is damaged; move that checkpoint away.") from error
     if stored["format"] > FORMAT:
         raise InputError(f"{folder} was written by a newer release of incondiff-diffusers; upgrade to resume it.")
-    stored["settings"].setdefault("optimizer", "adamw")
+    stored["settings"] = {"optimizer": "adamw", "contrast_weight": 0.0} | stored["settings"]
     return Progress(**{part.name: stored[part.name] for part in fields(Progress) if part.name in stored})
 
 

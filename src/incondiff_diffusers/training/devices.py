@@ -53,6 +53,8 @@ def prepare(
     sharded, optimizer = accelerator.prepare(model, optimizer)
     for block in model.decoder:  # Its weights must be gathered for this method too.
         register_fsdp_forward_method(block, "read_view")
+    for method in ("encode_conditions", "retouch"):
+        register_fsdp_forward_method(sharded, method)
     return sharded, optimizer
 
 

@@ -5,6 +5,7 @@ import logging
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,17 +14,17 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ..data.batches import Batch, fresh_batches, replayed_batches
 from ..data.examples import Examples
-from ..data.sources import open_collection
+from ..data.sources import open_collection, read_cutouts
 from ..evaluation.lpips import Lpips
 from ..images import InputError
 from .checkpoints import Progress, find_checkpoint, load_checkpoint, read_progress, save_checkpoint, save_result
 from .devices import make_accelerator, prepare, whole
 from .muon import Muon
-from .objective import draw, perceptual_loss, predict
+from .objective import contrast_loss, draw, perceptual_loss, predict_guided, predict_unguided
 from .options import SETTINGS
 from .publish import model_card, open_repository, origin_of, push
 from .start import start
-from .validation import validate
+from .validation import is_flat, validate
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,8 @@ class Trainer:
         accelerator, source = self.accelerator, options.pretrained_model_name_or_path
         self.progress = read_progress(resumed) if resumed else Progress(origin=origin_of(source))
         self.progress.settings = {name: getattr(options, name) for name in SETTINGS}
-        self.figures: dict[str, float] = {}
+        self.curve: list[dict[str, float]] = []
+        self.validated: int | None = None
         with accelerator.main_process_first():  # The others then find its downloads and caches.
             self.examples, self.held_out = self._open_data()
             self.lpips = Lpips(options.perceptual_model).to(accelerator.device) if options.perceptual_weight else None
@@ -57,9 +59,11 @@ class Trainer:
         if options.gradient_checkpointing:
             model.enable_gradient_checkpointing()
         if options.optimizer == "muon" and accelerator.is_fsdp2:
-            raise InputError("--optimizer muon needs whole filters, which FSDP splits: launch with DDP.")
-        kind = Muon if options.optimizer == "muon" else torch.optim.AdamW
-        optimizer = kind(_trained(model), fused=accelerator.device.type in ("cpu", "cuda"))
+            raise InputError("--optimizer muon needs whole matrices, which FSDP splits: launch with DDP.")
+        fused = accelerator.device.type in ("cpu", "cuda")
+        optimizer = (
+            Muon(model, fused) if options.optimizer == "muon" else torch.optim.AdamW(_trained(model), fused=fused)
+        )
         self.model, self.optimizer = prepare(accelerator, model, optimizer)
         if resumed:
             load_checkpoint(accelerator, self.pipe, resumed)
@@ -74,12 +78,18 @@ class Trainer:
             last_epoch=self.progress.step - 1,
         )
         self.weights, self.averages = _trained(self.model), _trained(self.pipe.transformer)
-        self.predict = torch.compile(predict, dynamic=False) if options.compile else predict
+        predicts = self.pipe.scheduler.config.prediction_type
+        self.predict = predict_guided if model.kind else partial(predict_unguided, prediction_type=predicts)
+        if options.compile and model.kind == "attention":  # The number of its patches changes with every hole.
+            for part in (*model.encoder, *model.decoder, model.retoucher):
+                part.compile(dynamic=False)
+        elif options.compile:
+            self.predict = torch.compile(self.predict, dynamic=False)
         self.distance = torch.compile(self.lpips, dynamic=False) if options.compile and self.lpips else self.lpips
 
     def _open_data(self) -> tuple[Examples, list[Batch]]:
         """The training examples, and on the main process the validation batches."""
-        options, config = self.options, self.pipe.transformer.config
+        options, model = self.options, self.pipe.transformer
         training, validation = open_collection(
             options.train_data_dir,
             dataset_name=options.dataset_name,
@@ -87,9 +97,10 @@ class Trainer:
             streaming=options.streaming,
             cache_dir=options.cache_dir,
         ).split(options.validation_share)
-        shape = config.reference_size, bool(config.guide_width)
+        shape = model.config.reference_size, model.kind
+        cutouts = read_cutouts(options.cutouts_dir) if options.cutouts_dir else []
         size = options.resolution + (options.replay_margin if options.replay_size else 0)
-        examples = Examples(training, size, *shape, options.seed, augmented=options.augment, mix=options.data_mix)
+        examples = Examples(training, size, *shape, options.seed, options.augment, options.data_mix, cutouts)
         if not self.accelerator.is_main_process:
             return examples, []
         logger.info("Training on %s", training)
@@ -115,15 +126,19 @@ class Trainer:
                 self._report({"train/loss": history[-1], "train/learning_rate": float(self.rate.get_last_lr()[0])})
                 recent.clear()
             if saving:
-                save_checkpoint(accelerator, self.pipe, options.output_dir, progress, options.checkpoints_total_limit)
+                self._save()
             if not done and progress.step % options.validation_steps == 0:
                 self._validate()
+                if done := self._has_stalled():
+                    logger.warning("Stopping: the last %d validations brought nothing.", options.patience)
+                    if not saving:
+                        self._save()
         del batches  # Stops the workers.
         self._validate()
         accelerator.wait_for_everyone()
         accelerator.end_training()
         if accelerator.is_main_process:
-            card = model_card(self.pipe, options, progress, self.figures)
+            card = model_card(self.pipe, options, progress, self.curve[-1] if self.curve else {})
             save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
             logger.info("Saved step %d in %s", progress.step, options.output_dir)
             if self.examples.skipped:
@@ -149,20 +164,23 @@ class Trainer:
     def _update(self, batches: Iterator[Batch]) -> torch.Tensor:
         """One step of the optimiser. Returns the loss without waiting for the device."""
         options, accelerator, progress, losses = self.options, self.accelerator, self.progress, []
-        target = self.pipe.transformer.config.patch_size, self.pipe.scheduler.config.prediction_type
+        steps = self.pipe.config.num_inference_steps if self.pipe.transformer.kind == "attention" else 1
         taken = self._indices(1)
         for indices in np.reshape(taken, (options.gradient_accumulation_steps, -1)):
             batch = next(batches).to(accelerator.device)
-            draws = draw(
-                batch, [(options.seed, index, 1) for index in indices], self.pipe.scheduler, options.reference_dropout
-            )
+            seeds = [(options.seed, index, 1) for index in indices]
+            draws = draw(batch, seeds, self.pipe.scheduler, options.reference_dropout, steps)
+            batch = batch._replace(has_reference=batch.has_reference * draws.keep_reference)
             with accelerator.accumulate(self.model):
                 with accelerator.autocast():
-                    prediction = self.predict(self.model, batch, draws, *target)
+                    prediction = self.predict(self.model, *batch.unpack(self.pipe.transformer.config.patch_size), draws)
                     loss = prediction.error
+                    if options.contrast_weight:
+                        loss = loss + options.contrast_weight * contrast_loss(prediction)
                     if self.distance is not None:
                         rng = np.random.default_rng((options.seed, progress.step, 2))
-                        loss = loss + options.perceptual_weight * perceptual_loss(self.distance, prediction, rng)
+                        distance = perceptual_loss(self.distance, prediction, options.perceptual_size, rng)
+                        loss = loss + options.perceptual_weight * distance
                 accelerator.backward(loss)
                 if accelerator.sync_gradients and options.max_grad_norm:
                     accelerator.clip_grad_norm_(self.weights, options.max_grad_norm)
@@ -184,12 +202,25 @@ class Trainer:
             return late
         return bool(self.accelerator.reduce(torch.tensor(float(late), device=self.accelerator.device)))
 
+    def _has_stalled(self) -> bool:
+        if self.options.patience is None:
+            return False
+        if is_flat(self.curve, self.options.patience):  # Only the main process validates.
+            self.accelerator.set_trigger()
+        return self.accelerator.check_trigger()
+
+    def _save(self) -> None:
+        options = self.options
+        save_checkpoint(self.accelerator, self.pipe, options.output_dir, self.progress, options.checkpoints_total_limit)
+
     def _validate(self) -> None:
-        if not self.held_out:
+        if not self.held_out or self.validated == self.progress.step:
             return
         with self.accelerator.autocast():
-            self.figures, sheet = validate(self.pipe, self.held_out, self.lpips)
-        self._report(self.figures)
+            figures, sheet = validate(self.pipe, self.held_out, self.lpips)
+        self.curve.append(figures)
+        self.validated = self.progress.step
+        self._report(figures)
         for tracker in self.accelerator.trackers:
             if tracker.name == "tensorboard":
                 tracker.writer.add_image("validation/input_context_result_truth", sheet, self.progress.step)

@@ -1,24 +1,31 @@
-"""Muon (Jordan et al., 2024) for the convolutions, and AdamW for everything else.
+"""Muon (Jordan et al., 2024) for the layers that do a guided model's work, and AdamW for everything else.
 
-Adam moves all of a filter's weights the same way when its inputs share a sign. Muon's steps are orthogonal matrices, so
-no direction gets more than its share. It needs `guide_norm`: without it, the activations grow without bound.
+Adam moves all of a layer's weights the same way when its inputs share a sign. Muon's steps are orthogonal matrices, so
+no direction gets more than its share. The layers must be normalised, or their activations grow without bound.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from ..model.transformer import InConDiffTransformer2DModel
+
 _MOMENTUM = 0.95
+_SCALED = "modulation", "scale_shift_table", "head.", ".write."
+"""Layers whose outputs have scales of their own, which are left to AdamW."""
 _NARROWEST = 32
-"""Filters with fewer outputs write the result, whose channels have scales of their own, and are left to AdamW."""
+"""In a convolutional model, those are the filters with fewer outputs than this."""
 
 
 class Muon(torch.optim.AdamW):
-    def __init__(self, weights: Sequence[torch.Tensor], fused: bool) -> None:
-        filters = [weight for weight in weights if _is_filter(weight)]
-        others = [weight for weight in weights if not _is_filter(weight)]
-        super().__init__([{"params": others}, {"params": filters}], fused=fused)
+    def __init__(self, model: InConDiffTransformer2DModel, fused: bool) -> None:
+        groups: tuple[list[torch.Tensor], ...] = [], []
+        for name, weight in model.named_parameters():
+            if model.kind == "convolution":
+                groups[weight.ndim == 4 and len(weight) >= _NARROWEST].append(weight)
+            else:
+                groups[weight.ndim > 1 and not any(part in name for part in _SCALED)].append(weight)
+        super().__init__([{"params": group} for group in groups], fused=fused)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -34,10 +41,6 @@ class Muon(torch.optim.AdamW):
             weight.add_(orthogonalize(direction).view(weight.shape), alpha=-group["lr"] * size)
             weight.grad = None  # AdamW then passes over it.
         super().step(closure)
-
-
-def _is_filter(weight: torch.Tensor) -> bool:
-    return weight.ndim == 4 and len(weight) >= _NARROWEST
 
 
 def orthogonalize(matrix: torch.Tensor) -> torch.Tensor:

@@ -1,17 +1,20 @@
 """What training minimises."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ..data.batches import Batch
+from ..data.batches import Batch, crop_corners
+from ..model.conditions import Conditions
+from ..model.maps import blur, enlarge, grey, log_contrast, pool, reduce
 from ..scheduler import InConDiffScheduler, clean_estimate, signal_and_noise
 
-_PERCEPTUAL_SIZE = 256
+_TEXTURE_LEVEL = 0.0
+"""The log-SNR below which a step is judged by its own error, and not only by where it leads."""
 _VARIANCE_STEP = 0.25
 """A variance is learned for a step this long in log-SNR. To first order, the best value is the same for any step."""
 
@@ -20,19 +23,34 @@ class Draws(NamedTuple):
     """The random part of a training step."""
 
     log_snr: torch.Tensor
+    """(steps, B)"""
     noise: torch.Tensor
+    """(steps, B, 3, H, W)"""
     keep_reference: torch.Tensor
 
 
-def draw(batch: Batch, seeds: Sequence[Sequence[int]], scheduler: InConDiffScheduler, dropout: float) -> Draws:
-    """Each item draws from its own seed, so the result does not depend on how a batch is split over processes."""
-    device, uniform = batch.planes.device, np.array([np.random.default_rng(seed).random(3) for seed in seeds])
-    noise = torch.empty(len(seeds), 3, *batch.planes.shape[2:], device=device)
-    generator = torch.Generator(device)
-    for item, number in zip(noise, uniform[:, 2], strict=True):
+def draw(
+    batch: Batch, seeds: Sequence[Sequence[int]], scheduler: InConDiffScheduler, dropout: float, steps: int = 1
+) -> Draws:
+    """Each item draws from its own seed, so the result does not depend on how a batch is split over processes.
+
+    Several `steps` take one level each from the schedule's quantiles around those at which a call would take them.
+    """
+    device = batch.planes.device
+    uniform = torch.from_numpy(np.array([np.random.default_rng(seed).random(2 + steps) for seed in seeds])).T
+    noise, generator = (
+        torch.empty(len(seeds), steps, 3, *batch.planes.shape[2:], device=device),
+        torch.Generator(device),
+    )
+    for item, number in zip(noise, uniform[-1].tolist(), strict=True):
         item.normal_(generator=generator.manual_seed(int(number * 2**53)))
-    log_snr, keep = scheduler.log_snr(torch.from_numpy(uniform[:, 0])), torch.from_numpy(uniform[:, 1] >= dropout)
-    return Draws(log_snr.float().to(device, non_blocking=True), noise, keep.to(device, non_blocking=True))
+    t = (
+        uniform[:steps]
+        if steps == 1
+        else 1 - (torch.arange(steps)[:, None] + uniform[:steps] - 0.5).clamp(min=0) / steps
+    )
+    log_snr, keep = scheduler.log_snr(t).float(), uniform[-2] >= dropout
+    return Draws(log_snr.to(device, non_blocking=True), noise.transpose(0, 1), keep.to(device, non_blocking=True))
 
 
 class Prediction(NamedTuple):
@@ -44,24 +62,55 @@ class Prediction(NamedTuple):
     hole: torch.Tensor
 
 
-def predict(model: nn.Module, batch: Batch, draws: Draws, patch_size: int, prediction_type: str) -> Prediction:
-    truth, conditions = batch._replace(has_reference=batch.has_reference * draws.keep_reference).unpack(patch_size)
-    log_snr = draws.log_snr[:, None, None, None]
+def predict_unguided(
+    model: nn.Module, truth: torch.Tensor, conditions: Conditions, draws: Draws, prediction_type: str
+) -> Prediction:
+    """The paper's loss (Eq. 7), at one level of the noised truth."""
+    (log_snr,), (noise,) = draws.log_snr[..., None, None, None], draws.noise
     signal, sigma = signal_and_noise(log_snr)
-    noisy = signal * truth + sigma * draws.noise
-    output = model(noisy, draws.log_snr, conditions, return_dict=False)[0]
-    hole = conditions.hole
-    if conditions.layers is None:
-        targets = {"epsilon": draws.noise, "v_prediction": signal * draws.noise - sigma * truth, "sample": truth}
-        output, spread = output[:, :3], output[:, 3:]
-        error = (output - targets[prediction_type]).square().mean()  # Eq. 7
-        if spread.shape[1]:
-            missed = clean_estimate(prediction_type, output.detach(), noisy, signal, sigma) - truth
-            error = error + variance_loss(spread, missed, log_snr)
-        return Prediction(error, truth, truth, hole)
-    # The root of each picture's own error, so that the hopeless ones do not drown those that can be made exact.
-    squared = ((output - truth).square() * hole).mean((1, 2, 3)) / (hole.mean((1, 2, 3)) + 0.01)
-    return Prediction((squared + 1e-4).sqrt().mean(), torch.lerp(truth, output, hole), truth, hole)
+    noisy = signal * truth + sigma * noise
+    output = model(noisy, log_snr.flatten(), conditions, return_dict=False)[0]
+    targets = {"epsilon": noise, "v_prediction": signal * noise - sigma * truth, "sample": truth}
+    output, spread = output[:, :3], output[:, 3:]
+    error = (output - targets[prediction_type]).square().mean()
+    if spread.shape[1]:
+        missed = clean_estimate(prediction_type, output.detach(), noisy, signal, sigma) - truth
+        error = error + variance_loss(spread, missed, log_snr)
+    return Prediction(error, truth, truth, conditions.hole)
+
+
+def predict_guided(model: nn.Module, truth: torch.Tensor, conditions: Conditions, draws: Draws) -> Prediction:
+    """Sample the hole as a call would, each step from the noised result of the last, and judge the end.
+
+    On the noised truth a model would learn to believe its sample, which in a call holds only its own guesses.
+    """
+    hole, filled, inner = conditions.hole, conditions.image, cast(Any, getattr(model, "module", model))
+    encoded, error = inner.encode_conditions(conditions), truth.new_zeros(())
+    for log_snr, noise in zip(draws.log_snr, draws.noise, strict=True):
+        signal, sigma = signal_and_noise(log_snr[:, None, None, None])
+        output = model(signal * filled + sigma * noise, log_snr, encoded)
+        filled = torch.lerp(truth, output.sample, hole)
+        if len(draws.log_snr) > 1:  # Under much noise a denoiser gives the mean, and leaves texture to later steps.
+            error = error + (_hole_error(filled, truth, hole) * (_TEXTURE_LEVEL - log_snr).sigmoid()).mean()
+    filled = inner.retouch(filled, hole, output)
+    error = error + _hole_error(filled, truth, hole).mean()
+    return Prediction(error, filled, truth, hole)
+
+
+def _hole_error(filled: torch.Tensor, truth: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:
+    """The root of each picture's own error, so that the hopeless ones do not drown those that can be made exact."""
+    return ((filled - truth).square().mean((1, 2, 3)) / (hole.mean((1, 2, 3)) + 0.01) + 1e-4).sqrt()
+
+
+def contrast_loss(prediction: Prediction) -> torch.Tensor:
+    """How far the strength of grain and of detail is off, wherever their pixels lie. Other losses reward blur."""
+    (_, filled, truth, hole), contrasts = prediction, []
+    for picture in (grey(filled), grey(truth)):
+        smooth = blur(picture)
+        bands = torch.cat([picture - smooth, smooth - enlarge(reduce(picture))], 1)
+        contrasts.append(log_contrast(blur(pool(bands.square() * hole, 16))))
+    weight = pool(hole, 16)
+    return ((contrasts[0] - contrasts[1]).abs() * weight).mean() / (weight.mean() + 0.01)
 
 
 def variance_loss(spread: torch.Tensor, missed: torch.Tensor, log_snr: torch.Tensor) -> torch.Tensor:
@@ -75,11 +124,14 @@ def variance_loss(spread: torch.Tensor, missed: torch.Tensor, log_snr: torch.Ten
 
 
 def perceptual_loss(
-    lpips: Callable[..., torch.Tensor], prediction: Prediction, rng: np.random.Generator
+    lpips: Callable[..., torch.Tensor], prediction: Prediction, size: int, rng: np.random.Generator
 ) -> torch.Tensor:
-    """LPIPS per unit of hole, on a random crop: that is cheaper, and a fixed alignment would teach the model a grid."""
+    """LPIPS per unit of hole, on a crop of each picture: that is cheaper, and a fixed alignment would teach a grid."""
     side = prediction.truth.shape[-1]
-    size = min(_PERCEPTUAL_SIZE, side - side // 8)
-    y, x = rng.integers(side - size + 1, size=2)
-    filled, truth, hole = (part[..., y : y + size, x : x + size].contiguous() for part in prediction[1:])
-    return (lpips(filled, truth) / (hole.mean((1, 2, 3)) + 0.1)).mean()
+    size = min(size, side - side // 8)
+    pictures, crops = torch.cat(prediction[1:], 1), []
+    for picture, hole in zip(pictures, prediction.hole[:, 0].byte().cpu().numpy(), strict=True):
+        y, x = crop_corners(rng, hole, size)[0]
+        crops.append(picture[:, y : y + size, x : x + size])
+    filled, truth, hole = torch.stack(crops).split(3, 1)
+    return (lpips(filled, truth.detach()) / (hole.detach().mean((1, 2, 3)) + 0.1)).mean()

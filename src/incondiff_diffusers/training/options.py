@@ -10,10 +10,10 @@ from typing import Any
 import cv2
 
 from ..data.examples import MIX
-from ..model.transformer import PRESETS
+from ..model.presets import PRESETS
 from ..scheduler import PREDICTION_TYPES, SCHEDULES
 
-_GUIDED = {"prediction_type": "sample", "mu": -9.0, "b": 3.0, "clip_sample": True, "eta": 0.0}
+_GUIDED = {"prediction_type": "sample", "mu": 3.0, "b": 2.5, "min_log_snr": -4.0, "clip_sample": True}
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {
         "scheduler": {"prediction_type": "epsilon", "mu": 0.0, "b": 0.5, "clip_sample": True},
@@ -22,12 +22,12 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "compact": {
         "scheduler": _GUIDED,
-        "sampling": {"num_inference_steps": 2, "jump_length": 1, "jump_n_sample": 1},
-        "flags": {"resolution": 384, "learning_rate": 6e-4, "perceptual_weight": 3.0},
+        "sampling": {"num_inference_steps": 4, "jump_length": 1, "jump_n_sample": 1},
+        "flags": {"resolution": 256, "learning_rate": 6e-4, "perceptual_weight": 5.0, "contrast_weight": 0.2},
     },
     "tiny": {
         "scheduler": _GUIDED,
-        "sampling": {"num_inference_steps": 2, "jump_length": 1, "jump_n_sample": 1},
+        "sampling": {"num_inference_steps": 4, "jump_length": 1, "jump_n_sample": 1},
         "flags": {"resolution": 96, "learning_rate": 2e-3},
     },
 }
@@ -51,6 +51,8 @@ SETTINGS: dict[str, Any] = {
     "max_grad_norm": 1.0,
     "ema_decay": 0.999,
     "perceptual_weight": 0.0,
+    "contrast_weight": 0.0,
+    "perceptual_size": 256,
     "reference_dropout": 0.1,
     "rank": None,
 }
@@ -114,6 +116,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--cache_dir", "for data sets", type=Path)
     add("--resolution", "the side of a training crop", type=_POSITIVE)
     add("--augment", "vary light and views, and add passers-by", action=argparse.BooleanOptionalAction)
+    add("--cutouts_dir", "transparent PNGs of people and cars, for holes and passers-by", type=Path)
     add("--data_mix", f"shares of {', '.join(MIX)} examples, such as real=0.8,rendered=0.2", type=_mix)
     add("--dataloader_num_workers", "for each process (default: its spare cores, up to 8)", type=_COUNT)
     add("--replay_size", "reuse this many recent examples, kept on the device", type=_COUNT, default=0)
@@ -126,7 +129,11 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--train_batch_size", "for each process", type=_POSITIVE)
     add("--gradient_accumulation_steps", type=_POSITIVE)
     add("--gradient_checkpointing", action="store_true")
-    add("--optimizer", "muon trains the convolutions with Muon, and the rest with AdamW", choices=("adamw", "muon"))
+    add(
+        "--optimizer",
+        "muon trains a guided model's inner layers with Muon, and the rest with AdamW",
+        choices=("adamw", "muon"),
+    )
     add("--learning_rate", type=_AMOUNT)
     add("--lr_scheduler", choices=("constant", "constant_with_warmup", "cosine", "linear"))
     add("--lr_warmup_steps", type=_COUNT)
@@ -136,6 +143,8 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--max_grad_norm", "0 turns clipping off", type=_AMOUNT)
     add("--ema_decay", "the saved weights are this moving average; 0 turns it off", type=_SHARE)
     add("--perceptual_weight", "the weight of LPIPS in a guided model's loss", type=_AMOUNT)
+    add("--contrast_weight", "that of the error in the strength of fine detail", type=_AMOUNT)
+    add("--perceptual_size", "the side of the crop on which it is measured", type=_number(int, 16))
     add("--perceptual_model", "LPIPS weights from a GPU kit, in place of a download", type=Path)
     add("--reference_dropout", "how often the reference tokens are withheld", type=_SHARE)
     add("--mixed_precision", "(default: as accelerate is configured)", choices=("no", "fp16", "bf16"))
@@ -149,6 +158,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--resume_from_checkpoint", "a checkpoint folder, or 'latest'")
     add("--validation_share", "of the scenes, left out of training", type=_SHARE)
     add("--validation_steps", type=_POSITIVE, default=500)
+    add("--patience", "stop when this many validations in a row bring nothing", type=_POSITIVE)
     add("--num_validation_images", type=_COUNT, default=8)
     add("--report_to", "an accelerate tracker, or 'none' (default: tensorboard, if installed)")
     add("--push_to_hub", "upload the result and its model card to --hub_model_id", action="store_true")

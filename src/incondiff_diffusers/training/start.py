@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from ..images import InputError
-from ..model.transformer import PRESETS, InConDiffTransformer2DModel
+from ..model.presets import PRESETS
+from ..model.transformer import InConDiffTransformer2DModel
 from ..pipeline.inpaint import InConDiffInpaintPipeline
 from ..scheduler import InConDiffScheduler
 from .checkpoints import read_progress
@@ -18,7 +19,7 @@ from .options import RECIPES, SCHEDULER_FLAGS, SETTINGS
 logger = logging.getLogger(__name__)
 
 _LORA_TARGETS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]
-_FREE = "sample_size", "reference_size", "guide_norm", "refiner_depth"
+_FREE = "sample_size", "reference_size", "guide_kind", "refiner_depth"
 """A model may differ from a preset in these and still be of that preset."""
 _WIDTH_FLAGS = {"b": "laplace", "s": "cosine", "gamma": "cauchy"}
 
@@ -29,7 +30,7 @@ def start(given: Namespace, resumed: Path | None) -> tuple[Namespace, InConDiffI
     if given.rank and not source:
         raise InputError("--rank adapts a trained model: name one with --pretrained_model_name_or_path.")
     pipe = _load(source) if source else _build(given)
-    options = _settle(given, pipe.transformer.config, read_progress(resumed).settings if resumed else {})
+    options = _settle(given, pipe.transformer, read_progress(resumed).settings if resumed else {})
     _check_model(options, pipe, source)
     _set_schedule(options, pipe, resumed)
     if options.rank:
@@ -61,18 +62,21 @@ def _build(options: Namespace) -> InConDiffInpaintPipeline:
     return InConDiffInpaintPipeline(transformer, InConDiffScheduler(**scheduler), **recipe["sampling"])
 
 
-def _preset_of(config: Any) -> str | None:
-    def same(preset: dict[str, int]) -> bool:
-        return all(config[key] == value for key, value in preset.items() if key not in _FREE)
+def _preset_of(model: InConDiffTransformer2DModel) -> str | None:
+    if model.kind == "convolution":  # A run of that network is resumed with the --preset that began it.
+        return "tiny" if model.config.encoder_width == PRESETS["tiny"]["encoder_width"] else "compact"
+
+    def same(preset: dict[str, Any]) -> bool:
+        return all(model.config[key] == value for key, value in preset.items() if key not in _FREE)
 
     return next((name for name, preset in PRESETS.items() if same(preset)), None)
 
 
-def _settle(given: Namespace, config: Any, remembered: dict[str, Any]) -> Namespace:
+def _settle(given: Namespace, model: InConDiffTransformer2DModel, remembered: dict[str, Any]) -> Namespace:
     """A flag wins over the resumed run's setting, and that over the default for this model."""
-    defaults = SETTINGS | RECIPES[_preset_of(config) or ("compact" if config.guide_width else "paper")]["flags"]
-    if not config.guide_width:
-        defaults["resolution"] = config.sample_size
+    defaults = SETTINGS | RECIPES[_preset_of(model) or ("compact" if model.kind else "paper")]["flags"]
+    if not model.kind:
+        defaults["resolution"] = model.config.sample_size
     chosen = {name: getattr(given, name) for name in SETTINGS if getattr(given, name) is not None}
     for name in (name for name, value in chosen.items() if remembered.get(name, value) != value):
         if name == "rank":
@@ -86,8 +90,9 @@ def _settle(given: Namespace, config: Any, remembered: dict[str, Any]) -> Namesp
 
 def _check_model(options: Namespace, pipe: InConDiffInpaintPipeline, source: Path | str | None) -> None:
     config, predicts = pipe.transformer.config, pipe.scheduler.config.prediction_type
-    name = source or f"the {_preset_of(config)} preset"
-    if options.preset not in (None, _preset_of(config)):
+    kind, preset = pipe.transformer.kind, _preset_of(pipe.transformer)
+    name = source or f"the {preset} preset"
+    if options.preset not in (None, preset):
         raise InputError(f"--preset {options.preset}: {name} is another architecture. Leave --preset out.")
     if options.prediction_type not in (None, predicts):
         raise InputError(f"--prediction_type {options.prediction_type}: {name} predicts {predicts}.")
@@ -95,10 +100,11 @@ def _check_model(options: Namespace, pipe: InConDiffInpaintPipeline, source: Pat
         raise InputError(f"--learn_variance: {name} has no variance output. Start a new run of --preset paper.")
     if options.resolution % config.patch_size:
         raise InputError(f"--resolution must be a multiple of {config.patch_size}; got {options.resolution}.")
-    if options.perceptual_weight and not config.guide_width:
-        raise InputError("--perceptual_weight needs a guided model, such as --preset compact.")
-    if options.optimizer == "muon" and (options.rank or not (config.guide_width and config.guide_norm)):
-        raise InputError("--optimizer muon is for the convolutions of a model with guide_norm, and not for a LoRA.")
+    for flag in ("perceptual_weight", "contrast_weight"):
+        if getattr(options, flag) and not kind:
+            raise InputError(f"--{flag} needs a guided model, such as --preset compact.")
+    if options.optimizer == "muon" and (options.rank or not (kind == "attention" or config.guide_norm)):
+        raise InputError("--optimizer muon is for a guided model with normalised layers, and not for a LoRA.")
     if options.lr_scheduler == "constant" and options.lr_warmup_steps:
         raise InputError("--lr_warmup_steps needs --lr_scheduler constant_with_warmup, cosine or linear.")
 

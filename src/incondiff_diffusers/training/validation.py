@@ -1,17 +1,22 @@
-"""Fill holes in scenes that training never sees."""
+"""Fill holes in scenes that training never sees, with the whole model and with each part of it switched off."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from ..data.batches import Batch
-from ..model.conditions import to_signal
+from ..evaluation.ablation import flat_attention
+from ..model.conditions import Conditions, split_layers, to_signal
 from ..pipeline.inpaint import InConDiffInpaintPipeline
 from ..pipeline.sampling import Trajectory
 
 _MOST_STEPS = 20
 _MOST_PICTURES = 8
+_WELL_SEEN = 0.7
+"""The fourth root of a layer's trust from which its view saw a pixel well."""
 
 
 @torch.no_grad()
@@ -19,20 +24,46 @@ def validate(
     pipe: InConDiffInpaintPipeline, batches: Sequence[Batch], lpips: nn.Module | None
 ) -> tuple[dict[str, float], torch.Tensor]:
     """The mean figures, and a sheet (3, H, W) in [0, 1] with a row input | context | result | truth for each case."""
-    scores: dict[str, list[torch.Tensor]] = {}
-    rows = []
+    scores: dict[str, list[torch.Tensor]] = defaultdict(list)
+    rows, steps = [], min(pipe.config.num_inference_steps, _MOST_STEPS)
     for batch in batches:
         truth, conditions = batch.to(pipe.device).unpack(pipe.transformer.config.patch_size)
-        pipe.scheduler.set_timesteps(min(pipe.config.num_inference_steps, _MOST_STEPS))
-        trajectory = Trajectory(pipe.transformer, pipe.scheduler, conditions, torch.Generator().manual_seed(0))
-        while not trajectory.done:
-            trajectory.step()
-        filled, hole = trajectory.result(), conditions.hole
-        squared = (filled - truth).square().mean((1, 2, 3)) / hole.mean((1, 2, 3))
-        scores.setdefault("validation/hole_psnr", []).append(10 * torch.log10(4 / (squared + 1e-8)))
-        if lpips is not None:
-            scores.setdefault("validation/lpips", []).append(lpips(filled, truth))
-        context = nn.functional.interpolate(to_signal(batch.reference).to(truth), truth.shape[2:], mode="bilinear")
+        hole, filled = conditions.hole, _fill(pipe, conditions, steps)
+        fills = {"validation/": filled, "ablation/one_step_": _fill(pipe, conditions, 1)}
+        with flat_attention(pipe.transformer):
+            fills["ablation/flat_attention_"] = _fill(pipe, conditions, steps)
+        for name, fill in fills.items():
+            squared = (fill - truth).square().mean((1, 2, 3)) / hole.mean((1, 2, 3))
+            scores[name + "hole_psnr"].append(10 * torch.log10(4 / (squared + 1e-8)))
+            if lpips is not None:
+                scores[name + "lpips"].append(lpips(fill, truth))
+
+        levels = 127.5 * (filled - _fill(pipe, conditions, steps, seed=1)).abs().mean(1, keepdim=True)
+        trust, context = torch.zeros_like(hole), to_signal(batch.reference).to(truth)
+        if conditions.layers is not None:
+            layers = split_layers(conditions)
+            trust = (layers.trust * layers.visible).amax(1)
+            context = layers.colours.take_along_dim(layers.trust.argmax(1, keepdim=True), 1)[:, 0]
+        scores["ablation/seeds_differ_invented"].append(levels[(hole > 0) & (trust == 0)])
+        scores["ablation/seeds_differ_seen"].append(levels[(hole > 0) & (trust > _WELL_SEEN)])
+        context = F.interpolate(context, truth.shape[2:], mode="bilinear")
         rows += list(torch.cat([truth * (1 - hole), context, filled, truth], 3).cpu())
     sheet = torch.cat(rows[:_MOST_PICTURES], 1) / 2 + 0.5
-    return {name: float(torch.cat(values).mean()) for name, values in scores.items()}, sheet
+    return {name: float(every.mean()) for name, values in scores.items() if len(every := torch.cat(values))}, sheet
+
+
+def _fill(pipe: InConDiffInpaintPipeline, conditions: Conditions, steps: int, seed: int = 0) -> torch.Tensor:
+    pipe.scheduler.set_timesteps(steps)
+    trajectory = Trajectory(pipe.transformer, pipe.scheduler, conditions, torch.Generator().manual_seed(seed))
+    while not trajectory.done:
+        trajectory.step()
+    return trajectory.result()
+
+
+def is_flat(curve: Sequence[dict[str, float]], patience: int) -> bool:
+    """Whether the last `patience` validations beat none of the earlier ones' figures, by 0.01 dB or 0.1% of LPIPS."""
+    if len(curve) <= patience:
+        return False
+    gains = torch.tensor([[own["validation/hole_psnr"], own.get("validation/lpips", 1.0)] for own in curve])
+    gains = torch.stack([gains[:, 0] / 0.01, -gains[:, 1].log() / 0.001], 1)
+    return bool((gains[-patience:].amax(0) < gains[:-patience].amax(0) + 1).all())

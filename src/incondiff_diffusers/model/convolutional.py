@@ -1,7 +1,7 @@
-"""The convolutional stem and head with which `compact` reads its guide.
+"""The stem and head of `guide_kind="convolution"`, the guided network in checkpoints of release 0.3.0 and earlier.
 
-A small network cannot paint texture, so this one mostly chooses. At each pixel it weighs the guide's layers, once
-for their broad colour and once for their fine detail, and it paints only a correction at half size.
+At each pixel it weighs the guide's layers, the first of which is a quilt, once for their broad colour and once for
+their fine detail, and it paints a correction at half size. It all but ignores the transformer between the two.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-STRIDE = 16
+from .maps import enlarge, pool, reduce
+from .retouch import PixelNorm, Residual, channels_last
+
 _LAYER_WIDTH = 32
 _QUIET = 0.15
 """The size of the features that paint. Larger ones turn the optimiser's jitter into noise, and learn to fall silent."""
@@ -32,48 +34,18 @@ class GuideFeatures(NamedTuple):
     """(B, K, 3, H, W); with `fine`, it adds up to the layers' colours."""
     fine: torch.Tensor
 
+    def added_to(self, tokens: torch.Tensor, log_snr: torch.Tensor) -> torch.Tensor:
+        """The sample's `tokens` with the guide's. Nearly pure noise would only drown the guide."""
+        return tokens * ((log_snr + 4) / 2).sigmoid()[:, None, None].to(tokens.dtype) + self.tokens
+
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, padding=1)
 
 
-def _enlarge(x: torch.Tensor, factor: int) -> torch.Tensor:
-    """Bilinear over the last two axes of (B, ..., H, W)."""
-    large = F.interpolate(x.flatten(1, -3), scale_factor=factor, mode="bilinear")
-    return large.unflatten(1, x.shape[1:-2])
-
-
-def _pool(x: torch.Tensor) -> torch.Tensor:
-    return F.avg_pool2d(x.flatten(1, -3), 4).unflatten(1, x.shape[1:-2])
-
-
 def _broad(x: torch.Tensor) -> torch.Tensor:
     """A blur over about 8 pixels."""
-    return _enlarge(F.avg_pool2d(x.flatten(1, -3), 8, 4, 2, count_include_pad=False), 4).unflatten(1, x.shape[1:-2])
-
-
-class PixelNorm(nn.Module):
-    """Layer norm of each pixel alone, so that a crop gives the same features as the whole picture."""
-
-    def __init__(self, scale: float = 1.0) -> None:
-        super().__init__()
-        self.scale = scale
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        weight = x.new_full(x.shape[1:2], self.scale)
-        return F.layer_norm(x.permute(0, 2, 3, 1), weight.shape, weight).permute(0, 3, 1, 2)
-
-
-class Residual(nn.Module):
-    def __init__(self, width: int, norm: bool, dilation: int = 1) -> None:
-        super().__init__()
-        self.enter = PixelNorm() if norm else nn.SiLU()
-        self.conv1 = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)
-        self.conv2 = _conv(width, width)
-        nn.init.zeros_(self.conv2.weight)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x + self.conv2(F.silu(self.conv1(self.enter(x))))
+    return enlarge(reduce(x))
 
 
 class GuideStem(nn.Module):
@@ -106,34 +78,30 @@ class GuideStem(nn.Module):
         rival = torch.lerp(image[:, None], others, hole[:, None])
         a, b = fine.mean(2, keepdim=True), rival.mean(2, keepdim=True)
         b = b - _broad(b)
-        energy_a, energy_b = (_pool(x * x).add(1e-4).sqrt() for x in (a, b))
+        energy_a, energy_b = (pool(x * x).add(1e-4).sqrt() for x in (a, b))
         clues = [
-            _pool(layers),
-            4 * _pool(colours - rival),
-            4 * _pool((colours - rival).abs().mean(2, keepdim=True)),
+            pool(layers),
+            4 * pool(colours - rival),
+            4 * pool((colours - rival).abs().mean(2, keepdim=True)),
             8 * energy_a,
             8 * energy_b,
-            _pool(a * b) / (energy_a * energy_b),
-            _pool(share),
-            _pool(hole)[:, None].expand_as(energy_a),
+            pool(a * b) / (energy_a * energy_b),
+            pool(share),
+            pool(hole)[:, None].expand_as(energy_a),
         ]
-        described = self.describe(_channels_last(torch.cat(clues, 2).flatten(0, 1), dtype)).unflatten(
+        described = self.describe(channels_last(torch.cat(clues, 2).flatten(0, 1), dtype)).unflatten(
             0, layers.shape[:2]
         )
-        usable = (_pool(trust) > 0).to(described.dtype)
-        pooled = (described * _pool(share).to(described.dtype)).sum(1), (F.relu(described) * usable).amax(1)
+        usable = (pool(trust) > 0).to(described.dtype)
+        pooled = (described * pool(share).to(described.dtype)).sum(1), (F.relu(described) * usable).amax(1)
 
-        x = _channels_last(2 * torch.cat([blend, image * (1 - hole), hole, trust.amax(1)], 1), dtype)
+        x = channels_last(2 * torch.cat([blend, image * (1 - hole), hole, trust.amax(1)], 1), dtype)
         skips = []
         for level, (down, block) in enumerate(zip(self.down, self.blocks, strict=True)):
             x = self.norm(block(down(x) + self.merge(torch.cat(pooled, 1)) if level == 1 else down(x)))
             skips.append(x)
         tokens = self.to_tokens(x).flatten(2).transpose(1, 2)
         return GuideFeatures(tokens, skips, described, trust, image, hole, broad, fine)
-
-
-def _channels_last(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return x.to(dtype).contiguous(memory_format=torch.channels_last)
 
 
 class Refiner(nn.Module):
@@ -149,11 +117,11 @@ class Refiner(nn.Module):
 
     def forward(self, picture: torch.Tensor, hole: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
         """The correction (B, 3, H, W) to `picture`, given the head's `features` at half size."""
-        smooth = _enlarge(F.avg_pool2d(picture, 2), 2)
+        smooth = enlarge(F.avg_pool2d(picture, 2), 2)
         grain, texture = picture - smooth, smooth - _broad(picture)
-        x = self.read(_channels_last(torch.cat([8 * (grain + texture), picture, hole], 1), features.dtype))
+        x = self.read(channels_last(torch.cat([8 * (grain + texture), picture, hole], 1), features.dtype))
         paint, gains = self.write(self.blocks(x + features)).float().split([3 * 4, 2], 1)
-        gains = _enlarge(gains, 2)
+        gains = enlarge(gains, 2)
         return 0.1 * F.pixel_shuffle(paint, 2) + gains[:, :1] * grain + gains[:, 1:] * texture
 
 
@@ -177,22 +145,25 @@ class GuideHead(nn.Module):
         self.paint = _conv(width, 5)
         self.refiner = Refiner(width, refiner_depth) if refiner_depth else None
 
+    def outputs(self) -> list[nn.Linear | nn.Conv2d]:
+        return [self.score, self.paint, self.read_sample, *([self.refiner.write] if self.refiner else [])]
+
     def forward(
         self, tokens: torch.Tensor, guide: GuideFeatures, sample: torch.Tensor, log_snr: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The clean image (B, 3, H, W), and the weights (B, K, 2, H, W) of each layer's colour and detail in it."""
         alpha_bar = log_snr.sigmoid()[:, None, None, None]
         surprise = sample - alpha_bar.sqrt() * guide.image
-        x, maps = _channels_last(tokens, tokens.dtype), []
-        for level, (up, block) in enumerate(zip(self.up, self.blocks, strict=True)):
-            x = _enlarge(up(x), 2).to(guide.skips[0].dtype) + guide.skips[2 - level]
-            x = self.norm(block(x + self.read_sample(_channels_last(surprise, x.dtype)) if level == 1 else x))
+        x, maps = channels_last(tokens.permute(0, 3, 1, 2), tokens.dtype), []
+        for depth, (up, block) in enumerate(zip(self.up, self.blocks, strict=True)):
+            x = enlarge(up(x), 2).to(guide.skips[0].dtype) + guide.skips[2 - depth]
+            x = self.norm(block(x + self.read_sample(channels_last(surprise, x.dtype)) if depth == 1 else x))
             maps.append(x)
 
         scores = self.score(F.silu(guide.layers + self.query(maps[1])[:, None]).flatten(0, 1))
-        scores = 4 * scores.unflatten(0, guide.layers.shape[:2]).float() + 4 * _pool(guide.trust).add(1e-4).log()
-        choice = (_enlarge(scores.softmax(1), 4) + 1e-6) * (16 * guide.trust).clamp(max=1)
-        painted = _enlarge(self.paint(self.leave(x)).float(), 2)
+        scores = 4 * scores.unflatten(0, guide.layers.shape[:2]).float() + 4 * pool(guide.trust).add(1e-4).log()
+        choice = (enlarge(scores.softmax(1), 4) + 1e-6) * (16 * guide.trust).clamp(max=1)
+        painted = enlarge(self.paint(self.leave(x)).float(), 2)
         weights = choice / (choice.sum(1, keepdim=True) + 1e-12) * (painted[:, None, 3:] + 2).sigmoid()
         chosen = weights[:, :, :1] * (guide.broad - guide.image[:, None]) + 1.1 * weights[:, :, 1:] * guide.fine
         clean = guide.image + chosen.sum(1) + 0.25 * painted[:, :3]

@@ -1,10 +1,14 @@
-"""Texture for what no view saw, quilted from patches of the image itself."""
+"""A quilt of the image's own patches, for what no view saw. Convolutional checkpoints and "the guide alone" need it."""
+
+from dataclasses import replace
 
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .fields import dilate, grey, pixel_grid, reduced, resize, sample, spread, weighted
+from .guide import Guide
+from .layers import Layer, harmonize
 from .view import View
 
 _SCALE = 4
@@ -12,9 +16,21 @@ _SCALE = 4
 _PATCH = 8
 _STRIDE = _PATCH // 2
 _MOST_SOURCES = 5000
+_TRUST = 0.001
 
 
-def synthesize(image: View, hint: np.ndarray, certainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def quilted(guide: Guide) -> Guide:
+    """The guide with a quilt as its first layer."""
+    image, zeros = guide.image, np.zeros(guide.image.shape, np.float32)
+    trust = sum((layer.trust for layer in guide.layers), zeros)
+    hint = guide.blend().astype(np.uint8) if guide.layers else image.rgb
+    colours, positions = _synthesize(image, hint, trust / (trust + 0.03))
+    colours, error = harmonize(image, colours, image.known)
+    quilt = Layer.patched(image, positions, colours, error, _TRUST)
+    return replace(guide, layers=[quilt, *guide.layers])
+
+
+def _synthesize(image: View, hint: np.ndarray, certainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Colours (H, W, 3) for the hole, and the position (H, W, 2) in the image that each mostly came from.
 
     The patches continue the known pixels, and the uint8 picture `hint` as far as `certainty` (H, W) says.

@@ -1,0 +1,88 @@
+"""Find the ground in front of what was matched.
+
+People stand on it, but a step aside shears it so far that neither keypoints nor stereo match it. A plane that is hinged
+to the matched surface has only four numbers, so kerbs, lawns and shadows are enough to find it by trial.
+"""
+
+from itertools import product
+
+import numpy as np
+
+from .fields import blur, erode, lookup, pixel_grid, project, sample
+from .layers import colour_transfer
+from .stereo import Correspondences
+from .surface import smooth_surface
+from .view import View
+
+_POINTS = 1000
+_HINGES, _TILTS = np.linspace(0.35, 0.95, 16), np.linspace(-0.16, 0.16, 5)
+"""Where the ground may begin, as a share of the height, and the slope of that line."""
+_SHEARS = np.geomspace(0.15, 5, 11)
+"""Pixels of parallax for each pixel below the hinge."""
+_STEPS = np.array([8, 0.04, 0.15, 0.03])
+"""The first steps of the search in hinge, tilt, log shear and drift."""
+_WRONG = 40
+"""Grey levels. A larger difference is another surface, however large it is."""
+_LEAST_GAIN = 0.33
+"""The share of the error below the hinge that the ground must remove."""
+_LEAST_SHARE = 0.07
+"""That of the points which it must cover."""
+_WEIGHT = 0.5
+
+
+def with_ground(image: View, view: View, matches: Correspondences) -> Correspondences:
+    """The matches, and more on the ground if some plane explains the photos clearly better than they do."""
+    grid, surface = pixel_grid(image.shape), smooth_surface(image, matches)
+    usable = erode(image.known, 2) & (grid[..., 1] > _HINGES[0] * image.shape[0])
+    if usable.sum() < _POINTS:
+        return matches
+    rng = np.random.default_rng(0)
+    chosen = rng.choice(np.flatnonzero(usable), _POINTS, replace=False)
+    gain, offset = colour_transfer(image, view, matches)
+    points = grid.reshape(-1, 2)[chosen]
+    own, other = blur(image.rgb.astype(np.float32), 1.2).reshape(-1, 3)[chosen], blur(view.rgb * gain + offset, 1.2)
+
+    def depth_below(grounds: np.ndarray, points: np.ndarray) -> np.ndarray:
+        hinge, tilt = grounds.T[:2, ..., None].astype(np.float32)
+        return np.maximum(points[..., 1] - hinge - tilt * (points[..., 0] - image.shape[1] / 2), 0)
+
+    def locate(grounds: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Where the view has the `points`, for each of the `grounds` (N, 4)."""
+        (shear, drift), below = grounds.T[2:, ..., None].astype(np.float32), depth_below(grounds, points)
+        at_hinge = np.stack([np.broadcast_to(points[..., 0], below.shape), points[..., 1] - below], -1)
+        rectified = matches.geometry.shift(points, sample(surface, at_hinge) + shear * below)
+        rectified[..., 1] += drift * shear * below  # A façade alone fixes the epipole badly.
+        return project(rectified, matches.geometry.plane)
+
+    def errors(grounds: np.ndarray) -> np.ndarray:
+        positions = locate(grounds, points)
+        difference = np.minimum(np.abs(sample(other, positions) - own) @ np.full(3, 1 / 3, np.float32), _WRONG)
+        return np.where(lookup(view.known, positions), difference, np.nan)
+
+    def gains(grounds: np.ndarray) -> np.ndarray:
+        return np.nansum(before - errors(grounds), 1)
+
+    before = errors(np.array([[image.shape[0], 0, 0, 0]]))[0]
+    if (before > _WRONG / 2).mean() < _LEAST_SHARE / 2:
+        return matches
+    trials = np.array(list(product(_HINGES * image.shape[0], _TILTS, np.r_[-_SHEARS, _SHEARS], [0])))
+    for scale in (1, 1, 0.5, 0.5, 0.25, 0.1):
+        best = trials[np.argsort(-gains(trials))[:4]].repeat(40, 0)
+        steps = scale * _STEPS * np.where([0, 0, 1, 0], np.abs(best[:, 2:3]), 1) * rng.standard_normal(best.shape)
+        trials = np.r_[best[::40], best + steps]
+    ground = trials[None, gains(trials).argmax()]
+    after = errors(ground)[0]
+    judged = (depth_below(ground, points)[0] > 0) & np.isfinite(before - after)
+    if judged.mean() < _LEAST_SHARE or after[judged].sum() > (1 - _LEAST_GAIN) * before[judged].sum() - judged.sum():
+        return matches
+
+    points = grid[::2, ::2]
+    positions = locate(ground, points)
+    new = (depth_below(ground, points) > 0) & lookup(view.known, positions)
+    old = depth_below(ground, matches.points)[0] == 0
+    return Correspondences(
+        matches.geometry,
+        np.r_[matches.points[old], points[new]],
+        np.r_[matches.view_points[old], positions[new]],
+        np.r_[matches.weight[old], np.full(new.sum(), _WEIGHT, np.float32)],
+    )

@@ -1,0 +1,77 @@
+"""The parts of a large photo that are filled on their own: each hole, or group of near holes, and its surroundings."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ..images import bounds
+from .fields import dilate, reduced, touched
+
+Box = tuple[slice, slice]
+
+_CELL = 8
+_MOST_GROUPS, _MOST_WINDOWS = 64, 12
+_MARGIN, _LEAST_MARGIN = 0.3, 64
+"""The surroundings, for alignment and as a source of patches: a share of the root of the holes' area, or pixels."""
+_BUDGET = 5
+"""All windows together have at most this many times the working area."""
+
+
+@dataclass(frozen=True)
+class Window:
+    box: Box
+    own: np.ndarray
+    """The pixels in the box that this window fills. It may also show parts of other windows' holes."""
+    pixels: int
+    """The largest area at which it is worked on."""
+
+
+def window_around(hole: np.ndarray, padding: int | None, pixels: int) -> Window:
+    """One window for the whole mask: its bounding box with this `padding`, or else the whole photo."""
+    box = bounds(hole, padding) if padding is not None and hole.any() else bounds(np.ones_like(hole))
+    return Window(box, hole[box], pixels)
+
+
+def plan_windows(hole: np.ndarray, pixels: int) -> list[Window]:
+    """Windows that share out the `hole`, each as near to the photo's own resolution as a working area allows."""
+    if hole.size <= pixels or not hole.any():
+        return [window_around(hole, None, pixels)]
+    padded = np.pad(hole, [(0, -side % _CELL) for side in hole.shape])
+    cells, reach = touched(padded, reduced(padded.shape, _CELL)), 1
+    while (found := cv2.connectedComponentsWithStats(dilate(cells, reach).view(np.uint8)))[0] > _MOST_GROUPS + 1:
+        reach *= 2
+    labels, stats = found[1] * cells, found[2][1:]
+    margins = np.maximum(_MARGIN * _CELL * np.sqrt(np.bincount(labels.ravel())[1:]), _LEAST_MARGIN)[:, None]
+    corners = _CELL * np.c_[stats[:, 1::-1], stats[:, 1::-1] + stats[:, 3:1:-1]] + margins * [-1, -1, 1, 1]
+    boxes, groups = _merged(corners.clip(0, 2 * hole.shape).astype(int), pixels)
+
+    areas = np.minimum(_area(boxes), pixels)
+    windows = []
+    for (top, left, bottom, right), group, area in zip(boxes.tolist(), groups, areas, strict=True):
+        rows, columns = (np.arange(start, stop) // _CELL for start, stop in ((top, bottom), (left, right)))
+        box = np.s_[top:bottom, left:right]
+        own = hole[box] & np.isin(labels, group)[rows][:, columns]
+        windows.append(Window(box, own, int(area * min(1, _BUDGET * pixels / areas.sum()))))
+    return windows
+
+
+def _merged(boxes: np.ndarray, pixels: int) -> tuple[np.ndarray, list[list[int]]]:
+    """Join boxes while that saves work and costs little resolution, or while there are too many. Also their labels."""
+    groups = [[label] for label in range(1, len(boxes) + 1)]
+    while len(boxes) > 1:
+        a, b = np.triu_indices(len(boxes), 1)
+        unions = np.c_[np.minimum(boxes[a, :2], boxes[b, :2]), np.maximum(boxes[a, 2:], boxes[b, 2:])]
+        areas = _area(boxes)
+        allowed = np.minimum(areas[a] + areas[b], 1.3 * np.maximum(np.minimum(areas[a], areas[b]), pixels))
+        pair = (_area(unions) / allowed).argmin()
+        if _area(unions[pair]) > allowed[pair] and len(boxes) <= _MOST_WINDOWS:
+            break
+        boxes[a[pair]] = unions[pair]
+        groups[a[pair]] += groups.pop(b[pair])
+        boxes = np.delete(boxes, b[pair], 0)
+    return boxes, groups
+
+
+def _area(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)

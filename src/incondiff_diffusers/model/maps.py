@@ -1,0 +1,88 @@
+"""Small operations on maps (B, ..., H, W)."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+CELL = 4
+"""The side in pixels of a cell, the unit in which layers are compared and weighed."""
+
+
+def pool(x: torch.Tensor, factor: int = CELL) -> torch.Tensor:
+    return F.avg_pool2d(x.flatten(1, -3), factor, ceil_mode=True).unflatten(1, x.shape[1:-2])
+
+
+def enlarge(x: torch.Tensor, factor: int = CELL) -> torch.Tensor:
+    return F.interpolate(x.flatten(1, -3), scale_factor=factor, mode="bilinear").unflatten(1, x.shape[1:-2])
+
+
+def reduce(x: torch.Tensor) -> torch.Tensor:
+    """To a quarter of the size, with less aliasing than `pool`."""
+    return F.avg_pool2d(x.flatten(1, -3), 8, 4, 2, count_include_pad=False).unflatten(1, x.shape[1:-2])
+
+
+def blur(x: torch.Tensor) -> torch.Tensor:
+    """A 3 x 3 binomial filter."""
+    padded = F.pad(x.flatten(1, -3), (1, 1, 1, 1), "replicate")
+    for axis in (-1, -2):
+        for _ in range(2):
+            padded = padded.narrow(axis, 1, padded.shape[axis] - 1) + padded.narrow(axis, 0, padded.shape[axis] - 1)
+    return (padded / 16).unflatten(1, x.shape[1:-2])
+
+
+def spread(values: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """Keep `values` (B, C, H, W) where `weight` is 1, and continue them like a membrane to where it is 0."""
+    kept = values * weight
+    if max(values.shape[2:]) <= 2:
+        return (kept.sum((2, 3), keepdim=True) / (weight.sum((2, 3), keepdim=True) + 1e-6)).expand_as(values)
+    share = pool(weight, 2)
+    coarse = spread(pool(kept, 2) / (share + 1e-6), (2 * share).clamp(max=1))
+    first = torch.addcmul(kept, 1 - weight, F.interpolate(coarse, values.shape[2:], mode="bilinear"))
+    return torch.addcmul(kept, 1 - weight, F.avg_pool2d(first, 3, 1, 1, count_include_pad=False))
+
+
+def grey(colours: torch.Tensor) -> torch.Tensor:
+    return colours.mean(-3, keepdim=True)
+
+
+class Bands(NamedTuple):
+    """A picture by wavelength. It equals `enlarge(broad + middle) + fine`."""
+
+    broad: torch.Tensor
+    """Over about 40 pixels, in cells."""
+    middle: torch.Tensor
+    """In cells."""
+    fine: torch.Tensor
+    """Under about 10 pixels."""
+
+
+def split_cells(cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The broad and the middle band."""
+    broad = enlarge(reduce(cells))
+    return broad, cells - broad
+
+
+def split_bands(picture: torch.Tensor) -> Bands:
+    cells = reduce(picture)
+    return Bands(*split_cells(cells), picture - enlarge(cells))
+
+
+def log_contrast(energy: torch.Tensor) -> torch.Tensor:
+    """A mean square as a number from about -1, for a plain sky, to 1."""
+    return (energy + 2e-5).log() / 4 + 1.7
+
+
+def energy_of(contrast: torch.Tensor) -> torch.Tensor:
+    return ((contrast - 1.7) * 4).exp()
+
+
+def texture(picture: torch.Tensor, fine: torch.Tensor) -> torch.Tensor:
+    """(B, ..., 4, H/4, W/4): the contrast of grain and of fine detail, and which way edges run."""
+    padded = F.pad(grey(picture).flatten(1, -3), (1, 1, 1, 1), "replicate").unflatten(1, (*picture.shape[1:-3], 1))
+    left, right, up, down = padded[..., 1:-1, :-2], padded[..., 1:-1, 2:], padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]
+    dx, dy, grain = right - left, down - up, padded[..., 1:-1, 1:-1] - (left + right + up + down) / 4
+    products = [grain * grain, grey(fine).square(), dx * dx, dy * dy, dx * dy]
+    grains, details, xx, yy, xy = blur(pool(torch.cat(products, -3))).split(1, -3)
+    directions = torch.cat([xx - yy, 2 * xy], -3) / (xx + yy + 1e-3)
+    return torch.cat([log_contrast(grains), log_contrast(details), directions], -3)

@@ -1,0 +1,133 @@
+"""From the photo and its aligned views to tokens, and to the real pixels from which the head may choose."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from .conditions import Conditions, split_layers
+from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, split_bands, spread, texture
+from .patches import Library, open_library
+
+TOKEN = 16
+"""The side of a token in pixels."""
+CELLS = (TOKEN // CELL) ** 2
+SAMPLE_CHANNELS = 4
+_IMAGE_CHANNELS, _LAYER_CHANNELS = 15, 26
+
+
+class Sources(NamedTuple):
+    """The real pixels that a prediction is made of. None of it depends on the sampling step."""
+
+    image: torch.Tensor
+    hole: torch.Tensor
+    views: Bands
+    """Each (B, K, 3, ...)."""
+    keys: torch.Tensor
+    """(B, K, C, H/4, W/4): what sets each layer apart, cell by cell."""
+    trust: torch.Tensor
+    """(B, K, 1, H/4, W/4), as its fourth root."""
+    visible: torch.Tensor
+    libraries: list[Library]
+    continued: Bands
+    """The photo, carried across the hole by the shifts that fit its rim."""
+    detail: torch.Tensor
+    """The photo's fine band in grey."""
+    energy: torch.Tensor
+    """(B, 1, H/4, W/4): that of the fine band around each cell."""
+    tokens: torch.Tensor
+    """(B, tokens, width), of the photo alone."""
+
+
+def to_tokens(cells: torch.Tensor) -> torch.Tensor:
+    """(B, C, H/4, W/4) to (B, tokens, C * CELLS)."""
+    return F.pixel_unshuffle(cells, TOKEN // CELL).flatten(2).transpose(1, 2)
+
+
+def describe_sample(sample: torch.Tensor, log_snr: torch.Tensor, sources: Sources) -> torch.Tensor:
+    """(B, tokens, SAMPLE_CHANNELS * CELLS): the colours that show through the noise, and their contrast."""
+    alpha_bar = log_snr.sigmoid()[:, None, None, None]
+    surprise = pool((sample - alpha_bar.sqrt() * sources.image) * sources.hole)
+    surprise = surprise / (0.1 * alpha_bar + (1 - alpha_bar) / 2).sqrt()
+    return to_tokens(torch.cat([surprise, 2 * grey(surprise - blur(surprise)).abs()], 1))
+
+
+class Stem(nn.Module):
+    def __init__(self, key_width: int, width: int) -> None:
+        super().__init__()
+        self.describe = nn.Sequential(
+            nn.Linear(_LAYER_CHANNELS, 2 * key_width), nn.SiLU(), nn.Linear(2 * key_width, key_width)
+        )
+        self.layer_embed = nn.Linear(key_width * CELLS, width)
+        self.image_embed = nn.Linear(_IMAGE_CHANNELS * CELLS, width)
+
+    def forward(self, conditions: Conditions) -> tuple[Sources, torch.Tensor]:
+        """The sources, and reference tokens (B * K, tokens, width) for any number of layers, in any order."""
+        with torch.no_grad(), torch.autocast(conditions.image.device.type, enabled=False):
+            sources, image_clues, layer_clues = _measure(conditions)
+        dtype = self.image_embed.bias.dtype
+        keys = self.describe(layer_clues.movedim(2, -1).to(dtype)).movedim(-1, 2)
+        tokens = self.image_embed(to_tokens(image_clues).to(dtype))
+        return sources._replace(keys=keys, tokens=tokens), self.layer_embed(to_tokens(keys.flatten(0, 1)))
+
+
+def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tensor]:
+    """The sources short of what is learned, and clues for each cell of the photo and of each layer."""
+    image, hole = conditions.image, conditions.hole
+    layers = split_layers(conditions)
+    views, own = split_bands(layers.colours), split_bands(image)
+    gaps, trust, visible = pool(hole), pool(layers.trust), pool(layers.visible)
+    clear = 1 - F.max_pool2d(gaps, 3, 1, 1).ceil()
+    looks = spread(texture(image, own.fine), clear)
+
+    # A layer is compared with the photo where that is known, and with the other layers in the hole.
+    def rival(values: torch.Tensor, known: torch.Tensor, vote: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:
+        others = (vote * values).sum(1, keepdim=True) - vote * values + 1e-4 * known[:, None]
+        return torch.lerp(known[:, None], others / (vote.sum(1, keepdim=True) - vote + 1e-4), hole[:, None])
+
+    cells, own_cells = views.broad + views.middle, own.broad + own.middle
+    miss = cells - rival(cells, own_cells, trust**4, gaps)
+    a = grey(views.fine)
+    b = rival(a, grey(own.fine), layers.trust**4, hole)
+    aa, bb, ab = blur(pool(torch.cat([a * a, b * b, a * b], 2))).split(1, 2)
+    layer_looks, share = texture(layers.colours, views.fine), trust**8 / ((trust**8).sum(1, keepdim=True) + 1e-20)
+    alike = 2 * ab / ((aa + 1e-4) * (bb + 1e-4)).sqrt()
+    rim = torch.cat([alike, 2 * (layer_looks[:, :, :2] - looks[:, None, :2])], 2)
+    rim = spread(blur(rim).flatten(0, 1), (clear[:, None] * (trust > 0)).flatten(0, 1)).view_as(rim)
+    layer_clues = [
+        cells,
+        4 * trust - 2,
+        4 * pool(layers.error) - 1,
+        2 * pool(layers.support) - 1,
+        2 * visible - 1,
+        4 * miss,
+        log_contrast(grey(miss.square())),
+        log_contrast(grey((cells - own_cells[:, None]).square())),
+        log_contrast(grey(views.middle.square())),
+        log_contrast(bb),
+        alike,
+        rim,
+        layer_looks,
+        2 * (layer_looks[:, :, :2] - looks[:, None, :2]),
+        2 * share - 1,
+        (2 * gaps - 1)[:, None].expand_as(trust),
+    ]
+
+    # The library holds the photo, and in its hole the most trusted layer wherever that sees the surface.
+    best = enlarge(F.one_hot(blur(trust).argmax(1), trust.shape[1]).movedim(-1, 1).float())
+    seen = hole * ((best * layers.visible * (layers.trust > 0)).sum(1) > 0.9)
+    picture = torch.lerp(image, (best * layers.colours).sum(1), seen)
+    fine = split_bands(picture).fine
+    opened = map(open_library, picture, fine, texture(picture, fine), 1 - hole + seen, hole)
+    libraries, pictures, fits = zip(*opened, strict=True)
+    continued = split_bands(torch.stack(pictures))
+
+    middle = spread(log_contrast(blur(grey(own.middle.square()))), clear)
+    change = 3 * (continued.broad + continued.middle - own_cells)
+    image_clues = [own_cells, 2 * gaps - 1, looks, middle, enlarge(torch.stack(fits), 2), change]
+    energy = energy_of(looks[:, 1:2])
+    sources = Sources(
+        image, hole, views, trust, trust, visible, list(libraries), continued, grey(own.fine), energy, trust
+    )
+    return sources, torch.cat(image_clues, 1), torch.cat(layer_clues, 2)
