@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 from ..geometry.guide import LAYER_CHANNELS
 from ..model.conditions import Conditions, build_conditions, to_signal
+from ..model.maps import blur
 from .examples import MOST_VIEWS, Example, Examples
 
 logger = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ def replayed_batches(
                 example, corners = pool[index]
                 y, x = corners[rng.integers(len(corners))]
                 crops.append(example._replace(planes=example.planes[:, y : y + size, x : x + size]))
-            yield _reorient(rng, collate(crops, channels))
+            yield _varied(rng, collate(crops, channels))
         raise failures[0]
     finally:
         finished.set()
@@ -109,7 +110,7 @@ def crop_corners(rng: np.random.Generator, hole: np.ndarray, size: int) -> np.nd
     return rng.choice(np.c_[y, x], 256, p=odds / odds.sum())
 
 
-def _reorient(rng: np.random.Generator, batch: Batch) -> Batch:
+def _varied(rng: np.random.Generator, batch: Batch) -> Batch:
     planes, reference, has_reference = batch
     if rng.random() < 0.5:
         planes, reference = planes.flip(-1), reference.flip(-1)
@@ -119,6 +120,9 @@ def _reorient(rng: np.random.Generator, batch: Batch) -> Batch:
         for start in (0, 3, *range(_PICTURE_CHANNELS, planes.shape[1], LAYER_CHANNELS)):
             planes[:, start : start + 3] = planes[:, start : start + 3].flip(1)
         reference = reference.flip(1)
+    if planes.shape[1] > _PICTURE_CHANNELS and rng.random() < 0.5:  # Views from a sharper or a softer lens.
+        colours = planes[:, _PICTURE_CHANNELS:].unflatten(1, (-1, LAYER_CHANNELS))[:, :, :3]
+        colours.copy_(torch.lerp(blur(colours.float()), colours.float(), rng.uniform(0.6, 2.2)).round().clamp(0, 255))
     return Batch(planes.contiguous(), reference.contiguous(), has_reference)
 
 

@@ -22,6 +22,8 @@ _LEVELS = -1.0, 1.0, 2.0, 3.0, 4.0, 5.0
 """The log-SNRs around which the controls can change their usual values."""
 _LARGEST_SEAM = 0.5
 """The most by which evening out a seam changes a colour in [-1, 1]."""
+_EXACT_FIT = 3.5
+"""The log of the factor by which such a shift beats the usual ones."""
 _EVIDENCE = 3.0
 """The deviations of its noise by which the sample must differ from the prediction to overrule it."""
 
@@ -107,12 +109,16 @@ def _predict(
     invented_pixels, copied_pixels, grain = enlarge(torch.cat([invented, copied, grain], 1)).split(1, 1)
     continued = enlarge((controls.continued[:, 1:] - 1.5).sigmoid(), 8)
     fine = invented_pixels * torch.lerp(patches.fine, sources.continued.fine, continued) + copied_pixels * fine
-    clean = _mend_seams(enlarge(broad + middle) + fine + grain * (fine - blur(fine)), sources, controls.seams)
+    clean = enlarge(broad + middle) + fine + grain * (fine - blur(fine))
+    # Where a shift fits the rim all but exactly, there is nothing to weigh.
+    exact = enlarge((2 * (sources.exactness - _EXACT_FIT) + controls.continued[:, 1:]).sigmoid(), 2) * (1 - seen_fine)
+    copy = enlarge(sources.continued.broad + sources.continued.middle) + sources.continued.fine
+    clean = _mend_seams(torch.lerp(clean, copy, enlarge(exact)), sources, controls.seams)
 
-    shares = torch.cat([seen_broad, copied], 1)[:, None] * choice
+    shares = torch.cat([seen_broad, seen_fine], 1)[:, None] * choice
     weights = torch.cat([torch.cat([1 - seen_broad, invented], 1)[:, None], shares], 1)
     clean, kept = _follow(clean, sample, noise)
-    return clean, weights, offsets, torch.cat([1 - pool(kept, 2), controls.style], 1)
+    return clean, weights, offsets, torch.cat([pool((1 - kept) * (1 - exact), 2), controls.style], 1)
 
 
 def _choose_layers(controls: Controls, sources: Sources) -> tuple[torch.Tensor, torch.Tensor]:

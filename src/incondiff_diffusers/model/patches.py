@@ -181,7 +181,9 @@ def _continue(
     blend = (weights.mT @ patches)[:, 0]
     dispute = ((weights.mT @ patches.square_())[:, 0] - blend.square()).mean(1).clamp(min=0)
     clues = picture.new_zeros(3, *(side // STRIDE for side in hole.shape[1:]))
-    clues[:, blocks[:, 0], blocks[:, 1]] = torch.stack([2 * fits[:, 0].tanh(), lost[:, 0], log_contrast(dispute)])
+    clues[:, blocks[:, 0], blocks[:, 1]] = torch.stack(
+        [(weights[..., 0] * fits).sum(1), lost[:, 0], log_contrast(dispute)]
+    )
     return places[:, :_SHIFTS], fits[:, :_SHIFTS], _blend(blend, blocks, colours), clues
 
 

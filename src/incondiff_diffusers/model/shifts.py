@@ -5,7 +5,7 @@ import math
 import torch
 import torch.nn.functional as F
 
-from .maps import blur, enlarge, pool, split_bands, spread
+from .maps import blur, enlarge, grey, pool, split_bands, spread
 
 _SECTORS = 16
 _RADII = 12, 20, 32, 50, 80, 130, 240
@@ -56,16 +56,20 @@ def judge_shifts(picture: torch.Tensor, known: torch.Tensor, shifts: torch.Tenso
     squares = (moved - own).square_()[..., :3].mean(2) * moved[..., 3]
 
     tokens, count = points[:, 0] // 16 * (width // 16) + points[:, 1] // 16, height // 16 * (width // 16)
-    squares, judged, total = (
+    moments = torch.cat([own[:, 0, :3], own[:, 0, :3].square()], 1)
+    squares, judged, total, moments = (
         blur(
             part.new_zeros(count, part.shape[1]).index_add(0, tokens, part).T.reshape(1, -1, height // 16, width // 16)
         )
-        for part in (squares, moved[..., 3], own[..., 3])
+        for part in (squares, moved[..., 3], own[..., 3], moments)
     )
     usual = squares.sum(1, keepdim=True) / (judged.sum(1, keepdim=True) + 1e-6)
     error = (squares + (total - judged) * usual * _UNJUDGED) / (total + 1e-6)
-    error = (spread(error, (2 * total / (total.max() + 1e-6)).clamp(max=1)) + _EXACT).log()
-    return enlarge(error.median(1, keepdim=True).values - error, 2)[0]
+    mean, square = (moments / (total + 1e-6)).split(3, 1)
+    unrelated = grey(square - mean.square()).clamp(min=0)  # The error of a plain fill.
+    errors = spread(torch.cat([unrelated, error], 1), (2 * total / (total.max() + 1e-6)).clamp(max=1))
+    unrelated, error = (errors + _EXACT).log().tensor_split([1], 1)
+    return enlarge(error.median(1, keepdim=True).values.maximum(unrelated) - error, 2)[0]
 
 
 def _rim(known: torch.Tensor) -> torch.Tensor:

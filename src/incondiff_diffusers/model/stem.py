@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from .conditions import Conditions, split_layers
-from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, split_bands, spread, texture
+from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
 from .patches import Library, open_library
 
 TOKEN = 16
@@ -15,6 +15,8 @@ TOKEN = 16
 CELLS = (TOKEN // CELL) ** 2
 SAMPLE_CHANNELS = 4
 _IMAGE_CHANNELS, _LAYER_CHANNELS = 15, 26
+_SHARPNESS = 0.5, 1.3
+"""The limits of the factor that gives a view the photo's sharpness."""
 
 
 class Sources(NamedTuple):
@@ -36,8 +38,8 @@ class Sources(NamedTuple):
     """The photo's fine band in grey."""
     energy: torch.Tensor
     """(B, 1, H/4, W/4): that of the fine band around each cell."""
-    tokens: torch.Tensor
-    """(B, tokens, width), of the photo alone."""
+    exactness: torch.Tensor
+    """(B, 1, H/8, W/8): the fit of the best of those shifts."""
 
 
 def to_tokens(cells: torch.Tensor) -> torch.Tensor:
@@ -63,13 +65,14 @@ class Stem(nn.Module):
         self.image_embed = nn.Linear(_IMAGE_CHANNELS * CELLS, width)
 
     def forward(self, conditions: Conditions) -> tuple[Sources, torch.Tensor]:
-        """The sources, and reference tokens (B * K, tokens, width) for any number of layers, in any order."""
+        """The sources, and reference tokens (B, 1 + K, tokens, width): the photo's, then those of each layer."""
         with torch.no_grad(), torch.autocast(conditions.image.device.type, enabled=False):
             sources, image_clues, layer_clues = _measure(conditions)
         dtype = self.image_embed.bias.dtype
         keys = self.describe(layer_clues.movedim(2, -1).to(dtype)).movedim(-1, 2)
-        tokens = self.image_embed(to_tokens(image_clues).to(dtype))
-        return sources._replace(keys=keys, tokens=tokens), self.layer_embed(to_tokens(keys.flatten(0, 1)))
+        own = self.image_embed(to_tokens(image_clues).to(dtype))
+        layers = self.layer_embed(to_tokens(keys.flatten(0, 1))).unflatten(0, keys.shape[:2])
+        return sources._replace(keys=keys), torch.cat([own[:, None], layers], 1)
 
 
 def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tensor]:
@@ -95,6 +98,7 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
     alike = 2 * ab / ((aa + 1e-4) * (bb + 1e-4)).sqrt()
     rim = torch.cat([alike, 2 * (layer_looks[:, :, :2] - looks[:, None, :2])], 2)
     rim = spread(blur(rim).flatten(0, 1), (clear[:, None] * (trust > 0)).flatten(0, 1)).view_as(rim)
+    views = views._replace(fine=_as_sharp(views.fine, rim))
     layer_clues = [
         cells,
         4 * trust - 2,
@@ -125,9 +129,27 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
 
     middle = spread(log_contrast(blur(grey(own.middle.square()))), clear)
     change = 3 * (continued.broad + continued.middle - own_cells)
-    image_clues = [own_cells, 2 * gaps - 1, looks, middle, enlarge(torch.stack(fits), 2), change]
-    energy = energy_of(looks[:, 1:2])
+    exactness, doubts = torch.stack(fits).split([1, 2], 1)
+    shifts = enlarge(torch.cat([2 * exactness.tanh(), doubts], 1), 2)
+    image_clues = [own_cells, 2 * gaps - 1, looks, middle, shifts, change]
     sources = Sources(
-        image, hole, views, trust, trust, visible, list(libraries), continued, grey(own.fine), energy, trust
+        image=image,
+        hole=hole,
+        views=views,
+        keys=trust[:, :, :0],
+        trust=trust,
+        visible=visible,
+        libraries=list(libraries),
+        continued=continued,
+        detail=grey(own.fine),
+        energy=energy_of(looks[:, 1:2]),
+        exactness=exactness,
     )
     return sources, torch.cat(image_clues, 1), torch.cat(layer_clues, 2)
+
+
+def _as_sharp(fine: torch.Tensor, rim: torch.Tensor) -> torch.Tensor:
+    """The layers' fine band with the photo's own strength of grain and detail, as far as they match at the `rim`."""
+    alike, excess = enlarge(blur(reduce(rim))).split([1, 2], 2)
+    grain, detail = enlarge((-excess * alike.clamp(0, 1)).exp().clamp(*_SHARPNESS)).split(1, 2)
+    return detail * blur(fine) + grain * (fine - blur(fine))

@@ -177,13 +177,13 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         return EncodedConditions(reference or None, guide, conditions.has_reference)
 
     def _encode_layers(self, conditions: Conditions) -> EncodedConditions:
-        """Each layer of the guide is a stream of reference tokens, at the image's own positions."""
+        """The photo and each layer of the guide are streams of reference tokens, at the image's own positions."""
         image = conditions.image
         sources, tokens = cast(Stem, self.stem)(conditions)
-        tokens = self._encode_clean(tokens, image).unflatten(0, (len(image), -1))  # (B, K, tokens, decoder width)
-        usable = pool(sources.trust).flatten(2)[..., None] > 0
+        tokens = self._encode_clean(tokens.flatten(0, 1), image).unflatten(0, tokens.shape[:2])
+        usable = F.pad(pool(sources.trust).flatten(2), (0, 0, 1, 0), value=1.0)[..., None] > 0
         reference = [own._replace(usable=usable) for own in self._read(tokens, image)]
-        sources = cast(Head, self.head).read_layers(sources, tokens.unflatten(2, self._grid(image)))
+        sources = cast(Head, self.head).read_layers(sources, tokens[:, 1:].unflatten(2, self._grid(image)))
         return EncodedConditions(reference, sources, None)
 
     def _encode_clean(self, tokens: torch.Tensor, picture: torch.Tensor) -> torch.Tensor:
@@ -233,7 +233,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         self, sample: torch.Tensor, log_snr: torch.Tensor, guide: Sources | GuideFeatures | None
     ) -> torch.Tensor:
         if isinstance(guide, Sources):
-            return self.patch_embed(describe_sample(sample.float(), log_snr, guide).to(guide.tokens)) + guide.tokens
+            return self.patch_embed(describe_sample(sample.float(), log_snr, guide).to(self.patch_embed.bias.dtype))
         tokens = self._patchify(sample)
         return tokens if guide is None else guide.added_to(tokens, log_snr)
 

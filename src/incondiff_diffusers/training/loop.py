@@ -171,12 +171,13 @@ class Trainer:
             seeds = [(options.seed, index, 1) for index in indices]
             draws = draw(batch, seeds, self.pipe.scheduler, options.reference_dropout, steps)
             batch = batch._replace(has_reference=batch.has_reference * draws.keep_reference)
+            truth, conditions = batch.unpack(self.pipe.transformer.config.patch_size)
             with accelerator.accumulate(self.model):
                 with accelerator.autocast():
-                    prediction = self.predict(self.model, *batch.unpack(self.pipe.transformer.config.patch_size), draws)
+                    prediction = self.predict(self.model, truth, conditions, draws)
                     loss = prediction.error
                     if options.contrast_weight:
-                        loss = loss + options.contrast_weight * contrast_loss(prediction)
+                        loss = loss + options.contrast_weight * contrast_loss(prediction, conditions)
                     if self.distance is not None:
                         rng = np.random.default_rng((options.seed, progress.step, 2))
                         distance = perceptual_loss(self.distance, prediction, options.perceptual_size, rng)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from ..data.batches import Batch, crop_corners
-from ..model.conditions import Conditions
+from ..model.conditions import Conditions, split_layers
 from ..model.maps import blur, enlarge, grey, log_contrast, pool, reduce
 from ..scheduler import InConDiffScheduler, clean_estimate, signal_and_noise
 
@@ -102,15 +102,16 @@ def _hole_error(filled: torch.Tensor, truth: torch.Tensor, hole: torch.Tensor) -
     return ((filled - truth).square().mean((1, 2, 3)) / (hole.mean((1, 2, 3)) + 0.01) + 1e-4).sqrt()
 
 
-def contrast_loss(prediction: Prediction) -> torch.Tensor:
-    """How far the strength of grain and of detail is off, wherever their pixels lie. Other losses reward blur."""
+def contrast_loss(prediction: Prediction, conditions: Conditions) -> torch.Tensor:
+    """How far the strength of grain and of detail is off where no view saw the hole. Other losses reward blur there."""
     (_, filled, truth, hole), contrasts = prediction, []
     for picture in (grey(filled), grey(truth)):
         smooth = blur(picture)
         bands = torch.cat([picture - smooth, smooth - enlarge(reduce(picture))], 1)
         contrasts.append(log_contrast(blur(pool(bands.square() * hole, 16))))
-    weight = pool(hole, 16)
-    return ((contrasts[0] - contrasts[1]).abs() * weight).mean() / (weight.mean() + 0.01)
+    layers = split_layers(conditions)
+    weight = pool(hole * (1 - (layers.visible * (layers.trust > 0)).amax(1)), 16)
+    return ((contrasts[0] - contrasts[1]).abs() * weight).mean() / (hole.mean() + 0.01)
 
 
 def variance_loss(spread: torch.Tensor, missed: torch.Tensor, log_snr: torch.Tensor) -> torch.Tensor:

@@ -23,7 +23,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "compact": {
         "scheduler": _GUIDED,
         "sampling": {"num_inference_steps": 4, "jump_length": 1, "jump_n_sample": 1},
-        "flags": {"resolution": 256, "learning_rate": 6e-4, "perceptual_weight": 5.0, "contrast_weight": 0.2},
+        "flags": {"resolution": 256, "learning_rate": 6e-4, "perceptual_weight": 5.0, "contrast_weight": 0.7},
     },
     "tiny": {
         "scheduler": _GUIDED,
