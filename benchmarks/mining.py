@@ -12,10 +12,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from incondiff_diffusers.data.layouts import find_sources
+from incondiff_diffusers.base.fields import resize
 from incondiff_diffusers.data.rendering import procedural_textures
-from incondiff_diffusers.geometry.fields import resize
 from incondiff_diffusers.mining import mine
+from incondiff_diffusers.sources.layouts import find_sources
 
 HEIGHT, WIDTH, FOCAL, DEPTH, SHIFT = 96, 128, 115, 5, 8
 STEP = SHIFT * DEPTH / FOCAL

@@ -15,10 +15,10 @@ import torch
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from incondiff_diffusers import InConDiffScheduler, InConDiffTransformer2DModel
+from incondiff_diffusers.base.fields import resize
+from incondiff_diffusers.base.rectangles import rectangles
 from incondiff_diffusers.data.batches import Batch
-from incondiff_diffusers.data.masks import rectangles
 from incondiff_diffusers.data.rendering import procedural_textures, render_scene
-from incondiff_diffusers.geometry.fields import resize
 from incondiff_diffusers.pipeline.sampling import Trajectory
 from incondiff_diffusers.training.objective import draw, predict_unguided
 from incondiff_diffusers.training.options import RECIPES

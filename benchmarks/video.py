@@ -20,8 +20,8 @@ import torch
 from PIL import Image
 
 from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
+from incondiff_diffusers.base.fields import grey, lookup, pixel_grid, sample
 from incondiff_diffusers.evaluation.metrics import psnr
-from incondiff_diffusers.geometry.fields import grey, lookup, pixel_grid, sample
 from incondiff_diffusers.video import Clip
 from incondiff_diffusers.video.masks import resized_mask
 from incondiff_diffusers.video.motion import flow

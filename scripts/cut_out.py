@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from transformers import Sam2Model
 
-from incondiff_diffusers.geometry.fields import resize
+from incondiff_diffusers.base.fields import resize
 from incondiff_diffusers.images import bounds, read_photo
 from incondiff_diffusers.removal.detector import Detector
 from incondiff_diffusers.removal.networks import load_weights, normalized

@@ -6,12 +6,14 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
 from PIL import Image
+from safetensors.torch import save_file
 
-from incondiff_diffusers.data.layouts import find_sources
-from incondiff_diffusers.evaluation.lpips import pack
-from incondiff_diffusers.geometry.fields import reduced, resize
+from incondiff_diffusers.base.fields import reduced, resize
+from incondiff_diffusers.evaluation.lpips import download_weights
 from incondiff_diffusers.images import read_photo
+from incondiff_diffusers.sources.layouts import find_sources
 
 SHORT_SIDE = 432
 
@@ -21,6 +23,15 @@ def shrink(source: Path, target: Path, quality: int) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     small = resize(rgb, reduced(rgb.shape, max(1, min(rgb.shape[:2]) / SHORT_SIDE)))
     Image.fromarray(small).save(target, quality=quality)
+
+
+def pack(path: Path) -> None:
+    """Write the LPIPS weights with 8 bits each (15 MB)."""
+    weights = download_weights()
+    for name in [name for name in weights if name.startswith("features") and name.endswith("weight")]:
+        weights[name.replace("weight", "scale")] = scale = weights[name].abs().amax((1, 2, 3), keepdim=True) / 127
+        weights[name] = (weights[name] / scale).round().to(torch.int8)
+    save_file(weights, path)
 
 
 def main() -> None:

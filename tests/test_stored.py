@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pipeline_support import fill
 from safetensors.numpy import load_file
 from skimage.data import gravel
-from training_kit import distance, run
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InputError
-from incondiff_diffusers.data.manifest import read_manifest
+from incondiff_diffusers.sources.manifest import read_manifest
 
-STORED = Path(__file__).parent / "stored"
+from helpers import TESTS
+from helpers.pipelines import fill
+from helpers.training import distance, run
+
+STORED = TESTS / "stored"
 GUIDED = "guided-run/checkpoint-12"
 
 

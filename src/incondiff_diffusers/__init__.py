@@ -5,36 +5,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .images import InputError
+    from .base import InputError
     from .model.transformer import InConDiffTransformer2DModel
     from .pipeline.inpaint import InConDiffInpaintPipeline
     from .pipeline.registry import register
     from .removal import Segmenter, choose_views, remove_objects
     from .scheduler import InConDiffScheduler
 
-__all__ = [
-    "InConDiffInpaintPipeline",
-    "InConDiffScheduler",
-    "InConDiffTransformer2DModel",
-    "InputError",
-    "Segmenter",
-    "bundled_checkpoint",
-    "choose_views",
-    "register",
-    "remove_objects",
-]
-
 # Imported on first use, so that the command line starts without torch.
 _MODULES = {
     "InConDiffInpaintPipeline": "pipeline.inpaint",
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
-    "InputError": "images",
+    "InputError": "base",
     "Segmenter": "removal",
     "choose_views": "removal",
     "register": "pipeline.registry",
     "remove_objects": "removal",
 }
+__all__ = [*_MODULES, "bundled_checkpoint"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import gradio as gr
 
-from ..images import InputError
+from ..base import InputError
 from .previews import INVENTED, SEEN, coverage_map, painted, preview
 from .remover import Remover
 from .storage import MAX_UPLOAD_MB, prune, read_upload, store

@@ -5,7 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..geometry.fields import resize
+from ..base.fields import resize
 from ..images import Photo
 
 PREVIEW_SIDE = 1600

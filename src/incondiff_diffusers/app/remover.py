@@ -4,19 +4,18 @@ import logging
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..images import InputError, Photo
+from ..base import InputError
+from ..base.errors import missing
+from ..images import Photo
 from ..pipeline.inpaint import UnmatchedContextWarning
 from ..removal import DEFAULT_CLASSES, PRESETS, Segmenter
 from ..removal.masks import Masker
 from ..removal.signature import signed
-
-NEEDS_EXTRA = 'Removing by name needs an extra: run `pip install ".[remove]"` in a clone.'
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Remover:
     def __init__(self, pipe: Any, seed: int = 0, segmenter: str | None = None, device: str = "cpu") -> None:
         self.pipe, self.seed, self.model, self.device = pipe, seed, segmenter, device
         self.has_coverage = pipe.transformer.kind is not None
-        self.unavailable = None if find_spec("transformers") else NEEDS_EXTRA
+        self.unavailable = missing("transformers", "remove", "Removing by name")
         # Another model's classes are unknown until it is loaded, and can be typed in.
         self.choices = list(dict.fromkeys(["person", "car", *PRESETS, *(() if segmenter else DEFAULT_CLASSES)]))
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..images import InputError
+from ..base import InputError
 from .storage import MAX_UPLOAD_MB
 
 if TYPE_CHECKING:

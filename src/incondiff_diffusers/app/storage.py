@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..images import InputError, Photo, read_photo, save_photo
+from ..base import InputError
+from ..images import Photo, read_photo, save_photo
 
 MAX_UPLOAD_MB = 200
 MAX_FOLDER_BYTES = 2 * 2**30

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ..images import InputError
+from ..base import InputError
 from . import app, demo, evaluate, inpaint, pairs, video
 
 COMMANDS = {"inpaint": inpaint, "video": video, "app": app, "demo": demo, "evaluate": evaluate, "pairs": pairs}

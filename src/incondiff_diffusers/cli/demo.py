@@ -6,7 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..images import InputError, check_output, read_photo, save_photo
+from ..base import InputError
+from ..images import check_output, read_photo, save_photo
 from .model import add_model_arguments, load_pipeline
 
 

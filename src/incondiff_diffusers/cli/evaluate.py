@@ -5,19 +5,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..evaluation.cases import SMALLEST_SIDE, Case, NothingFoundError, Pictures, load, open_cases, stranger
+from ..base import InputError
+from ..base.files import check_file
+from ..evaluation.cases import SMALLEST_SIDE, Case, LoadedCase, NothingFoundError, load, open_cases, stranger
 from ..evaluation.report import FILES, Report
-from ..images import InputError
 from .files import check_folder
 from .model import (
     add_model_arguments,
     add_segmenter_argument,
-    at_least,
     check_classes,
     load_masker,
     load_pipeline,
     prepare_to_load,
     warn,
+    whole,
 )
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _LPIPS_PIXELS = 2_100_000  # VGG's features take about 2 kB a pixel.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, count = parser.add_argument, at_least(1)
+    add, count = parser.add_argument, whole(1)
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add("cases", type=Path, help="a cases.json, its folder, or any data that training takes")
     add("-o", "--output", type=Path, metavar="DIR", help=f"a folder for {', '.join(FILES)}")
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--jump-length", **several, type=count, metavar="N", help="steps in such a run")
     add("--every", type=count, default=1, metavar="N", help="score every Nth case")
     add("--held-out", type=_ratio, metavar="SHARE", help="score only the scenes that training keeps for validation")
-    add("--resolution", type=at_least(SMALLEST_SIDE), metavar="N", help="score centre squares of N pixels a side")
+    add("--resolution", type=whole(SMALLEST_SIDE), metavar="N", help="score centre squares of N pixels a side")
     add("--group-by", **several, default=[], metavar="LABEL", help="also give the means for each value of a label")
     add("--prompt", default="", help="for other pipelines that take one")
     add("--sheet-cases", type=count, default=12, metavar="N", help="cases on the picture sheet (default: 12)")
@@ -69,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
 
     masker = load_masker(options, options.remove) if options.remove else None
 
-    def read(case: Case) -> Pictures:
+    def read(case: Case) -> LoadedCase:
         arguments = ratios, views, others.get(case.index), options.resolution, options.seed
         return load(case, *arguments, masker, not options.unmasked_contexts)
 
@@ -103,7 +104,7 @@ def run(options: argparse.Namespace) -> None:
                 report.save(options.output)
 
 
-def _usable(cases: list[Case], read: Callable[[Case], Pictures], skipped: list[str], lpips: bool) -> Iterator[Case]:
+def _usable(cases: list[Case], read: Callable[[Case], LoadedCase], skipped: list[str], lpips: bool) -> Iterator[Case]:
     """Read every case, so that a bad one is found now and not hours into the run."""
     for case in cases:
         try:
@@ -132,9 +133,8 @@ def _check_options(options: argparse.Namespace) -> None:
     if options.output:
         options.output = folder = options.output.expanduser()
         check_folder("--output", folder)
-        for path in (folder / name for name in FILES):
-            if path.exists() and not options.force:
-                raise InputError(f"{path} already exists; choose another folder, or overwrite it with --force.")
+        for name in FILES if folder.exists() else ():
+            check_file(folder / name, [Path(name).suffix], force=options.force)
 
 
 def _load_methods(options: argparse.Namespace) -> list["Method"]:
@@ -150,7 +150,7 @@ def _load_methods(options: argparse.Namespace) -> list["Method"]:
 
 
 def _contexts(text: str) -> int | str:
-    return text if text == "shuffled" else at_least(0)(text)
+    return text if text == "shuffled" else whole(0)(text)
 
 
 def _ratio(text: str) -> float:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..data.layouts import PHOTOS
-from ..images import InputError, check_output
+from ..base import InputError
+from ..base.files import PHOTOS
+from ..images import check_output
 
 _LOSSY = (".jpg", ".jpeg", ".heic", ".heif")
 

@@ -8,19 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..images import InputError, Photo, grow_mask, read_mask, read_photo, save_photos
+from ..base import InputError
+from ..images import Photo, grow_mask, read_mask, read_photo, save_photos
 from ..removal.choice import Album
 from ..removal.signature import signed
 from .files import Files, list_files
-from .model import (
-    add_model_arguments,
-    add_segmenter_argument,
-    at_least,
-    check_classes,
-    load_masker,
-    load_pipeline,
-    warn,
-)
+from .model import add_model_arguments, add_segmenter_argument, check_classes, load_masker, load_pipeline, warn, whole
 
 _KEPT_SKETCHES = 64
 
@@ -34,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only-moving", action="store_true", help="keep what the context shows in the same place, such as parked cars")
     add("--context", type=Path, action="append", default=[], help="a photo of the place, or a folder; may be repeated")
     add("--context-mask", action="append", default=[], help="what to ignore in each --context, in order; - for nothing")
-    add("--views", type=at_least(1), default=3, metavar="N", help="views to choose from folders and other photos (3)")
+    add("--views", type=whole(1), default=3, metavar="N", help="views to choose from folders and other photos (3)")
     add("-o", "--output", required=True, help="a PNG, TIFF, WebP, JPEG or HEIC file, or a folder")
     add("--save-mask", metavar="FILE", help="also write the mask, to edit and pass back with --mask")
     add("--coverage", metavar="FILE", help="also write a map: white was seen in a photo, black was invented")
@@ -47,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(refuse=parser.error)
 
 
-class _Picture(NamedTuple):
+class _Input(NamedTuple):
     path: Path
     photo: Photo
     mask: np.ndarray | None
@@ -102,16 +95,16 @@ def _check_flags(options: argparse.Namespace) -> None:
     check_classes(options, options.remove or options.ignore)
 
 
-def _read(path: Path, mask: Path | None, name: str = "image", mask_name: str = "mask_image") -> _Picture:
+def _read(path: Path, mask: Path | None, name: str = "image", mask_name: str = "mask_image") -> _Input:
     photo = read_photo(path, name)
-    return _Picture(path, photo, None if mask is None else read_mask(mask, photo.size, mask_name))
+    return _Input(path, photo, None if mask is None else read_mask(mask, photo.size, mask_name))
 
 
 class _Remover:
     """The models and the views, which all photos share."""
 
     def __init__(
-        self, options: argparse.Namespace, named: list[_Picture], album: Album | None, listed: list[Files]
+        self, options: argparse.Namespace, named: list[_Input], album: Album | None, listed: list[Files]
     ) -> None:
         from ..geometry.learned import TransformersMatcher
 
@@ -124,7 +117,7 @@ class _Remover:
         names = options.remove or options.ignore
         self.masker = load_masker(options, names, options.only_moving) if names else None
 
-    def fill(self, picture: _Picture) -> dict[str, Photo]:
+    def fill(self, picture: _Input) -> dict[str, Photo]:
         """What to write for each flag."""
         import torch
 
@@ -164,7 +157,7 @@ class _Remover:
             print(f"{path}: no view saw behind {guessed:.0%} of what was removed, so that was invented.{hint}")
         return outputs
 
-    def _hole(self, picture: _Picture) -> np.ndarray:
+    def _hole(self, picture: _Input) -> np.ndarray:
         path, photo, hole = picture
         if hole is not None:
             if not hole.any():
@@ -178,13 +171,13 @@ class _Remover:
             warn(f"{path}: found no {self.masker.sought}, so the photo is unchanged")
         return hole
 
-    def _views(self, picture: _Picture, hole: np.ndarray) -> list[_Picture]:
+    def _views(self, picture: _Input, hole: np.ndarray) -> list[_Input]:
         """Those that were named, then those that see the hole best. One of the photos comes with its own mask."""
         named = [view for view in self.named if len(self.masks) == 1 or not view.path.samefile(picture.path)]
         chosen = self.album.choose(picture.photo.rgb, hole, self.options.views, picture.path) if self.album else []
         return named + [_read(path, self.masks.get(path), "context_image") for path in chosen]
 
-    def _ignored(self, view: _Picture, photo: Photo, hole: np.ndarray) -> np.ndarray | None:
+    def _ignored(self, view: _Input, photo: Photo, hole: np.ndarray) -> np.ndarray | None:
         if self.masker is None:
             return view.mask
         found = self.masker.ignored(view.photo.rgb, photo.rgb, hole)

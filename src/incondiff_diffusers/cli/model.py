@@ -1,12 +1,13 @@
 """The flags that choose the models and a device, and what else the commands share."""
 
 import argparse
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from .. import bundled_checkpoint
-from ..images import InputError
+from ..base import InputError
 from ..removal import DEFAULT_CLASSES, Segmenter
 from ..removal.classes import resolve
 from ..removal.masks import Masker
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--checkpoint", help="a folder or Hub id (default: the bundled weights)")
     parser.add_argument("--device", default="cpu", help="such as cuda or mps (default: cpu)")
-    parser.add_argument("--seed", type=_seed, default=0, help="the same seed gives the same picture (default: 0)")
+    parser.add_argument("--seed", type=whole(0, 2**64 - 1), default=0, help="decides what is invented (default: 0)")
 
 
 def add_segmenter_argument(parser: argparse.ArgumentParser) -> None:
@@ -26,10 +27,11 @@ def add_segmenter_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--segmenter", metavar="MODEL", help=text)
 
 
-def at_least(least: int) -> Callable[[str], int]:
+def whole(least: int, most: float = math.inf) -> Callable[[str], int]:
     def number(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        if not text.isdecimal() or not least <= int(text) <= most:
+            allowed = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {allowed}")
         return int(text)
 
     return number
@@ -37,12 +39,6 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def warn(message: str) -> None:
     print(f"incondiff: warning: {message}", file=sys.stderr)
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**64:
-        raise argparse.ArgumentTypeError("must be a whole number from 0 to 2^64 - 1")
-    return int(text)
 
 
 def prepare_to_load(options: argparse.Namespace) -> None:

@@ -4,13 +4,15 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..data.collection import counted
-from ..data.layouts import MINED, PREVIEW, find_sources
-from ..data.manifest import write_manifest
-from ..data.sources import no_pairs, summarise
-from ..images import InputError, check_output, read_photo, save_photo
+from ..base import InputError
+from ..base.files import check_file
+from ..images import check_output, read_photo, save_photo
 from ..mining import Settings, mine
+from ..mining.opening import no_pairs, summarise
 from ..mining.preview import preview
+from ..sources.collection import counted
+from ..sources.layouts import MINED, PREVIEW, find_sources
+from ..sources.manifest import write_manifest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,12 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     settings = _settings(options)
     output = options.output.expanduser()
-    if output.suffix.lower() != ".csv" or output.is_dir():
-        raise InputError(f"--output {output} must name a .csv file.")
     if output.name.lower().endswith("poses.csv"):
         raise InputError(f"--output {output} would be taken for a table of poses; choose another name.")
-    if output.exists() and not options.force:
-        raise InputError(f"--output {output} already exists; choose another name, or overwrite it with --force.")
+    check_file(output, [".csv"], force=options.force)
     sheet = output.with_name(output.stem + PREVIEW)
     check_output(sheet, force=options.force)
     sources = [source for source in find_sources(options.source, manifests=False) if source.kind != "singles"]

@@ -4,16 +4,8 @@ import argparse
 import signal
 import warnings
 
-from ..images import InputError
-from .model import (
-    add_model_arguments,
-    add_segmenter_argument,
-    at_least,
-    check_classes,
-    load_masker,
-    load_pipeline,
-    warn,
-)
+from ..base import InputError
+from .model import add_model_arguments, add_segmenter_argument, check_classes, load_masker, load_pipeline, warn, whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--masks", help="white is filled: a folder with one for each frame, a video, or one for all")
     add("-o", "--output", required=True, help="an MP4, MOV, MKV or WebM file")
     add_segmenter_argument(parser)
-    add("--grow", type=at_least(0), default=0, metavar="PIXELS", help="widen masks that are too tight")
+    add("--grow", type=whole(0), default=0, metavar="PIXELS", help="widen masks that are too tight")
     add("--force", action="store_true", help="replace an existing output")
     add_model_arguments(parser)
 

@@ -1,1 +1,1 @@
-"""Training data."""
+"""Training examples. Only training imports this."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ..geometry.fields import blur, grey, pixel_grid, project, reduced, resize, sample, weighted
+from ..base.fields import blur, grey, pixel_grid, project, reduced, resize, sample, weighted
 from .masks import blobs, scatter
 
 
@@ -72,7 +72,7 @@ def close_up(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
 
 def repeated(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
     """A small part of the photo as stripes or as a lattice, at an angle."""
-    tile = crop(rng, rgb, (int(rng.choice([1, rng.integers(3, 40)])), int(rng.integers(3, 40))), rng.uniform(2, 8))
+    tile = crop(rng, rgb, (int(rng.choice([1, int(rng.integers(3, 40))])), int(rng.integers(3, 40))), rng.uniform(2, 8))
     turn = cv2.getRotationMatrix2D((0, 0), rng.choice([0, 90, rng.uniform(0, 180)]), rng.uniform(1, 1.5))
     return camera_flaws(rng, cv2.warpAffine(tile, turn, rgb.shape[1::-1], borderMode=cv2.BORDER_WRAP))
 

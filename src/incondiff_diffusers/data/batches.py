@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from ..geometry.guide import LAYER_CHANNELS
-from ..model.conditions import Conditions, build_conditions, to_signal
+from ..model.conditions import LAYER_CHANNELS, Conditions, Layers, build_conditions, to_signal
 from ..model.maps import blur
 from .examples import MOST_VIEWS, Example, Examples
 
@@ -33,9 +32,15 @@ class Batch(NamedTuple):
 
     def unpack(self, patch_size: int) -> tuple[torch.Tensor, Conditions]:
         """The truth in [-1, 1], and what the denoiser may see."""
-        truth, image, hole, layers = self.planes.tensor_split([3, 6, _PICTURE_CHANNELS], 1)
-        guide = layers.unflatten(1, (-1, LAYER_CHANNELS)) if layers.shape[1] else None
+        truth, image, hole, layers = _split(self.planes)
+        guide = layers if layers.shape[1] else None
         return to_signal(truth), build_conditions(image, hole, [self.reference], guide, patch_size, self.has_reference)
+
+
+def _split(planes: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The truth, the image, the hole, and the layers (B, K, C, H, W), of which there may be none."""
+    *pictures, layers = planes.tensor_split([3, 6, _PICTURE_CHANNELS], 1)
+    return *pictures, layers.unflatten(1, (layers.shape[1] // LAYER_CHANNELS, LAYER_CHANNELS))
 
 
 def collate(examples: Sequence[Example], channels: int = 0) -> Batch:
@@ -71,7 +76,7 @@ def replayed_batches(
             for count, (planes, reference, has_reference) in enumerate(loader, 1):
                 if count % 1000 == 0:
                     logger.info("%d examples made", count)
-                corners = crop_corners(np.random.default_rng(count), planes[6].numpy(), size)
+                corners = crop_corners(np.random.default_rng(count), _split(planes[None])[2][0, 0].numpy(), size)
                 pool.append((Example(planes.to(device), reference.to(device), has_reference), corners))
                 if len(pool) >= min(batch_size, pool_size):
                     ready.set()
@@ -116,12 +121,12 @@ def _varied(rng: np.random.Generator, batch: Batch) -> Batch:
         planes, reference = planes.flip(-1), reference.flip(-1)
     if rng.random() < 0.25:
         planes, reference = planes.rot90(turns := int(rng.integers(1, 4)), (2, 3)), reference.rot90(turns, (2, 3))
+    truth, image, _, layers = _split(planes)
+    colours = Layers.of(layers).colours
     if rng.random() < 0.25:  # Red and blue swapped.
-        for start in (0, 3, *range(_PICTURE_CHANNELS, planes.shape[1], LAYER_CHANNELS)):
-            planes[:, start : start + 3] = planes[:, start : start + 3].flip(1)
-        reference = reference.flip(1)
-    if planes.shape[1] > _PICTURE_CHANNELS and rng.random() < 0.5:  # Views from a sharper or a softer lens.
-        colours = planes[:, _PICTURE_CHANNELS:].unflatten(1, (-1, LAYER_CHANNELS))[:, :, :3]
+        for picture in (truth, image, colours, reference):
+            picture.copy_(picture.flip(-3))
+    if colours.numel() and rng.random() < 0.5:  # Views from a sharper or a softer lens.
         colours.copy_(torch.lerp(blur(colours.float()), colours.float(), rng.uniform(0.6, 2.2)).round().clamp(0, 255))
     return Batch(planes.contiguous(), reference.contiguous(), has_reference)
 

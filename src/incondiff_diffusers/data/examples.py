@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset
 
+from ..base import InputError
+from ..base.fields import reduced, resize
 from ..geometry import View, build_guide, quilted
-from ..geometry.fields import reduced, resize
-from ..images import InputError
+from ..model.conditions import pack_layers
+from ..sources.collection import Collection, lot
 from . import augment
-from .collection import Collection, lot
 from .masks import random_hole
 from .rendering import procedural_textures, render_scene
 
@@ -132,7 +133,7 @@ class Examples(torch.utils.data.Dataset):
         planes = [truth.transpose(2, 0, 1), image.rgb.transpose(2, 0, 1), hole[None].astype(np.uint8)]
         if self.guided:
             guide = build_guide(image, [View(view) for view in views])
-            planes += list((quilted(guide) if self.guide_kind == "convolution" else guide).stack())
+            planes += list(pack_layers(quilted(guide) if self.guide_kind == "convolution" else guide).numpy())
             views = [view for view, matched in zip(views, guide.matched, strict=True) if matched]
         shape = self.reference_size, self.reference_size
         reference = augment.crop(rng, views[0], shape) if views else np.zeros((*shape, 3), np.uint8)

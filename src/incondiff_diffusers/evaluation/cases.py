@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.masks import rectangles
-from ..geometry.fields import resize
-from ..images import InputError, read_context, read_mask, read_photo
+from ..base import InputError
+from ..base.fields import resize
+from ..base.rectangles import rectangles
+from ..images import read_context, read_mask, read_photo
 from ..removal.masks import Masker
 
 PAPER_RATIO = 0.4
@@ -42,7 +43,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Pictures:
+class LoadedCase:
     truth: np.ndarray
     holes: dict[float | None, np.ndarray]
     """For each mask ratio; None is the case's own mask, or that of the classes to remove."""
@@ -106,7 +107,7 @@ def _read(photo: Path, context: Path | None = None) -> np.ndarray:
 
 
 def _paired(source: Path, held_out: float | None) -> Iterator[Case]:
-    from ..data.sources import open_collection
+    from ..mining.opening import open_collection
 
     index, collection = 0, open_collection(source)
     for name, scene in (collection.split(held_out)[1] if held_out else collection).scenes.items():
@@ -134,7 +135,7 @@ def load(
     seed: int,
     masker: Masker | None = None,
     mask_views: bool = True,
-) -> Pictures:
+) -> LoadedCase:
     """Read a case with at most `views` of its views, as centre squares of side `resolution` if that is given.
 
     A `masker` makes the hole in place of the case's own mask. It sees the pictures whole, before they are cut.
@@ -163,7 +164,7 @@ def load(
         if not holes[ratio].any():
             raise InputError(f"{case.mask} marks nothing to score{' in the centre square' * bool(resolution)}.")
     shuffled = contexts.pop() if other else None
-    return Pictures(truth, holes, contexts, shuffled, masked)
+    return LoadedCase(truth, holes, contexts, shuffled, masked)
 
 
 def _hide(view: np.ndarray, mask: np.ndarray, resolution: int | None) -> np.ndarray:

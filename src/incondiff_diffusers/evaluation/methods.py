@@ -10,9 +10,10 @@ import torch
 from diffusers.pipelines.pipeline_utils import DiffusionPipeline
 from PIL import Image
 
+from ..base import InputError
+from ..base.fields import resize
 from ..geometry import View, build_guide, enlarge_fill, quilted
-from ..geometry.fields import resize
-from ..images import InputError, Photo, read_context
+from ..images import Photo, read_context
 from ..pipeline.inpaint import InConDiffInpaintPipeline, UnmatchedContextWarning
 
 _SAMPLING = {"steps": "num_inference_steps", "jumps": "jump_n_sample", "jump_length": "jump_length"}

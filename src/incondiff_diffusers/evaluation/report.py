@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from ..images import read_photo, save_photo
-from .cases import Case, Pictures
+from ..base.files import staged
+from .cases import Case, LoadedCase
 
 if TYPE_CHECKING:
     from .sweep import Outcome
@@ -44,7 +43,7 @@ class Report:
         about = {"case": case.index, "image": case.name, "labels": case.labels}
         self.results += [about | {"run": outcome.run.describe(), "scores": outcome.scores} for outcome in outcomes]
 
-    def draw(self, case: Case, pictures: Pictures, outcomes: Sequence["Outcome"]) -> None:
+    def draw(self, case: Case, pictures: LoadedCase, outcomes: Sequence["Outcome"]) -> None:
         """Add a row to the sheet for each hole: input, context, the results and the truth."""
         for ratio in pictures.holes:
             own = [outcome for outcome in outcomes if outcome.run.mask_ratio == ratio]
@@ -87,13 +86,10 @@ class Report:
         """Write `FILES`, each whole or not at all."""
         data = {"format": 1, "complete": self.complete, "options": self.options, "skipped": self.skipped}
         data |= {"summary": self.summary(), "results": self.results}
-        with tempfile.TemporaryDirectory(prefix=".incondiff-", dir=folder) as staging:
-            scores, table, sheet = paths = [Path(staging, name) for name in FILES]
+        with staged(*(folder / name for name in FILES)) as (scores, table, sheet):
             scores.write_text(json.dumps(data, indent=1, default=str) + "\n", encoding="utf-8")
             table.write_text(self.markdown(), encoding="utf-8")
-            save_photo(read_photo(np.vstack([_row(strip) for strip in self.strips])), sheet)
-            for path in paths:
-                path.replace(folder / path.name)
+            Image.fromarray(np.vstack([_row(strip) for strip in self.strips])).save(sheet, "PNG")
 
 
 def _cell(value: object) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..images import InputError
-from .cases import Pictures
+from ..base import InputError
+from .cases import LoadedCase
 from .methods import Method
 from .metrics import Scorer
 
@@ -51,7 +51,7 @@ def plan(methods: Sequence[Method], ratios: Sequence[float | None], sweeps: Mapp
     return runs
 
 
-def run_case(pictures: Pictures, runs: Sequence[Run], scorer: Scorer, seed: int) -> Iterator[Outcome]:
+def run_case(pictures: LoadedCase, runs: Sequence[Run], scorer: Scorer, seed: int) -> Iterator[Outcome]:
     """Only the hole is taken from a method's output, so none is marked down for what it does to known pixels."""
     truth = pictures.truth
     for run in runs:

@@ -4,19 +4,6 @@ from .alignment import Matcher
 from .detail import enlarge_fill
 from .guide import Guide, build_guide
 from .quilt import quilted
-from .refinement import zoom
 from .view import View
-from .windows import Window, plan_windows, window_around
 
-__all__ = [
-    "Guide",
-    "Matcher",
-    "View",
-    "Window",
-    "build_guide",
-    "enlarge_fill",
-    "plan_windows",
-    "quilted",
-    "window_around",
-    "zoom",
-]
+__all__ = ["Guide", "Matcher", "View", "build_guide", "enlarge_fill", "quilted"]

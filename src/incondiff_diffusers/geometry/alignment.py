@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..base.fields import dilate, lookup, nearest_pixels
 from .bundle import place_cameras, refine_cameras
 from .epipolar import fit_epipolar
-from .fields import dilate, lookup, nearest_pixels
 from .keypoints import Keypoints, Matches, detect, match_keypoints, match_on_lines, match_tilted, match_warped, pool
 from .stereo import Correspondences, densify
 from .structure import match_structure

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..base.fields import length, nearest_pixels
 from .cameras import PARAMETERS, PLACE, TURN, ZOOM, Cameras
-from .fields import length, nearest_pixels
 from .stereo import Correspondences
 
 Pairs = Mapping[tuple[int, int], Correspondences]
@@ -78,7 +78,7 @@ def _chain(sizes: np.ndarray, tracks: Tracks, first: int, second: int) -> Camera
     onward = (pair.source == first)[:, None]
     a, b = cameras.rays(first, np.where(onward, pair.p, pair.q)), cameras.rays(second, np.where(onward, pair.q, pair.p))
     try:
-        essential = cv2.findEssentialMat(a, b, np.eye(3), cv2.RANSAC, 0.999, 1.5 * pixel)[0]
+        essential = cv2.findEssentialMat(a, b, np.eye(3), cv2.RANSAC, prob=0.999, threshold=1.5 * pixel)[0]
     except cv2.error:  # OpenCV asserts when nothing has moved at all.
         return cameras
     if essential is None:
@@ -87,14 +87,14 @@ def _chain(sizes: np.ndarray, tracks: Tracks, first: int, second: int) -> Camera
     cameras = _posed(cameras, second, rotation, shift)
     untried = set(range(len(sizes))) - {first, second}
     while untried:
-        nearness = _nearness(cameras, tracks.among(cameras.placed), tracks.track.max() + 1)[tracks.track]
-        usable = {camera: (tracks.target == camera) & (nearness > 1e-4) for camera in sorted(untried)}
+        inverse_depth = _inverse_depths(cameras, tracks.among(cameras.placed), tracks.track.max() + 1)[tracks.track]
+        usable = {camera: (tracks.target == camera) & (inverse_depth > 1e-4) for camera in sorted(untried)}
         camera = max(usable, key=lambda camera: usable[camera].sum())
         untried.remove(camera)
         if (rows := usable[camera]).sum() < 10:
             break
         rays = cameras.directions(tracks.source[rows], tracks.p[rows])
-        points = cameras.parameters[tracks.source[rows], PLACE] + rays / nearness[rows, None]
+        points = cameras.parameters[tracks.source[rows], PLACE] + rays / inverse_depth[rows, None]
         found, turn, shift, _ = cv2.solvePnPRansac(
             points, cameras.rays(camera, tracks.q[rows]), np.eye(3), np.zeros(4), reprojectionError=8 * pixel
         )
@@ -109,8 +109,8 @@ def _posed(cameras: Cameras, camera: int, rotation: np.ndarray, shift: np.ndarra
     return Cameras(cameras.sizes, parameters, (*cameras.placed, camera))
 
 
-def _nearness(cameras: Cameras, tracks: Tracks, count: int) -> np.ndarray:
-    """For each track, the nearness that best fits all its sightings; 0 if it has none."""
+def _inverse_depths(cameras: Cameras, tracks: Tracks, count: int) -> np.ndarray:
+    """For each track, the inverse depth that best fits all its sightings; 0 if it has none."""
     start, rays = cameras.parameters[tracks.source, PLACE], cameras.rays(tracks.target, tracks.q)
     far, step = cameras.sight(tracks.target, start, cameras.directions(tracks.source, tracks.p))
     gap, slide = (x[:, :2] - rays * x[:, 2:] for x in (far, step))
@@ -118,18 +118,20 @@ def _nearness(cameras: Cameras, tracks: Tracks, count: int) -> np.ndarray:
     return along / (squared + 1e-12)
 
 
-def _misses(cameras: Cameras, tracks: Tracks, nearness: np.ndarray) -> np.ndarray:
+def _residuals(cameras: Cameras, tracks: Tracks, inverse_depth: np.ndarray) -> np.ndarray:
     """(N, 2), in pixels."""
     start = cameras.parameters[tracks.source, PLACE]
     far, step = cameras.sight(tracks.target, start, cameras.directions(tracks.source, tracks.p))
-    seen = far + nearness[tracks.track, None] * step
+    seen = far + inverse_depth[tracks.track, None] * step
     rays = seen[:, :2] / np.maximum(seen[:, 2:], 1e-3)
     return (rays - cameras.rays(tracks.target, tracks.q)) * cameras.focals[tracks.target]
 
 
-def _slopes(cameras: Cameras, tracks: Tracks, nearness: np.ndarray, misses: np.ndarray) -> tuple[np.ndarray, ...]:
-    """How the `misses` change as the cameras are moved (N, 2, cameras, PARAMETERS), and with nearness (N, 2)."""
-    source, target, near = tracks.source, tracks.target, nearness[tracks.track, None]
+def _jacobians(
+    cameras: Cameras, tracks: Tracks, inverse_depth: np.ndarray, residuals: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Of the `residuals`: by the cameras (N, 2, cameras, PARAMETERS), and by inverse depth (N, 2)."""
+    source, target, near = tracks.source, tracks.target, inverse_depth[tracks.track, None]
     baseline = cameras.parameters[source, PLACE] - cameras.parameters[target, PLACE]
     direction = cameras.directions(source, tracks.p)
     point, axes, focal = direction + near * baseline, cameras.rotations[target], cameras.focals[target, None]
@@ -138,13 +140,13 @@ def _slopes(cameras: Cameras, tracks: Tracks, nearness: np.ndarray, misses: np.n
     by_point = focal / depth * (axes[:, :2] - (seen[:, 2:] > 1e-3) * seen[:, :2] / depth * axes[:, 2:])  # (N, 2, 3)
 
     by_place = near[..., None] * by_point
-    source_lens = by_point @ cameras.rotations[source, :2].swapaxes(1, 2) @ cameras.lens_slopes(source, tracks.p)
-    target_lens = -focal * cameras.lens_slopes(target, tracks.q)
-    target_lens[..., 0] += misses  # They are measured in the target's pixels, which its zoom scales.
-    slopes, rows = np.zeros((len(misses), 2, *cameras.parameters.shape)), np.arange(len(misses))
-    slopes[rows, :, source] = np.dstack([np.cross(by_point, direction[:, None]), by_place, source_lens])
-    slopes[rows, :, target] = np.dstack([np.cross(point[:, None], by_point), -by_place, target_lens])
-    return slopes, (by_point @ baseline[..., None])[..., 0]
+    source_lens = by_point @ cameras.rotations[source, :2].swapaxes(1, 2) @ cameras.lens_jacobian(source, tracks.p)
+    target_lens = -focal * cameras.lens_jacobian(target, tracks.q)
+    target_lens[..., 0] += residuals  # They are measured in the target's pixels, which its zoom scales.
+    jacobian, rows = np.zeros((len(residuals), 2, *cameras.parameters.shape)), np.arange(len(residuals))
+    jacobian[rows, :, source] = np.dstack([np.cross(by_point, direction[:, None]), by_place, source_lens])
+    jacobian[rows, :, target] = np.dstack([np.cross(point[:, None], by_point), -by_place, target_lens])
+    return jacobian, (by_point @ baseline[..., None])[..., 0]
 
 
 def _adjust(cameras: Cameras, tracks: Tracks, steps: int) -> tuple[Cameras, float]:
@@ -154,21 +156,21 @@ def _adjust(cameras: Cameras, tracks: Tracks, steps: int) -> tuple[Cameras, floa
     stiffness = np.zeros_like(cameras.parameters)
     stiffness[:, ZOOM.start :] = _LENS_SPREAD**-2.0
 
-    def judge(cameras: Cameras, nearness: np.ndarray) -> tuple[np.ndarray, float]:
-        misses = _misses(cameras, tracks, nearness)
-        return misses, np.log1p(length(misses) ** 2).sum() + (stiffness * cameras.parameters**2).sum()
+    def judge(cameras: Cameras, inverse_depth: np.ndarray) -> tuple[np.ndarray, float]:
+        residuals = _residuals(cameras, tracks, inverse_depth)
+        return residuals, np.log1p(length(residuals) ** 2).sum() + (stiffness * cameras.parameters**2).sum()
 
-    nearness, damping = _nearness(cameras, tracks, count), 1e-4
-    misses, cost = judge(cameras, nearness)
+    inverse_depth, damping = _inverse_depths(cameras, tracks, count), 1e-4
+    residuals, cost = judge(cameras, inverse_depth)
     for _ in range(steps):
-        slopes, sliding = _slopes(cameras, tracks, nearness, misses)
-        weight = (1 + length(misses)[:, None] ** 2) ** -0.5
-        slopes, sliding = slopes.reshape(len(misses), 2, -1) * weight[..., None], sliding * weight
-        flat, errors = slopes.reshape(misses.size, -1), misses * weight
+        jacobian, by_depth = _jacobians(cameras, tracks, inverse_depth, residuals)
+        weight = (1 + length(residuals)[:, None] ** 2) ** -0.5
+        jacobian, by_depth = jacobian.reshape(len(residuals), 2, -1) * weight[..., None], by_depth * weight
+        flat, errors = jacobian.reshape(residuals.size, -1), residuals * weight
 
         # Each point has one unknown, which is eliminated first.
-        own, pull = (np.bincount(tracks.track, (sliding * x).sum(1), count) for x in (sliding, errors))
-        coupling = csr_array((sliding.ravel(), (tracks.track.repeat(2), np.arange(len(flat))))) @ flat
+        own, pull = (np.bincount(tracks.track, (by_depth * x).sum(1), count) for x in (by_depth, errors))
+        coupling = csr_array((by_depth.ravel(), (tracks.track.repeat(2), np.arange(len(flat))))) @ flat
         normal = flat.T @ flat + np.diag(stiffness.ravel())
         gradient = flat.T @ errors.ravel() + (stiffness * cameras.parameters).ravel()
         for _ in range(6):
@@ -176,15 +178,15 @@ def _adjust(cameras: Cameras, tracks: Tracks, steps: int) -> tuple[Cameras, floa
             system = normal + np.diag(damping * normal.diagonal() + 1e-6) - coupling.T @ scaled
             change = np.linalg.solve(system, scaled.T @ pull - gradient)
             trial = cameras.moved(change.reshape(stiffness.shape).clip(-1, 1))
-            trial_nearness = nearness - (pull + coupling @ change) / damped
-            trial_misses, trial_cost = judge(trial, trial_nearness)
+            trial_inverse_depth = inverse_depth - (pull + coupling @ change) / damped
+            trial_residuals, trial_cost = judge(trial, trial_inverse_depth)
             damping *= 0.1 if trial_cost < cost else 10
             if trial_cost < cost:
                 break
         else:
             break
         settled = trial_cost > 0.998 * cost
-        cameras, nearness, misses, cost = trial, trial_nearness, trial_misses, trial_cost
+        cameras, inverse_depth, residuals, cost = trial, trial_inverse_depth, trial_residuals, trial_cost
         if settled:
             break
     return cameras, cost

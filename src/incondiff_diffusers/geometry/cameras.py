@@ -1,4 +1,4 @@
-"""Pinhole cameras with lens distortion. A point is a pixel of one camera and its nearness, the inverse of its depth."""
+"""Pinhole cameras with lens distortion. A point is a pixel of one camera and its inverse depth."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from .fields import homogeneous, length
+from ..base.fields import homogeneous, length
 
 PARAMETERS = 10
 TURN, PLACE, ZOOM, BARREL, CENTRE = np.s_[0:3], np.s_[3:6], np.s_[6:7], np.s_[7:8], np.s_[8:10]
@@ -54,7 +54,7 @@ class Cameras:
         offsets = pixels - self._centres[camera]
         return offsets * ((1 + self._barrels[camera] * length(offsets)[:, None] ** 2) / self.focals[camera])
 
-    def lens_slopes(self, camera: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    def lens_jacobian(self, camera: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         """(N, 2, 4): how `rays` change with the numbers of the lens."""
         offsets, barrels, sizes = pixels - self._centres[camera], self._barrels[camera], self.sizes[camera]
         squared = length(offsets)[:, None] ** 2
@@ -68,23 +68,25 @@ class Cameras:
         return _turn(self.rotations[camera].swapaxes(-1, -2), homogeneous(self.rays(camera, pixels)))
 
     def sight(self, camera: Index, start: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`far` and `step`, such that `camera` sees a point on a ray from `start` along far + nearness * step."""
+        """`far` and `step`, such that `camera` sees a point on a ray from `start` along far + inverse_depth * step."""
         baseline = start - self.parameters[camera, PLACE]
         return _turn(self.rotations[camera], directions), _turn(self.rotations[camera], baseline)
 
     def measure(self, source: int, target: int, p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The nearness of matches from `p` to `q`, the pixels that they move for a unit of it, and those missed by."""
+        """The inverse depth of matches from `p` to `q`, the pixels that a unit of it moves them, and their residual."""
         far, step = self.sight(target, self.parameters[source, PLACE], self.directions(source, p))
         rays = self.rays(target, q)
         gap, slide = far[:, :2] - rays * far[:, 2:], step[:2] - rays * step[2]
-        nearness = -(gap * slide).sum(1) / (length(slide) ** 2 + 1e-12)
-        scale = self.focals[target] / np.maximum(far[:, 2] + nearness * step[2], 1e-3)
-        return nearness, scale * length(slide), scale * length(gap + nearness[:, None] * slide)
+        inverse_depth = -(gap * slide).sum(1) / (length(slide) ** 2 + 1e-12)
+        scale = self.focals[target] / np.maximum(far[:, 2] + inverse_depth * step[2], 1e-3)
+        return inverse_depth, scale * length(slide), scale * length(gap + inverse_depth[:, None] * slide)
 
-    def transfer(self, source: int, target: int, p: np.ndarray, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where `target` sees the points, and the pixels that they move for a unit of nearness."""
+    def transfer(
+        self, source: int, target: int, p: np.ndarray, inverse_depth: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where `target` sees the points, and the pixels that they move for a unit of inverse depth."""
         far, step = self.sight(target, self.parameters[source, PLACE], self.directions(source, p))
-        seen = far + nearness[:, None] * step
+        seen = far + inverse_depth[:, None] * step
         depth = np.maximum(seen[:, 2:], 1e-3)
         rays = seen[:, :2] / depth
         offsets = ideal = rays * self.focals[target]

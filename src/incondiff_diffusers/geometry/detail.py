@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
-from .fields import (
+from ..base.fields import (
     bin_points,
     blur,
     channel_mean,

@@ -11,7 +11,10 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from .fields import homogeneous, length, pixel_grid, project
+from ..base.fields import homogeneous, length, pixel_grid, project
+
+_ON_PLANE = 1.5
+"""Pixels. More takes shallow scenes for flat ones; less takes lens distortion for depth."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Epipolar:
         return np.stack([(points[..., 0] + parallax * x) * scale, (points[..., 1] + parallax * y) * scale], -1)
 
     def parallax(self, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The parallax that shifts `start` nearest to `end`, and the distance by which it misses."""
+        """The parallax that shifts `start` nearest to `end`, and the length of the residual."""
         x, y, w = self.epipole.tolist()
         ux, uy = x - end[..., 0] * w, y - end[..., 1] * w
         dx, dy = end[..., 0] - start[..., 0], end[..., 1] - start[..., 1]
@@ -53,7 +56,9 @@ def _fundamental(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray] 
     if len(p) < 12:
         return None
     try:
-        matrix, inliers = cv2.findFundamentalMat(p, q, cv2.USAC_MAGSAC, 1.0, 0.9999, 5000)
+        matrix, inliers = cv2.findFundamentalMat(
+            p, q, cv2.USAC_MAGSAC, ransacReprojThreshold=1, confidence=0.9999, maxIters=5000
+        )
     except cv2.error:  # OpenCV asserts when every sample is degenerate.
         return None
     return None if matrix is None else (matrix, inliers.ravel() > 0)
@@ -65,8 +70,8 @@ def fit_epipolar(
     """The geometry of matches from `p` in the image to `q` in the view, and which of them obey it."""
     if len(p) < 6:
         return None
-    flat = cv2.findHomography(p, q, cv2.USAC_MAGSAC, 1.5)[0]
-    on_plane = np.zeros(len(p), bool) if flat is None else length(project(p, flat) - q) < 1.5
+    flat = cv2.findHomography(p, q, cv2.USAC_MAGSAC, ransacReprojThreshold=_ON_PLANE)[0]
+    on_plane = np.zeros(len(p), bool) if flat is None else length(project(p, flat) - q) < _ON_PLANE
     found = _fundamental(p, q)
     if found is None or on_plane.sum() >= 0.98 * found[1].sum():
         # A flat scene or a camera that only turned: there is no parallax, and any epipole will do.
@@ -116,8 +121,8 @@ def _middle_plane(matrix: np.ndarray, p: np.ndarray, q: np.ndarray, shape: tuple
     epipole = np.linalg.svd(matrix.T)[2][2]
     base = np.cross(epipole, matrix.T).T
     mapped = start @ base.T
-    direction, miss = epipole[:2] - end * epipole[2], end * mapped[:, 2:] - mapped[:, :2]
-    offset = (direction * miss).sum(1) / ((direction**2).sum(1) + 1e-12)
+    direction, residual = epipole[:2] - end * epipole[2], end * mapped[:, 2:] - mapped[:, :2]
+    offset = (direction * residual).sum(1) / ((direction**2).sum(1) + 1e-12)
     depth = np.abs(mapped[:, 2] + offset * epipole[2])
     pixels = length(direction) / np.maximum(depth, 0.5 * np.median(depth))  # per unit of offset
 

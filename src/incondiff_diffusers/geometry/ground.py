@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from .fields import blur, erode, lookup, pixel_grid, project, sample
+from ..base.fields import blur, erode, lookup, pixel_grid, project, sample
 from .layers import colour_transfer
 from .stereo import Correspondences
 from .surface import smooth_surface

@@ -5,15 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..base.fields import weighted
 from .alignment import Matcher, align
-from .fields import weighted
 from .ground import with_ground
 from .layers import Layer, outvote, view_layers
 from .threads import for_each
 from .view import View
-
-LAYER_CHANNELS = 8
-"""Red, green, blue, trust, error, support, visible, invented."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +30,6 @@ class Guide:
         """The image (H, W, 3) filled by geometry alone, in [0, 255]."""
         total = sum(weighted(layer.colours, share) for layer, share in zip(self.layers, self.shares(), strict=True))
         return np.where(self.image.known[..., None], self.image.rgb, total)
-
-    def stack(self) -> np.ndarray:
-        """(layers, LAYER_CHANNELS, H, W) uint8: the layers as the denoiser reads them, or else one without trust."""
-        stack = np.zeros((max(len(self.layers), 1), LAYER_CHANNELS, *self.image.shape), np.uint8)
-        for planes, layer in zip(stack, self.layers, strict=False):
-            planes[:3] = (layer.colours + 0.5).transpose(2, 0, 1)
-            maps = np.sqrt(np.sqrt(layer.trust)), layer.error / (layer.error + 16), layer.support, layer.visible
-            planes[3:7] = np.clip(maps, 0, 1) * 255 + 0.5
-            planes[7] = 255 * (layer.source is self.image)
-        return stack
 
 
 def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = None) -> Guide:

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
+from ..base.fields import erode, homogeneous, length, lookup, pixel_grid, project, sample
 from .epipolar import Epipolar
-from .fields import erode, homogeneous, length, lookup, pixel_grid, project, sample
 from .view import View
 
 Matches = tuple[np.ndarray, np.ndarray]

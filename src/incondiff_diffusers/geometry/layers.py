@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from .fields import (
+from ..base.fields import (
     bin_points,
     blur,
     channel_mean,
@@ -26,6 +26,10 @@ from .stereo import Correspondences
 from .surface import layered_surface, smooth_surface
 from .view import View
 
+_FLOOR = 0.1
+"""The trust that is left where a surface is hidden, or unmatched. At 0, a near guess loses to invention."""
+_AGREED = 12
+"""Grey levels within which two views agree. More outvotes more strangers, and more views that are merely off."""
 _FAIR_ERROR = 8
 """The error, in grey levels, that leaves a layer a quarter of its trust."""
 
@@ -54,7 +58,7 @@ class Layer:
     @classmethod
     def patched(cls, image: View, positions: np.ndarray, colours: np.ndarray, error: np.ndarray, trust: float) -> Self:
         """Patches of the image itself, with the same trust everywhere."""
-        zeros, (offset, gain) = np.zeros_like(error), np.float32([[0] * 3, [1] * 3])
+        zeros, (offset, gain) = np.zeros_like(error), np.array([[0] * 3, [1] * 3], np.float32)
         return cls(image, positions, gain, offset, colours, trust / _fit(error), error, zeros, zeros)
 
     @property
@@ -88,10 +92,12 @@ def view_layers(image: View, view: View, matches: Correspondences) -> tuple[Laye
     geometry, cells = matches.geometry, reduced(image.shape, 8)
     in_cells = rescale(matches.points, image.shape, cells)
     # Lens distortion and a rolling shutter move matches slightly off their epipolar lines.
-    misses = geometry.rectify(matches.view_points) - geometry.shift(matches.points, matches.parallax())
-    (miss_x, count), (miss_y, _) = (bin_points(in_cells, miss, matches.weight, cells) for miss in misses.T)
+    residuals = geometry.rectify(matches.view_points) - geometry.shift(matches.points, matches.parallax())
+    (residual_x, count), (residual_y, _) = (
+        bin_points(in_cells, residual, matches.weight, cells) for residual in residuals.T
+    )
     density = np.minimum(count / 32, 1)
-    correction = resize(local_mean(np.dstack([miss_x, miss_y]), density, 4, damping=0.01), image.shape)
+    correction = resize(local_mean(np.dstack([residual_x, residual_y]), density, 4, damping=0.01), image.shape)
     support = resize(np.sqrt(0.5 * blur(density, 1.5) + 0.5 * blur(density, 3.9)), image.shape)
 
     gain, offset = colour_transfer(image, view, matches)
@@ -100,7 +106,7 @@ def view_layers(image: View, view: View, matches: Correspondences) -> tuple[Laye
     def layer(parallax: np.ndarray, weight: float) -> Layer:
         positions = geometry.locate(parallax, correction)
         sees = blur((visible & lookup(erode(view.known, 1), positions)).astype(np.float32), 1)
-        prior = weight * (0.1 + 0.9 * sees) * (0.1 + 0.9 * support)
+        prior = weight * (_FLOOR + (1 - _FLOOR) * sees) * (_FLOOR + (1 - _FLOOR) * support)
         return warp_layer(image, view, positions, gain, offset, prior, support, sees)
 
     return layer(parallax, 1.0), layer(smooth_surface(image, matches), 0.5)
@@ -120,7 +126,7 @@ def outvote(views: list[tuple[Layer, Layer]]) -> None:
         closest[[a, b]] = np.minimum(closest[[a, b]], difference)
     agreement = closest.min(0)
     for layers, own in zip(views, closest, strict=True):
-        alone = dilate(np.isfinite(own) & (agreement < 12) & (own > 3 * agreement + 12), 1)
+        alone = dilate(np.isfinite(own) & (agreement < _AGREED) & (own > 3 * agreement + _AGREED), 1)
         keep = resize(np.clip(1 - 2 * blur(alone.astype(np.float32), 0.7), 0, 1), shape)
         for layer in layers:
             layer.prior *= keep

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from ..images import InputError
+from ..base import InputError, require
 from .keypoints import Matches
 
 
@@ -18,12 +18,9 @@ class TransformersMatcher:
     @classmethod
     def from_pretrained(cls, name: str, threshold: float = 0.2, **kwargs: Any) -> Self:
         """Load a folder or a Hub id. `kwargs`, such as `revision`, go to transformers."""
-        try:
-            from transformers import AutoImageProcessor, AutoModelForKeypointMatching
-        except ImportError as error:
-            raise InputError(
-                'A learned matcher needs transformers: run pip install ".[matching]" in a clone.'
-            ) from error
+        require("transformers", "matching", "A learned matcher")
+        from transformers import AutoImageProcessor, AutoModelForKeypointMatching
+
         try:
             model = AutoModelForKeypointMatching.from_pretrained(name, use_safetensors=True, **kwargs)
         except ValueError as error:

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
+from ..base.fields import dilate, interpolate, length, lookup, pixel_grid, project, sample
 from ..images import bounds
 from .alignment import align
 from .epipolar import fit_epipolar
-from .fields import dilate, interpolate, length, lookup, pixel_grid, project, sample
 from .keypoints import detect, match_keypoints
 from .view import View
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .fields import dilate, grey, pixel_grid, reduced, resize, sample, spread, weighted
+from ..base.fields import dilate, grey, pixel_grid, reduced, resize, sample, spread, weighted
 from .guide import Guide
 from .layers import Layer, harmonize
 from .view import View
@@ -57,8 +57,8 @@ def _synthesize(image: View, hint: np.ndarray, certainty: np.ndarray) -> tuple[n
 
 def _features(rgb: np.ndarray) -> np.ndarray:
     """Colour and roughness; without roughness, the smoothest patch would match a blurred estimate best."""
-    slopes = [np.abs(cv2.Sobel(grey(rgb), cv2.CV_32F, *order, scale=0.35)) for order in ((1, 0), (0, 1))]
-    return np.dstack([rgb.astype(np.float32), slopes[0] + slopes[1]])
+    gradients = [np.abs(cv2.Sobel(grey(rgb), cv2.CV_32F, *order, scale=0.35)) for order in ((1, 0), (0, 1))]
+    return np.dstack([rgb.astype(np.float32), gradients[0] + gradients[1]])
 
 
 class _Search:

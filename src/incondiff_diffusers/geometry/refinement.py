@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .fields import (
+from ..base.fields import (
     blur,
     correlation,
     erode,

@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from .epipolar import Epipolar, fit_epipolar
-from .fields import (
+from ..base.fields import (
     correlation,
     erode,
     interpolate,
@@ -22,10 +21,14 @@ from .fields import (
     sample,
     weighted,
 )
+from .epipolar import Epipolar, fit_epipolar
 from .view import View
 
 _SURE = 0.7
 """The local correlation above which a match is kept."""
+_SMOOTHNESS = {"blockSize": 5, "P1": 300, "P2": 5000, "preFilterCap": 63}
+"""Of semi-global matching. Larger ones bridge plain surfaces, and round off depth edges."""
+_CHECKS = {"disp12MaxDiff": 1, "uniquenessRatio": 10, "speckleWindowSize": 100, "speckleRange": 2}
 
 Flow = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From two contrast pictures to the motion (H, W, 2) between them and where it was found."""
@@ -81,7 +84,9 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
     )
 
     # Corners cover more of the picture than keypoints do, and so fix the epipole better.
-    corners = cv2.goodFeaturesToTrack(image.grey, 800, 0.002, 8, mask=(score > 0.75).view(np.uint8), blockSize=7)
+    corners = cv2.goodFeaturesToTrack(
+        image.grey, 800, qualityLevel=0.002, minDistance=8, mask=(score > 0.75).view(np.uint8), blockSize=7
+    )
     if corners is not None:
         x, y = corners.reshape(-1, 2).astype(int).T
         points = np.r_[sparse.points, grid[y, x]], np.r_[sparse.view_points, positions[y, x]]
@@ -151,9 +156,9 @@ def _search(image: View, view: View, a: np.ndarray, start: np.ndarray, find: Flo
 
 def _on_epipolar_lines(geometry: Epipolar, positions: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The parallax of each match, and its score: 0 if it leaves its line or belongs to no sizeable surface."""
-    parallax, miss = geometry.parallax(pixel_grid(score.shape), geometry.rectify(positions))
+    parallax, residual = geometry.parallax(pixel_grid(score.shape), geometry.rectify(positions))
     none = -32000
-    levels = np.where((score > 0.55) & (miss < 2), parallax.clip(-1000, 1000) * 16, none).astype(np.int16)
+    levels = np.where((score > 0.55) & (residual < 2), parallax.clip(-1000, 1000) * 16, none).astype(np.int16)
     cv2.filterSpeckles(levels, none, min(400, score.size // 200), 16)
     return parallax, score * (levels > none)
 
@@ -177,7 +182,7 @@ def _scanline_flow(
     radii = np.arange(first, radius.max() + max(-least, 0) + 2)
     polar = pole + np.outer(heading * np.exp(1j * np.arange(angle.min(), angle.max() + step, step)), radii)
     rows = [cv2.remap(x, _points(polar), None, cv2.INTER_LINEAR, borderValue=128) for x in (a, b)]  # type: ignore[call-overload]
-    matcher = cv2.StereoSGBM.create(least, count, 5, 300, 5000, 1, 63, 10, 100, 2, cv2.STEREO_SGBM_MODE_SGBM_3WAY)
+    matcher = cv2.StereoSGBM.create(least, count, mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY, **_SMOOTHNESS, **_CHECKS)
     back = cv2.merge([radius - first, (angle - angle.min()) / step])
     disparity = sample(matcher.compute(*rows), back, cv2.INTER_NEAREST).astype(np.float32) / 16
     found = disparity >= least

@@ -6,7 +6,7 @@ Only the direction of each edge is used: not its strength, nor which side is bri
 import cv2
 import numpy as np
 
-from .fields import blur, erode, length, lookup, pixel_grid, project, reduced, rescale, resize, sample, weighted
+from ..base.fields import blur, erode, length, lookup, pixel_grid, project, reduced, rescale, resize, sample, weighted
 from .keypoints import Matches
 from .view import View
 
@@ -80,7 +80,7 @@ def _match_windows(image: View, view: View, guess: np.ndarray, half: int = 14, s
         for grey, known in ((image.grey, image.known), (sample(view.grey, source), seen))
     )
     allowed = erode(image.known & seen, 4).view(np.uint8)
-    corners = cv2.goodFeaturesToTrack(image.grey, 250, 0.005, half, mask=allowed, blockSize=7)
+    corners = cv2.goodFeaturesToTrack(image.grey, 250, qualityLevel=0.005, minDistance=half, mask=allowed, blockSize=7)
     found = []
     for x, y in [] if corners is None else corners.reshape(-1, 2).astype(int):
         area = b[y : y + 2 * margin + 1, x : x + 2 * margin + 1]

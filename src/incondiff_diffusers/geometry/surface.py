@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from scipy.linalg.lapack import dptsv
 
-from .fields import bin_points, lookup, pixel_grid, project, reduced, rescale, resize, sample, spread
+from ..base.fields import bin_points, lookup, pixel_grid, project, reduced, rescale, resize, sample, spread
 from .stereo import Correspondences
 from .view import View
 
@@ -27,15 +27,15 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     """
     geometry = matches.geometry
     rectified = geometry.rectify(matches.view_points)
-    nearness = geometry.parallax(rectified, matches.points)[0]
-    margin = int(np.clip(np.percentile(np.abs(nearness), 99) + 8, 8, 128))
+    parallax = geometry.parallax(rectified, matches.points)[0]
+    margin = int(np.clip(np.percentile(np.abs(parallax), 99) + 8, 8, 128))
     cells = reduced((image.shape[0] + 2 * margin, image.shape[1] + 2 * margin), _CELL)
     canvas = pixel_grid((cells[0] * _CELL, cells[1] * _CELL)) - margin
     source = project(canvas, geometry.plane)
 
     colours = cv2.cvtColor(resize(sample(view.rgb, source), cells), cv2.COLOR_RGB2Lab) * np.array([1, 2, 2], np.float32)
     across, down = (300 * np.exp(-np.linalg.norm(np.diff(colours, axis=a), axis=2) / 3.5) + 0.2 for a in (1, 0))
-    values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), nearness, matches.weight, cells)
+    values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), parallax, matches.weight, cells)
     coarse = _fit_planes(values, weight, across, down)
     # Where that fit is steep there is a depth edge. Cutting the links there turns the ramp into a step.
     across, down = (links / (1 + (np.diff(coarse, axis=a) / 0.6) ** 2) ** 2 for links, a in ((across, 1), (down, 0)))

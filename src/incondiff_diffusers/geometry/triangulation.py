@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base.fields import dilate, nearest_pixels
 from .bundle import Pairs
 from .cameras import Cameras
 from .epipolar import fit_epipolar
-from .fields import dilate, nearest_pixels
 from .stereo import Correspondences
 from .threads import for_each
 from .view import View
@@ -31,14 +31,14 @@ class _Cloud(NamedTuple):
     pair: tuple[int, int]
     ends: tuple[np.ndarray, np.ndarray]
     weight: np.ndarray
-    nearness: np.ndarray
+    inverse_depth: np.ndarray
     speed: np.ndarray
 
     def seen_by(self, cameras: Cameras, camera: int) -> tuple[np.ndarray, np.ndarray | float]:
         """The points in a photo, and the pixels that they are off by for each one that the match is."""
         if camera in self.pair:
             return self.ends[self.pair.index(camera)], 0.0
-        points, speed = cameras.transfer(self.pair[0], camera, self.ends[0], self.nearness)
+        points, speed = cameras.transfer(self.pair[0], camera, self.ends[0], self.inverse_depth)
         return points, speed / (self.speed + 1e-6)
 
 
@@ -82,9 +82,13 @@ def _cloud(cameras: Cameras, pair: tuple[int, int], found: Correspondences) -> _
     """None for matches that the other pairs contradict, such as those between the wrong windows of a façade."""
     every = 1 + len(found.points) // _MOST_POINTS
     p, q, weight = found.points[::every], found.view_points[::every], every * found.weight[::every]
-    nearness, speed, miss = cameras.measure(*pair, p, q)
-    keep = miss < 1.5
-    return _Cloud(pair, (p[keep], q[keep]), weight[keep], nearness[keep], speed[keep]) if np.median(miss) < 1 else None
+    inverse_depth, speed, residual = cameras.measure(*pair, p, q)
+    keep = residual < 1.5
+    return (
+        _Cloud(pair, (p[keep], q[keep]), weight[keep], inverse_depth[keep], speed[keep])
+        if np.median(residual) < 1
+        else None
+    )
 
 
 def _join(parts: Sequence[_Points]) -> _Points:

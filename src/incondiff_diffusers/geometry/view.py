@@ -5,7 +5,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from .fields import grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
+from ..base.fields import grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
 
 WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ..base.fields import dilate, reduced, touched
 from ..images import bounds
-from .fields import dilate, reduced, touched
 
 Box = tuple[slice, slice]
 

@@ -1,7 +1,7 @@
 """The one place where pictures come in and go out. Importing it does not import torch."""
 
+from ..base.errors import InputError
 from .arrays import bounds, split_batch, split_mask_batch
-from .errors import InputError
 from .mask import grow_mask, read_mask
 from .photo import Photo
 from .read import ImageLike, read_context, read_photo

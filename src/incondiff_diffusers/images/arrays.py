@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import InputError, check_size
+from ..base.errors import InputError, check_size
 
 CHANNELS = (1, 2, 3, 4)  # grey, grey with alpha, RGB, RGBA
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image, ImageCms
 
-from .errors import InputError
+from ..base.errors import InputError
 
 
 def white(dtype: DTypeLike) -> int:

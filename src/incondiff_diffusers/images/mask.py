@@ -6,9 +6,9 @@ from numbers import Integral
 import cv2
 import numpy as np
 
+from ..base.errors import InputError, describe
 from .arrays import bounds
 from .colour import white
-from .errors import InputError, describe
 from .read import OVERSHOOT, ImageLike, decode, split_alpha
 
 FIX = "paint the region to fill white on opaque black"

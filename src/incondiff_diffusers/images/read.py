@@ -12,9 +12,10 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
+from ..base import require
+from ..base.errors import TOO_LARGE, InputError, check_size, describe
 from .arrays import channels_last, is_array
 from .colour import convert, profile_for, to_depth, to_image, white
-from .errors import TOO_LARGE, InputError, check_size, describe
 from .exif import clean_exif, upright
 from .photo import Photo
 
@@ -67,10 +68,9 @@ def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
 
 def heic_codec(label: str) -> ModuleType:
     """pillow-heif, registered with Pillow."""
-    try:
-        import pillow_heif
-    except ImportError as error:
-        raise InputError(f'{label} is HEIC, which needs an extra: run `pip install ".[heic]"` in a clone') from error
+    require("pillow_heif", "heic", f"{label} is HEIC, which")
+    import pillow_heif
+
     pillow_heif.register_heif_opener()
     return pillow_heif
 

@@ -2,10 +2,9 @@
 
 import io
 import os
-import secrets
-import shutil
 import zlib
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,9 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 from PIL.ExifTags import Base
 
+from ..base.errors import InputError, describe
+from ..base.files import check_file, staged
 from .colour import convert, to_depth
-from .errors import InputError, describe
 from .photo import Photo
 from .read import heic_codec
 
@@ -31,25 +31,9 @@ MAX_SIDE = {"JPEG": 65500, "WEBP": 16383}
 
 def check_output(path: str | os.PathLike, *, inputs: Iterable = (), force: bool = False) -> None:
     """Refuse, before any work, a path that `save_photo` could not or should not write."""
-    label, path = describe(path, "output"), Path(path).expanduser()
-    try:
-        if path.is_dir():
-            raise InputError(f"{label} is a folder; name a file in it")
-        if path.suffix.lower() not in FORMATS:
-            raise InputError(f"{label} has no known extension; end it with one of {', '.join(FORMATS)}")
-        if FORMATS[path.suffix.lower()] == "HEIF":
-            heic_codec(label)
-        if not path.parent.is_dir():
-            raise InputError(f"{label} is in a folder that does not exist; create {str(path.parent)!r} first")
-        if not os.access(path.parent, os.W_OK):
-            raise InputError(f"{label} is in a folder you cannot write to; choose another")
-        if path.exists() and not force:
-            files = [Path(source).expanduser() for source in inputs if isinstance(source, str | os.PathLike)]
-            is_input = any(file.exists() and path.samefile(file) for file in files)
-            cause = "is one of the inputs" if is_input else "already exists"
-            raise InputError(f"{label} {cause}; choose another name, or overwrite it with --force (force=True)")
-    except OSError as error:
-        raise InputError(f"{label} cannot be used ({error.strerror}); choose another path") from error
+    check_file(path, FORMATS, inputs, force)
+    if FORMATS[Path(path).suffix.lower()] == "HEIF":
+        heic_codec(describe(path, "output"))
 
 
 def save_photo(photo: Photo, path: str | os.PathLike, *, force: bool = False) -> None:
@@ -59,29 +43,15 @@ def save_photo(photo: Photo, path: str | os.PathLike, *, force: bool = False) ->
 
 def save_photos(photos: Mapping[Any, Photo], *, force: bool = False) -> None:
     """Like `save_photo` for each path. None of the files appears until all of them are on the disk."""
-    targets = {path: Path(path).expanduser().resolve() for path in photos}
-    temporaries = {path: target.with_name(f".incondiff-{secrets.token_hex(8)}.tmp") for path, target in targets.items()}
     for path in photos:
         check_output(path, force=force)
     try:
-        for path, photo in photos.items():
-            data = _encode(photo, FORMATS[Path(path).suffix.lower()], describe(path, "output"))
-            with temporaries[path].open("xb") as file:
-                if targets[path].exists():
-                    shutil.copymode(targets[path], temporaries[path])
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        for path in photos:
-            check_output(path, force=force)  # it may have appeared since
-        for path in photos:
-            temporaries[path].replace(targets[path])
+        with staged(*photos, check=partial(check_output, force=force)) as temporaries:
+            for (path, photo), temporary in zip(photos.items(), temporaries, strict=True):
+                temporary.write_bytes(_encode(photo, FORMATS[Path(path).suffix.lower()], describe(path, "output")))
     except OSError as error:
-        label = describe(path, "output")
+        label = " and ".join(describe(path, "output") for path in photos)
         raise InputError(f"{label} was not written ({error.strerror}); free some space or save elsewhere") from error
-    finally:
-        for temporary in temporaries.values():
-            temporary.unlink(missing_ok=True)
 
 
 def _encode(photo: Photo, kind: str, label: str) -> bytes:

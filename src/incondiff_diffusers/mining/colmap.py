@@ -5,16 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.layouts import Source
-from ..data.manifest import locate
-from .extras import require
+from ..base import require
+from ..sources.layouts import Source
+from ..sources.manifest import locate
 from .selection import Candidate, angle_between, progress, sharing
 
 _ANGLE_POINTS = 100
 
 
 def candidates(source: Source, skipped: list[str]) -> Iterator[Candidate]:
-    pycolmap = require("pycolmap", source.path)
+    require("pycolmap", "data", str(source.path))
+    import pycolmap
+
     for folder in source.files:
         try:
             model = pycolmap.Reconstruction(folder)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..data.collection import read_small
-from ..geometry.fields import grey, homogeneous
+from ..base import InputError
+from ..base.fields import grey, homogeneous
 from ..geometry.keypoints import Keypoints, detect, match_keypoints
-from ..images import InputError
+from ..sources.collection import read_small
 from .selection import CANDIDATES, Candidate, angle_between, progress, union_overlap
 
 _SIDE = 480
@@ -23,7 +23,7 @@ _FEWEST_MATCHES = 20
 _GRID = homogeneous(np.stack(np.meshgrid(*[np.linspace(-0.475, 0.475, 20)] * 2), -1).reshape(-1, 2))
 
 
-class Picture(NamedTuple):
+class _Detected(NamedTuple):
     path: str
     size: np.ndarray
     keypoints: Keypoints
@@ -31,21 +31,21 @@ class Picture(NamedTuple):
 
 def candidates(scene: str, paths: Sequence[Path], skipped: list[str]) -> Iterator[Candidate]:
     gaps = _GAPS if len(paths) > CANDIDATES + 1 else range(1, CANDIDATES + 1)
-    earlier: deque[Picture] = deque(maxlen=gaps[-1])
+    earlier: deque[_Detected] = deque(maxlen=gaps[-1])
     for path in progress(paths, f"Matching {scene}"):
         try:
             pixels = grey(read_small(path, _SIDE))
         except InputError as error:
             skipped.append(str(error))
             continue
-        picture = Picture(str(path), np.array(pixels.shape[::-1]), detect(pixels, np.ones(pixels.shape, bool)))
+        picture = _Detected(str(path), np.array(pixels.shape[::-1]), detect(pixels, np.ones(pixels.shape, bool)))
         for other in (earlier[-gap] for gap in gaps if gap <= len(earlier)):
             if measures := _compare(other, picture):
                 yield Candidate(scene, other.path, picture.path, *measures)
         earlier.append(picture)
 
 
-def _compare(a: Picture, b: Picture) -> tuple[float, float] | None:
+def _compare(a: _Detected, b: _Detected) -> tuple[float, float] | None:
     """The overlap and the angle, or None if the two do not match."""
     p, q = match_keypoints(a.keypoints, b.keypoints)
     if len(p) < _FEWEST_MATCHES:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..data.layouts import Source
-from ..data.manifest import locate
-from ..data.tables import Row, read_table
-from ..images import InputError
+from ..base import InputError
+from ..sources.layouts import Source
+from ..sources.manifest import locate
+from ..sources.tables import Row, read_table
 from .selection import CANDIDATES, Candidate, angle_between, progress, union_overlap
 
 _EARTH_RADIUS = 6_371_000

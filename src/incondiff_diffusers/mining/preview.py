@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from ..data.collection import read_small
-from ..data.manifest import Pair
-from ..images import InputError
+from ..base import InputError
+from ..sources.collection import read_small
+from ..sources.manifest import Pair
 
 _COLUMNS, _MOST_PAIRS = 3, 18
 _WIDTH, _HEIGHT, _CAPTION, _GAP = 240, 180, 24, 16

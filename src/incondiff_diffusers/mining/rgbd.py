@@ -4,14 +4,15 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ..data.collection import read_small
-from ..data.layouts import CAMERA_FILE, Source
-from ..geometry.fields import homogeneous, pixel_grid
-from ..images import InputError
-from .extras import MissingExtraError, require
+from ..base import InputError
+from ..base.errors import MissingExtraError, require
+from ..base.fields import homogeneous, pixel_grid
+from ..sources.collection import read_small
+from ..sources.layouts import CAMERA_FILE, Source
 from .selection import Candidate, angle_between, progress, sharing, union_overlap
 
 _DEPTH_SIDE = 64
@@ -91,11 +92,14 @@ def _beside(camera: Path, *endings: str) -> Path:
 
 def _read_depth(path: Path) -> np.ndarray:
     # OpenCV's wheels no longer read EXR, and FFmpeg does.
-    av = require("av", path) if path.suffix == ".exr" else None
+    av: Any = None
+    if path.suffix == ".exr":
+        require("av", "data", str(path))
+        import av
     failures = OSError, ValueError, EOFError, StopIteration, av.FFmpegError if av else OSError
     try:
         if av:
-            with av.open(str(path)) as file:
+            with av.open(f"file:{path.absolute()}", format="exr_pipe") as file:
                 frame = next(file.decode(video=0))
             kind, plane = np.dtype("f2" if "f16" in frame.format.name else "f4"), frame.planes[0]
             depth = np.frombuffer(plane, kind).reshape(frame.height, -1)[:, : frame.width]

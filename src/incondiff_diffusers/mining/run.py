@@ -7,8 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..data.layouts import PHOTOS, Source
-from ..data.manifest import Pair, write_whole
+from ..base.files import PHOTOS, staged
+from ..sources.layouts import Source
+from ..sources.manifest import Pair
 from . import colmap, photos, poses, rgbd, video
 from .selection import Candidate, Settings, select
 
@@ -35,7 +36,8 @@ def mine_once(source: Source, folder: Path, skipped: list[str]) -> list[Pair]:
         problems = []
         pairs = mine(source, folder, problems)
         if pairs:
-            write_whole(path, json.dumps([pairs, problems]))
+            with staged(path) as (temporary,):
+                temporary.write_text(json.dumps([pairs, problems]))
     skipped += problems
     return pairs
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from ..data.manifest import Pair
+from ..sources.manifest import Pair
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ..data.collection import LONGEST_SIDE
-from ..geometry.fields import length, pixel_grid, reduced
-from .extras import require
+from ..base import InputError, require
+from ..base.fields import length, pixel_grid, reduced
+from ..sources.collection import LONGEST_SIDE
 from .selection import progress
 
 _THUMBNAIL_SIDE = 160
@@ -26,20 +26,22 @@ def extract_frames(video: Path, folder: Path, skipped: list[str]) -> list[Path]:
         skipped.append(f"{video} cannot be opened")
         return []
     if not folder.is_dir():
-        av = require("av", video)
+        require("av", "data", str(video))
+        from ..base.containers import open_video
+
         problems: list[str] = []
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as temporary:
             (staged := Path(temporary, "frames")).mkdir()
             try:
-                with video.open("rb") as file, av.open(file) as container:
-                    for number, frame in _moved_on(_decode(av, container, video.name, problems)):
+                with open_video(video, "it") as track:
+                    for number, frame in _moved_on(_decode(track, video.name, problems)):
                         height, width = _fit(frame, LONGEST_SIDE)
                         rgb = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
                         upright = np.rot90(rgb, round(frame.rotation / 90))
                         Image.fromarray(upright).save(staged / f"{number:07}.jpg", quality=95)
-            except av.FFmpegError as error:
-                problems.append(error.strerror)
+            except InputError as error:
+                problems.append(str(error).partition(";")[0])
             if problems or not any(staged.iterdir()):
                 (staged / "problem.txt").write_text((problems or ["no pictures in it"])[0], "utf-8")
             staged.rename(folder)
@@ -49,14 +51,18 @@ def extract_frames(video: Path, folder: Path, skipped: list[str]) -> list[Path]:
     return frames
 
 
-def _decode(av: Any, container: Any, name: str, problems: list[str]) -> Iterator[Any]:
-    for stream in container.streams.video[:1]:
-        stream.thread_type = "AUTO"
-        for packet in progress(container.demux(stream), f"Decoding {name}", stream.frames or None):
+def _decode(track: Any, name: str, problems: list[str]) -> Iterator[Any]:
+    """The frames that are whole."""
+    from av import FFmpegError
+
+    try:
+        for packet in progress(track.container.demux(track), f"Decoding {name}", track.frames or None):
             try:
                 yield from packet.decode()
-            except av.FFmpegError as error:
-                problems.append(error.strerror)
+            except FFmpegError as error:
+                problems.append(str(error.strerror))
+    except FFmpegError as error:
+        problems.append(str(error.strerror))
 
 
 def _moved_on(frames: Iterator[Any]) -> Iterator[tuple[int, Any]]:

@@ -30,8 +30,6 @@ class KeysValues(NamedTuple):
     """(B, K, tokens, 1): where each layer has any trust."""
 
 
-# Without AMX, PyTorch's fused CPU attention makes no use of bfloat16 instructions, and its matrix products do.
-_PRODUCTS_BEAT_FUSED = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 _FEWEST_SCORES, _MOST_QUERIES = 200 * 200, 1024
 
 
@@ -68,11 +66,13 @@ def attend_by_products(query: torch.Tensor, key: torch.Tensor, value: torch.Tens
 
 
 def _products_are_faster(query: torch.Tensor, key: torch.Tensor) -> bool:
+    """Without AMX, PyTorch's fused CPU attention makes no use of bfloat16 instructions, and its matrix products do."""
     return (
-        _PRODUCTS_BEAT_FUSED
-        and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        not (torch.is_grad_enabled() or torch.compiler.is_compiling())
         and (query.device.type, query.dtype) == ("cpu", torch.bfloat16)
         and query.shape[1] * key.shape[1] >= _FEWEST_SCORES
+        and torch.cpu._is_avx512_bf16_supported()
+        and not torch.cpu._is_amx_tile_supported()
     )
 
 

@@ -1,8 +1,9 @@
 """What the denoiser is given besides the noisy image. Training and inference both build it here."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -17,7 +18,7 @@ class Conditions(NamedTuple):
     references: list[torch.Tensor]
     """Clean views (B, 3, h, w), each of any size."""
     layers: torch.Tensor | None = None
-    """(B, K, 8, H, W): the guide's candidate fills."""
+    """(B, K, C, H, W): the guide's candidate fills; see `Layers`."""
     has_reference: torch.Tensor | None = None
     """(B,): 0 for the items that must ignore `references`."""
 
@@ -26,22 +27,47 @@ class Layers(NamedTuple):
     """The channels of the guide's layers, each (B, K, C, H, W). `geometry.layers.Layer` says what they mean."""
 
     colours: torch.Tensor
-    trust: torch.Tensor
-    """As its fourth root, which 8 bits hold better."""
+    root_trust: torch.Tensor
+    """The fourth root of `trust`, which 8 bits hold better."""
     error: torch.Tensor
     support: torch.Tensor
     visible: torch.Tensor
-    quilted: torch.Tensor
+    patched: torch.Tensor
+
+    @classmethod
+    def of(cls, layers: torch.Tensor) -> "Layers":
+        return cls(*layers.split(_WIDTHS, 2))
+
+    @property
+    def trust(self) -> torch.Tensor:
+        return self.root_trust**4
+
+
+_WIDTHS = [3 if name == "colours" else 1 for name in Layers._fields]
+LAYER_CHANNELS = sum(_WIDTHS)
+
+
+def pack_layers(guide: Any) -> torch.Tensor:
+    """The `Layers` (K, LAYER_CHANNELS, H, W) of a `geometry.Guide` as uint8, or else one without any trust."""
+    stack = np.zeros((max(len(guide.layers), 1), LAYER_CHANNELS, *guide.image.shape), np.uint8)
+    for planes, layer in zip(stack, guide.layers, strict=False):
+        maps = np.sqrt(np.sqrt(layer.trust)), layer.error / (layer.error + 16), layer.support, layer.visible
+        patched = np.full_like(layer.error, layer.source is guide.image)
+        planes[:] = np.concatenate([layer.colours.transpose(2, 0, 1), np.clip([*maps, patched], 0, 1) * 255]) + 0.5
+    return torch.from_numpy(stack)
 
 
 def split_layers(conditions: Conditions) -> Layers:
     """The layers, without any trust in the items that must ignore their views."""
     assert conditions.layers is not None
-    layers = Layers(*conditions.layers.split([3, 1, 1, 1, 1, 1], 2))
-    if conditions.has_reference is None:
-        return layers
-    kept = conditions.has_reference[:, None, None, None, None]
-    return layers._replace(trust=layers.trust * kept, visible=layers.visible * kept)
+    layers = Layers.of(conditions.layers)
+    kept = 1 if conditions.has_reference is None else conditions.has_reference[:, None, None, None, None]
+    return layers._replace(root_trust=layers.root_trust * kept, visible=layers.visible * kept)
+
+
+def shares(root_trust: torch.Tensor) -> torch.Tensor:
+    """Each layer's part in a blend by the square of its trust."""
+    return root_trust**8 / ((root_trust**8).sum(1, keepdim=True) + 1e-20)
 
 
 def to_signal(pixels: torch.Tensor) -> torch.Tensor:
@@ -67,5 +93,5 @@ def build_conditions(
         hole = F.interpolate(F.max_pool2d(hole, patch_size), scale_factor=patch_size)
     else:
         layers = pad(layers).to(torch.float32, copy=True).div_(255)
-        layers[:, :, :3].mul_(2).sub_(1)  # The colours, as `to_signal` gives them.
+        Layers.of(layers).colours.mul_(2).sub_(1)  # As `to_signal` gives them.
     return Conditions(pad(to_signal(image)), hole, [pad(to_signal(view)) for view in references], layers, has_reference)

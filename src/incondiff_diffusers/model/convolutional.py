@@ -10,10 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from .conditions import Layers, shares
 from .maps import enlarge, pool, reduce
 from .retouch import PixelNorm, Residual, channels_last
 
 _LAYER_WIDTH = 32
+_MISFIT = 0.02
+"""The variance of the prediction's error. More follows the sample from a higher level, noise and all."""
 _QUIET = 0.15
 """The size of the features that paint. Larger ones turn the optimiser's jitter into noise, and learn to fall silent."""
 
@@ -62,16 +65,14 @@ class GuideStem(nn.Module):
         self.to_tokens = nn.Conv2d(4 * width, token_width, 2, 2)
 
     def forward(self, image: torch.Tensor, hole: torch.Tensor, layers: torch.Tensor) -> GuideFeatures:
-        """Layers (B, K, 8, H, W) hold colours, trust and four more maps. Any number of them may come, in any order."""
-        dtype = self.merge.weight.dtype
-        colours, trust = layers[:, :, :3], layers[:, :, 3:4]
-        share = trust**8 / ((trust**8).sum(1, keepdim=True) + 1e-20)
+        dtype, named = self.merge.weight.dtype, Layers.of(layers)
+        colours, trust, share = named.colours, named.root_trust, shares(named.root_trust)
         blend = torch.lerp(image, (share * colours).sum(1), hole)
         broad = _broad(colours)
         fine = colours - broad
 
         # Each layer is compared with the image where that is known, and with the other layers in the hole.
-        vote = trust**4
+        vote = named.trust
         others = ((vote * colours).sum(1, keepdim=True) - vote * colours + 1e-4 * image[:, None]) / (
             vote.sum(1, keepdim=True) - vote + 1e-4
         )
@@ -171,6 +172,6 @@ class GuideHead(nn.Module):
             clean = clean + self.refiner(torch.lerp(guide.image, clean, guide.hole), guide.hole, self.leave(x))
 
         # With little noise, the sample knows better: the posterior mean if `clean` is off by this variance.
-        variance, noise = 0.02, (-log_snr).sigmoid()[:, None, None, None]
+        variance, noise = _MISFIT, (-log_snr).sigmoid()[:, None, None, None]
         gain = variance * alpha_bar.sqrt() / (variance * alpha_bar + noise)
         return clean + gain * (sample - alpha_bar.sqrt() * clean), weights

@@ -183,9 +183,9 @@ def _mend_seams(clean: torch.Tensor, sources: Sources, strengths: torch.Tensor) 
 
 def _follow(clean: torch.Tensor, sample: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Keep what the sample shows beyond doubt and the prediction lacks, such as an object at a low `strength`."""
-    miss = sample - clean
-    cells = reduce(miss)
-    fine = miss - enlarge(cells)
+    residual = sample - clean
+    cells = reduce(residual)
+    fine = residual - enlarge(cells)
     energies = blur(torch.cat([64 * grey(cells.square()), pool(grey(fine.square()))], 1))
     kept = (1 - _EVIDENCE**2 * noise / (energies + 1e-8)).clamp(min=0).detach()
     return clean + enlarge(kept[:, :1] * cells) + enlarge(kept[:, 1:]) * fine, kept[:, 1:]

@@ -1,5 +1,6 @@
 """Small operations on maps (B, ..., H, W)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -29,6 +30,12 @@ def blur(x: torch.Tensor) -> torch.Tensor:
         for _ in range(2):
             padded = padded.narrow(axis, 1, padded.shape[axis] - 1) + padded.narrow(axis, 0, padded.shape[axis] - 1)
     return (padded / 16).unflatten(1, x.shape[1:-2])
+
+
+def neighbours(x: torch.Tensor) -> Callable[[int, int], torch.Tensor]:
+    """A function that gives `x` as seen one pixel or none further down and across."""
+    padded = F.pad(x.flatten(1, -3), (1, 1, 1, 1), "replicate").unflatten(1, x.shape[1:-2])
+    return lambda down, across: padded.narrow(-2, 1 + down, x.shape[-2]).narrow(-1, 1 + across, x.shape[-1])
 
 
 def spread(values: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -79,9 +86,9 @@ def energy_of(contrast: torch.Tensor) -> torch.Tensor:
 
 def texture(picture: torch.Tensor, fine: torch.Tensor) -> torch.Tensor:
     """(B, ..., 4, H/4, W/4): the contrast of grain and of fine detail, and which way edges run."""
-    padded = F.pad(grey(picture).flatten(1, -3), (1, 1, 1, 1), "replicate").unflatten(1, (*picture.shape[1:-3], 1))
-    left, right, up, down = padded[..., 1:-1, :-2], padded[..., 1:-1, 2:], padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]
-    dx, dy, grain = right - left, down - up, padded[..., 1:-1, 1:-1] - (left + right + up + down) / 4
+    at = neighbours(grey(picture))
+    dx, dy = at(0, 1) - at(0, -1), at(1, 0) - at(-1, 0)
+    grain = at(0, 0) - (at(0, -1) + at(0, 1) + at(-1, 0) + at(1, 0)) / 4
     products = [grain * grain, grey(fine).square(), dx * dx, dy * dy, dx * dy]
     grains, details, xx, yy, xy = blur(pool(torch.cat(products, -3))).split(1, -3)
     directions = torch.cat([xx - yy, 2 * xy], -3) / (xx + yy + 1e-3)

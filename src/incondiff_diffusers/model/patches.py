@@ -4,7 +4,7 @@ For a finite set of patches this is the ideal denoiser: the logits are the likel
 patch. Noise drowns fine detail first, so early steps match by layout and late ones by texture.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -36,25 +36,25 @@ _UNKNOWN = 300.0
 class Temperatures(NamedTuple):
     """What each kind of evidence counts for. The transformer sets them for each query, as factors of these values."""
 
-    likelihood: torch.Tensor | float = 6.0
-    doubt: torch.Tensor | float = 0.3
+    likelihood: Any = 6.0
+    doubt: Any = 0.3
     """The error that any patch has where the sample is a guess, as a share of the surroundings' fine variance."""
-    outer: torch.Tensor | float = 1.0
+    outer: Any = 1.0
     """Of the cells around a patch, against its own."""
-    forgiveness: torch.Tensor | float = 0.5
+    forgiveness: Any = 0.5
     """The share of a patch's own variance that is no misfit. Without it a fill drifts to the smoothest patches."""
-    detail: torch.Tensor | float = 10.0
-    contrast: torch.Tensor | float = 6.0
-    direction: torch.Tensor | float = 1.5
-    across: torch.Tensor | float = 0.6
-    down: torch.Tensor | float = 1.0
+    detail: Any = 10.0
+    contrast: Any = 6.0
+    direction: Any = 1.5
+    across: Any = 0.6
+    down: Any = 1.0
     """Near patches are preferred, and those at the same height most of all: perspective scales them alike."""
-    shift: torch.Tensor | float = 4.0
-    coherence: torch.Tensor | float = 2.0
+    shift: Any = 4.0
+    coherence: Any = 2.0
     """Of each neighbouring query that copies from the same offset."""
-    wear: torch.Tensor | float = 2.0
+    wear: Any = 2.0
     """Against a patch that many queries copy, which would repeat as a grid."""
-    recolouring: torch.Tensor | float = 1.0
+    recolouring: Any = 1.0
 
 
 class Library(NamedTuple):

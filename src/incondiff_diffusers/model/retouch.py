@@ -4,11 +4,13 @@ Its result is a sum of the fill's own local differences, so it can shift and sha
 blending has dulled, but it cannot paint: what is plain stays plain.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .maps import blur, enlarge, grey, log_contrast, pool, reduce
+from .maps import blur, enlarge, grey, log_contrast, neighbours, pool, reduce
 
 STYLE_CHANNELS = 8
 _FILTERS = 9
@@ -62,24 +64,17 @@ class Retouch(nn.Module):
         x = self.read(channels_last(torch.cat(clues, 1), dtype)) + enlarge(self.read_style(style[:, 1:].to(dtype)))
         gains = enlarge(self.write(self.blocks(x)).float().tanh() * enlarge(style[:, :1]), 2)
 
-        padded = F.pad(picture, (1, 1, 1, 1), "replicate")
-        left, right, up, down = (
-            padded[..., 1:-1, :-2],
-            padded[..., 1:-1, 2:],
-            padded[..., :-2, 1:-1],
-            padded[..., 2:, 1:-1],
-        )
-        across, along = (left + right) / 2 - picture, (up + down) / 2 - picture
+        at = neighbours(picture)
         filters = [
-            (right - left) / 2,
-            (down - up) / 2,
-            across,
-            along,
-            (padded[..., 2:, 2:] + padded[..., :-2, :-2] - padded[..., 2:, :-2] - padded[..., :-2, 2:]) / 4,
+            (at(0, 1) - at(0, -1)) / 2,
+            (at(1, 0) - at(-1, 0)) / 2,
+            (at(0, -1) + at(0, 1)) / 2 - picture,
+            (at(-1, 0) + at(1, 0)) / 2 - picture,
+            (at(1, 1) + at(-1, -1) - at(1, -1) - at(-1, 1)) / 4,
             smooth - local,
             detail - shade,
             4 * shade * (local - grey(local)),  # Light and shade also change a colour's saturation.
             local - enlarge(blur(blur(reduce(picture)))),
         ]
-        change = sum(gain * part for gain, part in zip(gains.split(1, 1), filters, strict=True))
+        change: Any = sum(gain * part for gain, part in zip(gains.split(1, 1), filters, strict=True))
         return picture + hole * _LARGEST_CHANGE * torch.tanh(change / _LARGEST_CHANGE)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .conditions import Conditions, split_layers
+from .conditions import Conditions, shares, split_layers
 from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
 from .patches import Library, open_library
 
@@ -80,7 +80,7 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
     image, hole = conditions.image, conditions.hole
     layers = split_layers(conditions)
     views, own = split_bands(layers.colours), split_bands(image)
-    gaps, trust, visible = pool(hole), pool(layers.trust), pool(layers.visible)
+    gaps, trust, visible = pool(hole), pool(layers.root_trust), pool(layers.visible)
     clear = 1 - F.max_pool2d(gaps, 3, 1, 1).ceil()
     looks = spread(texture(image, own.fine), clear)
 
@@ -90,11 +90,11 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
         return torch.lerp(known[:, None], others / (vote.sum(1, keepdim=True) - vote + 1e-4), hole[:, None])
 
     cells, own_cells = views.broad + views.middle, own.broad + own.middle
-    miss = cells - rival(cells, own_cells, trust**4, gaps)
+    residual = cells - rival(cells, own_cells, trust**4, gaps)
     a = grey(views.fine)
-    b = rival(a, grey(own.fine), layers.trust**4, hole)
+    b = rival(a, grey(own.fine), layers.trust, hole)
     aa, bb, ab = blur(pool(torch.cat([a * a, b * b, a * b], 2))).split(1, 2)
-    layer_looks, share = texture(layers.colours, views.fine), trust**8 / ((trust**8).sum(1, keepdim=True) + 1e-20)
+    layer_looks, share = texture(layers.colours, views.fine), shares(trust)
     alike = 2 * ab / ((aa + 1e-4) * (bb + 1e-4)).sqrt()
     rim = torch.cat([alike, 2 * (layer_looks[:, :, :2] - looks[:, None, :2])], 2)
     rim = spread(blur(rim).flatten(0, 1), (clear[:, None] * (trust > 0)).flatten(0, 1)).view_as(rim)
@@ -105,8 +105,8 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
         4 * pool(layers.error) - 1,
         2 * pool(layers.support) - 1,
         2 * visible - 1,
-        4 * miss,
-        log_contrast(grey(miss.square())),
+        4 * residual,
+        log_contrast(grey(residual.square())),
         log_contrast(grey((cells - own_cells[:, None]).square())),
         log_contrast(grey(views.middle.square())),
         log_contrast(bb),
@@ -120,7 +120,7 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
 
     # The library holds the photo, and in its hole the most trusted layer wherever that sees the surface.
     best = enlarge(F.one_hot(blur(trust).argmax(1), trust.shape[1]).movedim(-1, 1).float())
-    seen = hole * ((best * layers.visible * (layers.trust > 0)).sum(1) > 0.9)
+    seen = hole * ((best * layers.visible * (layers.root_trust > 0)).sum(1) > 0.9)
     picture = torch.lerp(image, (best * layers.colours).sum(1), seen)
     fine = split_bands(picture).fine
     opened = map(open_library, picture, fine, texture(picture, fine), 1 - hole + seen, hole)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..images import InputError
+from ..base import InputError
 
 
 def split_generator(generator: Any, count: int) -> list[torch.Generator | None]:

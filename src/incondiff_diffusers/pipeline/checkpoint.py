@@ -9,7 +9,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError, safe_open
 
-from ..images import InputError
+from ..base import InputError
 from ..model.transformer import InConDiffTransformer2DModel
 
 HUB_OPTIONS = ("revision", "cache_dir", "token", "force_download", "local_files_only")

@@ -13,13 +13,14 @@ from typing import Any, ClassVar, Self
 import torch
 from diffusers.pipelines.pipeline_utils import DiffusionPipeline
 
+from ..base import InputError
+from ..base.errors import check_size, describe
 from ..geometry import Matcher
-from ..images import InputError
-from ..images.errors import check_size, describe
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
 from .batch import split_generator, split_latents
 from .checkpoint import check_checkpoint, download_checkpoint
+from .fast.graphs import GraphedTrajectory
 from .job import Job
 from .lora import InConDiffLoraLoaderMixin
 from .output import OUTPUT_TYPES, Picture, batched, gather, output_size
@@ -27,7 +28,6 @@ from .plan import plan_steps
 from .request import Requests
 from .run import Run, starting_noise
 from .sampling import Trajectory
-from .static import GraphedTrajectory
 from .tuning import tune
 
 StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any] | None]

@@ -9,23 +9,14 @@ import cv2
 import numpy as np
 import torch
 
-from ..geometry import (
-    Guide,
-    Matcher,
-    View,
-    Window,
-    build_guide,
-    enlarge_fill,
-    plan_windows,
-    quilted,
-    window_around,
-    zoom,
-)
-from ..geometry.fields import pixel_grid, resize, resize_window
+from ..base.fields import pixel_grid, resize, resize_window
+from ..geometry import Guide, Matcher, View, build_guide, enlarge_fill, quilted
 from ..geometry.layers import Layer, seen_share
+from ..geometry.refinement import zoom
 from ..geometry.view import working_shape
+from ..geometry.windows import Window, plan_windows, window_around
 from ..images import Photo, bounds
-from ..model.conditions import Conditions, build_conditions, to_signal
+from ..model.conditions import Conditions, build_conditions, pack_layers, to_signal
 from .request import Request
 from .sampling import Trajectory
 
@@ -53,8 +44,8 @@ class Job:
     ) -> None:
         self.request, self.kind, self.config = request, model.kind, model.config
         rgb, hole, working = request.photo.rgb, request.hole, model.config.sample_size**2
-        pixels = min(pixels or working, _MOST_PIXELS if self.kind else math.inf)
-        self.frame = window_around(hole, crop_padding, int(pixels))
+        pixels = pixels or working
+        self.frame = window_around(hole, crop_padding, min(pixels, _MOST_PIXELS) if self.kind else pixels)
         """What the latents show."""
         if not self.kind:
             windows = [self.frame]
@@ -85,7 +76,9 @@ class Job:
                 _tensor(resize(view.rgb, working_shape(view.shape, self.config.reference_size**2)), device)
             )
         return [
-            self._conditions(guide.image, device, references, guide.stack() if self.kind else None)
+            self._conditions(
+                guide.image, device, references, pack_layers(guide)[None].to(device) if self.kind else None
+            )
             for _, guide in self.parts
         ]
 
@@ -128,11 +121,10 @@ class Job:
         return photo.filled(filled, hole), coverage
 
     def _conditions(
-        self, image: View, device: torch.device, references: list[torch.Tensor], layers: np.ndarray | None
+        self, image: View, device: torch.device, references: list[torch.Tensor], layers: torch.Tensor | None
     ) -> Conditions:
         picture, hole = _tensor(image.rgb, device), _tensor(~image.known[..., None], device)
-        guide = None if layers is None else torch.tensor(layers, device=device)[None]
-        return build_conditions(picture, hole, references, guide, self.config.patch_size)
+        return build_conditions(picture, hole, references, layers, self.config.patch_size)
 
 
 def _is_whole(window: Window, hole: np.ndarray, working: int) -> bool:
@@ -153,7 +145,7 @@ def _chosen(guide: Guide, trajectory: Trajectory, fill: np.ndarray) -> tuple[lis
     """The layers that the fill is made of, its patches first, and the weights of their colour and of their detail."""
     output, layers, shape = trajectory.output, guide.layers, guide.image.shape
     if output is None or output.layer_weights is None:  # An unguided model, or no step was taken.
-        return [], *np.zeros((2, 0, *shape), np.float32)
+        return [], np.zeros((0, *shape)), np.zeros((0, *shape))
     if output.offsets is not None:
         offsets = _array(output.offsets, trajectory, shape, "nearest")[::-1].transpose(1, 2, 0)
         layers = [

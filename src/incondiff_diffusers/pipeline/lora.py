@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 from diffusers.loaders.lora_base import LORA_ADAPTER_METADATA_KEY, LORA_WEIGHT_NAME_SAFE, LoraBaseMixin
-from diffusers.utils import is_peft_available
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HFValidationError
 
-from ..images import InputError
+from ..base import InputError, require
 from .checkpoint import HUB_OPTIONS, hub_options, read_safetensors
 
 
@@ -34,8 +33,7 @@ class InConDiffLoraLoaderMixin(LoraBaseMixin):
 
         The Hub's options, such as `revision`, apply to a Hub id; the others go to `load_lora_adapter`.
         """
-        if not is_peft_available():
-            raise InputError('LoRA needs peft: run pip install ".[train]" in a clone.')
+        require("peft", "train", "LoRA")
         source, config = pretrained_model_name_or_path_or_dict, {}
         if isinstance(source, dict):
             state = source

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from diffusers.utils import BaseOutput
 
-from ..geometry.fields import resize
+from ..base.fields import resize
 from ..images import Photo
 
 OUTPUT_TYPES = ("pil", "np", "pt", "latent", "photo")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..images import InputError
+from ..base import InputError
 from ..scheduler import InConDiffScheduler
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..images import InputError, Photo, grow_mask, read_context, read_mask, read_photo, split_batch, split_mask_batch
+from ..base import InputError
+from ..images import Photo, grow_mask, read_context, read_mask, read_photo, split_batch, split_mask_batch
 
 _MOST_HELD = 256 * 2**20
 """Bytes of a batch that stay decoded between its check and their turn."""

@@ -1,12 +1,13 @@
 """One picture while it is sampled: a trajectory for each of its parts, seen from outside as one."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from ..geometry import Window
 from ..geometry.view import working_shape
+from ..geometry.windows import Window
 from .batch import fit_latents
 from .job import Job
 from .output import Picture, present
@@ -55,30 +56,30 @@ class Run:
             self.trajectories[0].sample = latents
             return
         for trajectory, (here, there) in zip(self.trajectories, self._overlaps(), strict=True):
-            own = trajectory.sample[..., *there]
-            own += F.interpolate((latents - before)[..., *here], own.shape[2:], mode="bilinear")
+            own = trajectory.sample[there]
+            own += F.interpolate((latents - before)[here], own.shape[2:], mode="bilinear")
 
     def _gather(self, read: Callable[[Trajectory], torch.Tensor]) -> torch.Tensor:
         if self.job.is_one_frame:
             return read(self.trajectories[0])
         canvas = self.tensor("masked_image_latents").clone()
         for trajectory, (here, there) in zip(self.trajectories, self._overlaps(), strict=True):
-            canvas[..., *here] = F.interpolate(read(trajectory)[..., *there], canvas[..., *here].shape[2:], mode="area")
+            canvas[here] = F.interpolate(read(trajectory)[there], canvas[here].shape[2:], mode="area")
         return canvas
 
-    def _overlaps(self) -> list[tuple[list[slice], list[slice]]]:
+    def _overlaps(self) -> list[tuple[Any, Any]]:
         """Where each part meets the frame: in the latents, and in its own sample."""
         frame = self.job.frame
         return [(_within(frame, window), _within(window, frame)) for window, _ in self.job.parts]
 
 
-def _within(window: Window, other: Window) -> list[slice]:
+def _within(window: Window, other: Window) -> tuple[Any, ...]:
     """The rows and columns of a `window` at working size that the `other` covers."""
     spans = []
     for own, theirs, size in zip(window.box, other.box, working_shape(window.own.shape, window.pixels), strict=True):
         full, start, stop = own.stop - own.start, theirs.start - own.start, theirs.stop - own.start
         spans.append(slice(max(start, 0) * size // full, -(-min(stop, full) * size // full)))
-    return spans
+    return ..., *spans
 
 
 def starting_noise(latents: torch.Tensor, job: Job, like: torch.Tensor) -> torch.Tensor:

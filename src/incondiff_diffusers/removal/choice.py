@@ -11,11 +11,12 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ..data.layouts import PHOTOS
-from ..geometry.fields import correlation, erode, pixel_grid, resize, touched
+from ..base import InputError
+from ..base.fields import correlation, erode, pixel_grid, resize, touched
+from ..base.files import PHOTOS
 from ..geometry.keypoints import match_keypoints
 from ..geometry.overlay import Overlay, Sketch, overlay
-from ..images import ImageLike, InputError, Photo, read_mask, read_photo
+from ..images import ImageLike, Photo, read_mask, read_photo
 from ..images.colour import white
 from .signature import is_signed
 
@@ -71,7 +72,7 @@ class Album:
         image = Sketch(rgb)
         hole, thumbnail = touched(hole, image.shape), _thumbnail(image)
         options: list[_Option] = []
-        misses: list[tuple[int, Path]] = []
+        unmatched: list[tuple[int, Path]] = []
 
         def consider(path: Path, view: Sketch, laid: Overlay) -> None:
             own = _thumbnail(view)
@@ -85,8 +86,10 @@ class Album:
             if laid := overlay(image, view, hole):
                 consider(path, view, laid)
             elif len(view.keypoints.points) >= _FEWEST_KEYPOINTS and len(options) < count:
-                misses = sorted([*misses, (-len(match_keypoints(image.keypoints, view.keypoints)[0]), path)])[:count]
-        for _, path in misses:  # Another season or a wide angle takes more than keypoints.
+                unmatched = sorted([*unmatched, (-len(match_keypoints(image.keypoints, view.keypoints)[0]), path)])[
+                    :count
+                ]
+        for _, path in unmatched:  # Another season or a wide angle takes more than keypoints.
             if len(options) < count and (view := self._sketch(path)) and (laid := overlay(image, view, hole, True)):
                 consider(path, view, laid)
         return [option.path for option in options[:count]]

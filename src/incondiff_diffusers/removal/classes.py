@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from ..images import InputError
+from ..base import InputError
 
 
 def _split(text: str) -> tuple[str, ...]:

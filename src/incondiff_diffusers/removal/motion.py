@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..geometry.fields import touched
+from ..base.fields import touched
 from ..geometry.overlay import Overlay, Sketch, overlay
 from ..geometry.view import WORKING_PIXELS
 from .objects import Found, paint

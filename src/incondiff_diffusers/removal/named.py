@@ -12,7 +12,7 @@ from PIL import Image
 from scipy import ndimage
 from transformers.models.auto import modeling_auto
 
-from ..geometry.fields import reduced, resize
+from ..base.fields import reduced, resize
 from .classes import CARRIED, class_name
 from .networks import inference, load_weights, loading
 from .objects import Found, cut_out, is_carried, surroundings

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from transformers.utils import logging
 
-from ..geometry.fields import resize
-from ..images import InputError
+from ..base import InputError
+from ..base.fields import resize
 
 _MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None] * 255  # ImageNet's
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..geometry.fields import reduced, resize
+from ..base.fields import reduced, resize
 
 Window = tuple[slice, slice]
 

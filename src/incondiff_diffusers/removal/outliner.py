@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage, special
 from transformers import Dinov2Model
 
-from ..geometry.fields import resize
+from ..base.fields import resize
 from .classes import DEFAULT_CLASSES
 from .detector import Box, Detector
 from .networks import inference, load_weights, loading, normalized

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..images import ImageLike, InputError, Photo, read_photo
+from ..base import InputError
+from ..images import ImageLike, Photo, read_photo
 from ..pipeline.request import Requests
 from .masks import Masker
 from .segmenter import Segmenter

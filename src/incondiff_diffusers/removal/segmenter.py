@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 import numpy as np
 
-from ..images import ImageLike, InputError, read_photo
+from ..base import require
+from ..images import ImageLike, read_photo
 from .classes import lacking, resolve
 from .objects import Found, paint
 from .shadows import with_shadow
@@ -21,8 +21,7 @@ class Segmenter:
     """
 
     def __init__(self, model: str | os.PathLike | None = None, device: str = "cpu") -> None:
-        if find_spec("transformers") is None:
-            raise InputError('Finding things by name needs transformers: run `pip install ".[remove]"` in a clone.')
+        require("transformers", "remove", "Finding things by name")
         import torch
 
         from .named import NamedModel

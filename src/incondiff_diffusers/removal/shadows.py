@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from ..geometry.fields import blur, dilate, resize
+from ..base.fields import blur, dilate, resize
 from ..images import bounds
 from .classes import PRESETS
 from .objects import Found

@@ -11,7 +11,7 @@ import torch
 from accelerate import Accelerator
 from safetensors.torch import load_model, save_model
 
-from ..images import InputError
+from ..base import InputError
 from ..pipeline.inpaint import InConDiffInpaintPipeline
 
 FORMAT = 1

@@ -8,7 +8,8 @@ from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 from accelerate.utils import DistributedType, ProjectConfiguration
 
-from ..images import InputError
+from ..base import InputError
+from ..base.errors import missing
 from ..model.transformer import InConDiffTransformer2DModel
 
 logger = logging.getLogger(__name__)
@@ -33,11 +34,12 @@ def _tracker(name: str | None) -> str | None:
     wanted = name or "tensorboard"
     if wanted in map(str, get_available_trackers()):
         return wanted
-    if name is None:
-        logger.warning('TensorBoard is not installed, so it gets no log: run pip install ".[train]" in a clone.')
-    elif name != "none":
-        fix = 'pip install ".[train]" in a clone' if name == "tensorboard" else "pip install for its package"
-        raise InputError(f"--report_to {name} is not an installed tracker of accelerate: check the name, or run {fix}.")
+    if hint := missing("tensorboard", "train", "The log") if wanted == "tensorboard" else None:
+        logger.warning(hint)
+    if name not in (None, "none"):
+        raise InputError(
+            f"--report_to {name} is not an installed tracker of accelerate: check the name, or install it."
+        )
     return None
 
 

@@ -12,11 +12,12 @@ import torch
 from diffusers.optimization import get_scheduler
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from ..base import InputError
 from ..data.batches import Batch, fresh_batches, replayed_batches
 from ..data.examples import Examples
-from ..data.sources import open_collection, read_cutouts
+from ..data.masks import read_cutouts
 from ..evaluation.lpips import Lpips
-from ..images import InputError
+from ..mining.opening import open_collection
 from .checkpoints import Progress, find_checkpoint, load_checkpoint, read_progress, save_checkpoint, save_result
 from .devices import make_accelerator, prepare, whole
 from .muon import Muon
@@ -46,7 +47,6 @@ class Trainer:
         self.progress = read_progress(resumed) if resumed else Progress(origin=origin_of(source))
         self.progress.settings = {name: getattr(options, name) for name in SETTINGS}
         self.curve: list[dict[str, float]] = []
-        self.validated: int | None = None
         with accelerator.main_process_first():  # The others then find its downloads and caches.
             self.examples, self.held_out = self._open_data()
             self.lpips = Lpips(options.perceptual_model).to(accelerator.device) if options.perceptual_weight else None
@@ -118,6 +118,9 @@ class Trainer:
         while not done:
             recent.append(self._update(batches))
             done = progress.step >= options.max_train_steps or self._out_of_time()
+            if not done and progress.step % options.validation_steps == 0:
+                self._validate()
+                done = self._has_stalled()
             saving = done or progress.step % options.checkpointing_steps == 0
             if saving or progress.step % _LOG_STEPS == 0:
                 if not torch.nn.utils.get_total_norm(self.averages).isfinite():  # Before a good checkpoint is deleted.
@@ -126,13 +129,7 @@ class Trainer:
                 self._report({"train/loss": history[-1], "train/learning_rate": float(self.rate.get_last_lr()[0])})
                 recent.clear()
             if saving:
-                self._save()
-            if not done and progress.step % options.validation_steps == 0:
-                self._validate()
-                if done := self._has_stalled():
-                    logger.warning("Stopping: the last %d validations brought nothing.", options.patience)
-                    if not saving:
-                        self._save()
+                save_checkpoint(accelerator, self.pipe, options.output_dir, progress, options.checkpoints_total_limit)
         del batches  # Stops the workers.
         self._validate()
         accelerator.wait_for_everyone()
@@ -207,20 +204,16 @@ class Trainer:
         if self.options.patience is None:
             return False
         if is_flat(self.curve, self.options.patience):  # Only the main process validates.
+            logger.warning("Stopping: the last %d validations brought nothing.", self.options.patience)
             self.accelerator.set_trigger()
         return self.accelerator.check_trigger()
 
-    def _save(self) -> None:
-        options = self.options
-        save_checkpoint(self.accelerator, self.pipe, options.output_dir, self.progress, options.checkpoints_total_limit)
-
     def _validate(self) -> None:
-        if not self.held_out or self.validated == self.progress.step:
+        if not self.held_out:
             return
         with self.accelerator.autocast():
             figures, sheet = validate(self.pipe, self.held_out, self.lpips)
         self.curve.append(figures)
-        self.validated = self.progress.step
         self._report(figures)
         for tracker in self.accelerator.trackers:
             if tracker.name == "tensorboard":

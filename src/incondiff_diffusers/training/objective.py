@@ -110,7 +110,7 @@ def contrast_loss(prediction: Prediction, conditions: Conditions) -> torch.Tenso
         bands = torch.cat([picture - smooth, smooth - enlarge(reduce(picture))], 1)
         contrasts.append(log_contrast(blur(pool(bands.square() * hole, 16))))
     layers = split_layers(conditions)
-    weight = pool(hole * (1 - (layers.visible * (layers.trust > 0)).amax(1)), 16)
+    weight = pool(hole * (1 - (layers.visible * (layers.root_trust > 0)).amax(1)), 16)
     return ((contrasts[0] - contrasts[1]).abs() * weight).mean() / (hole.mean() + 0.01)
 
 

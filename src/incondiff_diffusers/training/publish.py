@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import ModelCard, ModelCardData, create_repo, upload_folder
 from huggingface_hub.errors import EntryNotFoundError
 
-from ..images import InputError
+from ..base import InputError
 from ..pipeline.inpaint import InConDiffInpaintPipeline
 from .checkpoints import CARD, RESULT, Progress
 from .options import SCHEDULER_FLAGS

@@ -2,13 +2,12 @@
 
 import logging
 from argparse import Namespace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..images import InputError
+from ..base import InputError, require
 from ..model.presets import PRESETS
 from ..model.transformer import InConDiffTransformer2DModel
 from ..pipeline.inpaint import InConDiffInpaintPipeline
@@ -124,8 +123,7 @@ def _set_schedule(options: Namespace, pipe: InConDiffInpaintPipeline, resumed: P
 
 
 def _add_lora(transformer: InConDiffTransformer2DModel, rank: int, seed: int) -> None:
-    if find_spec("peft") is None:
-        raise InputError('--rank needs peft: run pip install ".[train]" in a clone.')
+    require("peft", "train", "--rank")
     from peft import LoraConfig
 
     torch.manual_seed(seed)

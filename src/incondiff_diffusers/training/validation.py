@@ -42,8 +42,8 @@ def validate(
         trust, context = torch.zeros_like(hole), to_signal(batch.reference).to(truth)
         if conditions.layers is not None:
             layers = split_layers(conditions)
-            trust = (layers.trust * layers.visible).amax(1)
-            context = layers.colours.take_along_dim(layers.trust.argmax(1, keepdim=True), 1)[:, 0]
+            trust = (layers.root_trust * layers.visible).amax(1)
+            context = layers.colours.take_along_dim(layers.root_trust.argmax(1, keepdim=True), 1)[:, 0]
         scores["ablation/seeds_differ_invented"].append(levels[(hole > 0) & (trust == 0)])
         scores["ablation/seeds_differ_seen"].append(levels[(hole > 0) & (trust > _WELL_SEEN)])
         context = F.interpolate(context, truth.shape[2:], mode="bilinear")

@@ -4,15 +4,12 @@ A clip is read (`clip`), masked (`masks` or `tracking`), surveyed for camera mot
 a window of frames (`filling`, on `motion` and `carry`) and written (`writer`).
 """
 
-from ..images import InputError
+from ..base import require
 
-try:
-    import av  # noqa: F401
-except ImportError as error:
-    raise InputError('Video needs PyAV: run `pip install ".[video]"` in a clone') from error
+require("av", "video", "Video")
 
-from .clip import Clip
-from .run import VideoResult, inpaint_video
-from .writer import VideoWarning, check_video_output
+from .clip import Clip  # noqa: E402
+from .run import VideoResult, inpaint_video  # noqa: E402
+from .writer import VideoWarning, check_video_output  # noqa: E402
 
 __all__ = ["Clip", "VideoResult", "VideoWarning", "check_video_output", "inpaint_video"]

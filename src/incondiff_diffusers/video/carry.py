@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import cv2
 import numpy as np
 
-from ..geometry.fields import blur, length, pixel_grid, rescale, resize, sample, spread, weighted
+from ..base.fields import blur, length, pixel_grid, rescale, resize, sample, spread, weighted
 from .clip import Frame, Planes
 from .motion import BLACK, Box, Step, around, flow, moved, positions_in
 
@@ -17,7 +17,7 @@ _ROW = 4096
 
 
 @dataclass(eq=False)
-class Picture:
+class HeldFrame:
     """A frame while it is in the window. All but `frame` is at working size."""
 
     number: int
@@ -79,7 +79,7 @@ class Fill:
         ]
 
 
-def trace(picture: Picture, path: Iterable[tuple[Step, Picture]]) -> Fill:
+def trace(picture: HeldFrame, path: Iterable[tuple[Step, HeldFrame]]) -> Fill:
     """Follow the background behind a hole from frame to frame, until each pixel has come out or left the picture."""
     assert picture.clear is not None
     grid, inside = positions_in(picture.box), np.ones(picture.hole.shape, np.float32)
@@ -133,14 +133,14 @@ def _faded(found: np.ndarray) -> np.ndarray:
     return found * np.clip(2 * blur(found, 3) - 1, 1e-3, 1) ** 2
 
 
-def render(picture: Picture, fill: Fill, bits: int) -> Planes:
+def render(picture: HeldFrame, fill: Fill, bits: int) -> Planes:
     """The frame with `fill` in its hole, read from the sources at their full size and depth."""
     assert picture.clear is not None
     luma = _render(picture, fill, [0], BLACK << (bits - 8), 2**bits - 1)
     return luma + _render(picture, fill, [1, 2], 1 << (bits - 1), 2**bits - 1)
 
 
-def _render(picture: Picture, fill: Fill, indices: list[int], zero: int, top: int) -> Planes:
+def _render(picture: HeldFrame, fill: Fill, indices: list[int], zero: int, top: int) -> Planes:
     """Planes of one size. `zero` is the level that exposure does not change."""
     assert picture.clear is not None
     planes, small, box = [picture.frame.planes[index].copy() for index in indices], picture.hole.shape, picture.box

@@ -4,7 +4,6 @@ import os
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -15,17 +14,16 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from tqdm import tqdm
 
-from ..geometry.fields import reduced, resize
-from ..images.errors import InputError, check_size, describe
+from ..base.containers import open_video
+from ..base.errors import InputError, check_size, describe
+from ..base.fields import reduced, resize
 
 Planes = list[np.ndarray]
 """Y, U and V, upright, each at its own size; uint8, or uint16 holding 10 or 12 bits."""
 
-WORKING_PIXELS = 400_000
+_MOTION_PIXELS = 400_000
 """Masks and motion are found at no more than this size."""
 
-# Playlists are left out: they would make FFmpeg open whatever they name.
-_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,nut,ivf,h264,hevc,yuv4mpegpipe,gif,apng"
 _MATRICES = Colorspace.ITU709, Colorspace.FCC, Colorspace.SMPTE240M, Colorspace.BT2020
 """These have the same number in a file's tag. swscale reads every other tag, and none, as BT.601."""
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -53,18 +51,14 @@ class Clip:
             fix = "download it first" if ":/" in str(path)[2:] else "check the path"
             raise InputError(f"{self.label} does not exist as a file; {fix}")
         self._to_planes, self._to_rgb, self._from_rgb = (VideoReformatter() for _ in range(3))
-        with self.open() as container:
-            tracks = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
-            if not tracks or tracks[0].codec_context is None:
-                raise InputError(f"{self.label} has no picture track that can be decoded; pass a video")
-            stream = tracks[0]
+        with open_video(self.path, self.label) as stream:
             self.track, self.time_base = stream.index, stream.time_base
             rates = [rate for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= 1000]
             self.rate: Fraction = rates[0] if rates else Fraction(25)
             self.pixel_aspect: Fraction = stream.sample_aspect_ratio or Fraction(1)
             self.count = 0
             with progress_bar("Reading", stream.frames or None, progress) as bar:
-                for frame in self._decode(container):
+                for frame in self._decode(stream):
                     self._check(frame)
                     if not self.count:
                         self._describe(frame)
@@ -73,22 +67,11 @@ class Clip:
         if not self.count:
             raise InputError(f"{self.label} has no frames that can be decoded; copy or export it again")
 
-    @contextmanager
-    def open(self) -> Iterator[Any]:
-        options = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
-        try:
-            container = av.open(f"file:{self.path}", container_options=options, metadata_errors="replace")
-        except av.FFmpegError as error:
-            cause = error.strerror if isinstance(error, PermissionError) else "damaged, or not a video format"
-            raise InputError(f"{self.label} cannot be read ({cause}); pass a video such as MP4, MOV or MKV") from error
-        with container:
-            yield container
-
     def frames(self, label: str) -> Iterator[Frame]:
         """Every frame, with timestamps that rise. `label` names the progress bar."""
         last, step = None, max(1, round(1 / self.rate / self.time_base))
-        with self.open() as container, progress_bar(label, self.count, self.progress) as bar:
-            for frame in self._decode(container):
+        with open_video(self.path, self.label) as stream, progress_bar(label, self.count, self.progress) as bar:
+            for frame in self._decode(stream):
                 pts = frame.best_effort_timestamp
                 if pts is None or (last is not None and pts <= last):
                     pts = 0 if last is None else last + step
@@ -120,11 +103,10 @@ class Clip:
             setattr(frame, name, value)
         return frame
 
-    def _decode(self, container: Any) -> Iterator[Any]:
-        stream, seconds = container.streams[self.track], 0.0
-        stream.thread_type = "AUTO"
+    def _decode(self, stream: Any) -> Iterator[Any]:
+        seconds = 0.0
         try:
-            for packet in container.demux(stream):
+            for packet in stream.container.demux(stream):
                 seconds = float(((packet.pts or 0) - (stream.start_time or 0)) * self.time_base) or seconds
                 if packet.is_corrupt:
                     raise av.InvalidDataError(0, "a frame is incomplete")
@@ -151,7 +133,7 @@ class Clip:
         down, across = (b, c) if self._transposed else (d, a)
         self._flips = np.s_[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
         self.shape = (width, height) if self._transposed else (height, width)
-        self.small_shape = reduced(self.shape, max(1, (width * height / WORKING_PIXELS) ** 0.5))
+        self.small_shape = reduced(self.shape, max(1, (width * height / _MOTION_PIXELS) ** 0.5))
         stretch = 1 / self.pixel_aspect if self._transposed else self.pixel_aspect
         self.display_shape = self.shape[0], max(1, round(self.shape[1] * stretch))
 

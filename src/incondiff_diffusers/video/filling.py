@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..geometry.fields import dilate, erode, resize
-from .carry import Fill, Picture, Source, merge, render, trace
+from ..base.fields import dilate, erode, resize
+from .carry import Fill, HeldFrame, Source, merge, render, trace
 from .clip import Frame
 from .motion import Step, positions_in, travel
 from .survey import Survey
@@ -31,12 +31,12 @@ class Filler:
     def __init__(self, survey: Survey, inpaint: Inpaint) -> None:
         self.survey, self.clip, self.inpaint = survey, survey.clip, inpaint
         self.pipeline_calls = 0
-        self._window: dict[int, Picture] = {}
+        self._window: dict[int, HeldFrame] = {}
 
     def __iter__(self) -> Iterator[Frame]:
         done, window = -1, self._window
         for number, frame in enumerate(self.clip.frames("Filling")):
-            window[number] = Picture(number, frame, self.clip.small(frame.planes[0]), self.survey.holes[number])
+            window[number] = HeldFrame(number, frame, self.clip.small(frame.planes[0]), self.survey.holes[number])
             while done < number and min((key := self._key_after(done)) + _LOOK_AHEAD, self.clip.count - 1) <= number:
                 self._measure(-1)
                 self._measure(1)
@@ -69,13 +69,13 @@ class Filler:
             if direction in other.steps:
                 picture.steps[direction].follow(other.steps[direction])
 
-    def _path(self, picture: Picture, direction: int) -> Iterator[tuple[Step, Picture]]:
+    def _path(self, picture: HeldFrame, direction: int) -> Iterator[tuple[Step, HeldFrame]]:
         """The frames on one side, as far as the next one that is whole."""
         while picture.clear is not None and (step := picture.steps.get(direction)):
             picture = self._window[picture.number + direction]
             yield step, picture
 
-    def _fill(self, picture: Picture, is_key: bool) -> Frame:
+    def _fill(self, picture: HeldFrame, is_key: bool) -> Frame:
         """A frame that its neighbours cannot fill is made a key. A key is kept whole, for others to read."""
         if picture.clear is None:
             return picture.frame
@@ -98,7 +98,7 @@ class Filler:
         picture.grey = self.clip.small(picture.frame.planes[0])
         return picture.frame
 
-    def _from_pipeline(self, picture: Picture, doubt: np.ndarray) -> Fill | None:
+    def _from_pipeline(self, picture: HeldFrame, doubt: np.ndarray) -> Fill | None:
         """The pipeline's fill, unless it cannot improve on one with this `doubt`."""
         clip, survey, box = self.clip, self.survey, picture.box
         hole = picture.hole[box]

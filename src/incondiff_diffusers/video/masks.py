@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.layouts import PHOTOS, natural_order
-from ..geometry.fields import resize
-from ..images import InputError, read_mask, split_mask_batch
-from ..images.errors import describe
+from ..base import InputError
+from ..base.errors import describe
+from ..base.fields import resize
+from ..base.files import PHOTOS, natural_order
+from ..images import read_mask, split_mask_batch
 from ..images.mask import NOISE
 from ..images.read import decode
 from .clip import Clip, progress_bar

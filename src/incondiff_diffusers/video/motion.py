@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ..geometry.fields import (
+from ..base.fields import (
     blur,
     correlation,
     dilate,
@@ -181,8 +181,8 @@ def _linear_map(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     robust = weight
     for _ in range(4):
         fit = np.linalg.solve((x.T * robust) @ x + 0.003 * robust.sum() * np.eye(2), (x.T * robust) @ y)
-        miss = length(y - x @ fit)
-        robust = weight / (1 + (miss / (2 * np.median(miss) + 1e-3)) ** 2)
+        residual = length(y - x @ fit)
+        robust = weight / (1 + (residual / (2 * np.median(residual) + 1e-3)) ** 2)
     # Noise in `x` shrinks a least-squares fit, which would flatten the relief a little more with every frame.
     explained = (robust * length(x @ fit) ** 2).sum() / ((robust * length(y) ** 2).sum() + 1e-9)
     return (fit / np.clip(explained, 0.4, 1) ** 0.5).astype(np.float32)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..images import InputError, grow_mask
+from ..base import InputError
+from ..images import grow_mask
 from ..removal import Segmenter
 from .clip import Clip
 from .filling import Filler

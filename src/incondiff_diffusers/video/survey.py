@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..geometry.fields import lookup, project
+from ..base.fields import lookup, project
 from .clip import Clip
 from .motion import camera_step, travel
 from .shelf import Shelf

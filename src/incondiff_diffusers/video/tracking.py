@@ -7,7 +7,7 @@ from typing import IO
 import cv2
 import numpy as np
 
-from ..geometry.fields import blur, dilate, erode, pixel_grid, reduced, resize, sample, spread
+from ..base.fields import blur, dilate, erode, pixel_grid, reduced, resize, sample, spread
 from .clip import Clip, Planes, progress_bar
 from .masks import resized_mask
 from .motion import camera_step, flow

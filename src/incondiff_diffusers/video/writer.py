@@ -2,19 +2,20 @@
 
 import io
 import os
-import secrets
-import shutil
 import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import av
 
-from ..images.errors import InputError, describe
+from ..base.containers import open_video
+from ..base.errors import InputError, describe
+from ..base.files import check_file, is_among, staged
 from .clip import Clip, Frame
 
 FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
@@ -31,43 +32,26 @@ class VideoWarning(UserWarning):
 
 def check_video_output(path: str | os.PathLike, inputs: Iterable[Any] = (), force: bool = False) -> None:
     """Refuse, before any work, a path that could not or should not be written."""
-    label, target = describe(path, "output"), Path(path).expanduser()
-    files = [Path(source).expanduser() for source in inputs if isinstance(source, str | os.PathLike)]
-    if target.is_dir() or target.suffix.lower() not in FORMATS:
-        raise InputError(f"{label} is not the name of a video file; end it with one of {', '.join(FORMATS)}")
-    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
-        raise InputError(f"{label} is in a folder that does not exist or that you cannot write to; choose another")
-    if target.exists() and any(file.exists() and target.samefile(file) for file in files):
-        raise InputError(f"{label} is one of the inputs; choose another name")
-    if target.exists() and not force:
-        raise InputError(f"{label} already exists; choose another name, or overwrite it with --force (force=True)")
+    if is_among(path, inputs):
+        raise InputError(f"{describe(path, 'output')} is one of the inputs; choose another name")
+    check_file(path, FORMATS, force=force)
 
 
 @contextmanager
 def open_writer(clip: Clip, path: str | os.PathLike, force: bool) -> Iterator["Writer"]:
     """The file appears when the block ends without an error. A full disk within it is reported as the output's."""
-    label, target = describe(path, "output"), Path(path).expanduser().resolve()
-    temporary, kind = target.with_name(f".incondiff-{secrets.token_hex(8)}.tmp"), FORMATS[Path(path).suffix.lower()]
+    label, kind = describe(path, "output"), FORMATS[Path(path).suffix.lower()]
     options = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}
     try:
-        with ExitStack() as stack:
-            temporary.touch(exist_ok=False)
-            if target.exists():
-                shutil.copymode(target, temporary)
+        with staged(path, check=partial(check_video_output, force=force)) as (temporary,), ExitStack() as stack:
             output = av.open(f"file:{temporary}", "w", kind, container_options=options)
             stack.callback(_abandon, output)
-            writer = Writer(clip, stack.enter_context(clip.open()), output, label)
+            writer = Writer(clip, stack.enter_context(open_video(clip.path, clip.label)).container, output, label)
             yield writer
             writer.finish()
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        check_video_output(path, force=force)  # It may have appeared since.
-        temporary.replace(target)
     except (av.FFmpegError, OSError) as error:
         fix = "free some space or save elsewhere" if isinstance(error, OSError) else "try .mkv, which holds the most"
         raise InputError(f"{label} was not written ({error.strerror or error}); {fix}") from error
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _abandon(output: Any) -> None:

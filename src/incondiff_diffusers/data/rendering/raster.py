@@ -5,6 +5,7 @@ The corners are shaded only where faces meet, to smooth the edge.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -13,10 +14,22 @@ from .cameras import Camera
 from .lighting import Lighting
 from .materials import LEVELS, TILE
 from .shapes import Face
-from .views import SKY_DEPTH, RenderedView
+
+SKY_DEPTH = 1e4
 
 NEAR = 0.05
 CHUNK = 16384  # samples textured at a time, few enough to stay in cache
+
+
+@dataclass(frozen=True)
+class RenderedView:
+    """One picture of a scene with its geometry, in metres."""
+
+    image: np.ndarray  # (H, W, 3) uint8 RGB
+    depth: np.ndarray  # (H, W) float32 z-depth, SKY_DEPTH for the sky
+    intrinsics: np.ndarray  # 3x3, pixel centres at integer coordinates
+    pose: np.ndarray  # 4x4 world-to-camera, OpenCV axes
+    transient: np.ndarray  # (H, W) bool, things that stand only in this view
 
 
 def _project(faces: Sequence[Face], camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -48,7 +61,7 @@ def _nearest_faces(faces: Sequence[Face], maps: np.ndarray, height: int, width: 
         np.maximum(first, crossing, out=first, where=slope > 0)
         np.minimum(last, crossing, out=last, where=slope < 0)
     starts, stops = (np.clip(end, 0, width + 1).astype(np.int16) for end in (np.ceil(first), np.floor(last) + 1))
-    columns, slopes = x.astype(np.int16), maps[:, :, 0].tolist()
+    columns, gradients = x.astype(np.int16), maps[:, :, 0].tolist()
     for index, face in enumerate(faces):
         filled = np.flatnonzero(starts[index] < stops[index])
         if not len(filled):
@@ -56,13 +69,13 @@ def _nearest_faces(faces: Sequence[Face], maps: np.ndarray, height: int, width: 
         ys = slice(filled[0], filled[-1] + 1)
         xs = slice(starts[index, filled].min(), stops[index, filled].max())
         at_start = (maps[index] @ row_starts[:, ys]).astype(np.float32)[..., None]
-        w = slopes[index][2] * x[xs] + at_start[2]
+        w = gradients[index][2] * x[xs] + at_start[2]
         hit = (
             (w > closeness[ys, xs]) & (columns[xs] >= starts[index, ys, None]) & (columns[xs] < stops[index, ys, None])
         )
         if face.cutout is not None:
             scale = (len(face.cutout) - 1) / np.maximum(w, 1e-6)
-            s, t = ((slopes[index][i] * x[xs] + at_start[i]) * scale for i in range(2))
+            s, t = ((gradients[index][i] * x[xs] + at_start[i]) * scale for i in range(2))
             hit &= cv2.remap(face.cutout, s, t, cv2.INTER_LINEAR) > 0
         np.copyto(closeness[ys, xs], w, where=hit)
         np.copyto(nearest[ys, xs], index, where=hit)

@@ -8,9 +8,8 @@ import numpy as np
 from .cameras import MOTIONS, Motion, place_cameras
 from .lighting import Lighting
 from .materials import build_atlas
-from .raster import render_view
+from .raster import RenderedView, render_view
 from .shapes import Builder
-from .views import RenderedView
 from .worlds import add_transients, build_room, build_street, viewpoint
 
 

@@ -1,0 +1,6 @@
+"""What tests in several folders share."""
+
+from pathlib import Path
+
+TESTS = Path(__file__).parents[1]
+ROOT = TESTS.parent
