@@ -16,6 +16,6 @@ PYTHONPATH="src:$work/site" OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 exec python
   --train_data_dir "$work/kit/train" --perceptual_model "$work/kit/lpips.safetensors" \
   --output_dir "$work/model" --resume_from_checkpoint latest --checkpoints_total_limit 2 --save_dtype float16 \
   --max_minutes 9 --max_train_steps 20000 --checkpointing_steps 2000 --validation_steps 2000 \
-  --num_validation_images 48 --train_batch_size 24 --lr_scheduler linear --lr_warmup_steps 200 \
-  --optimizer muon --learning_rate 4e-4 --perceptual_weight 4 \
+  --num_validation_images 48 --train_batch_size 8 --lr_scheduler linear --lr_warmup_steps 200 \
+  --optimizer muon --learning_rate 1e-3 --resolution 256 --replay_margin 96 \
   --mixed_precision bf16 --compile --replay_size 7000 --dataloader_num_workers "$(($(nproc) - 1))" "$@"

@@ -116,13 +116,28 @@ def files(pair, tmp_path_factory):
     return folder
 
 
+@contextmanager
+def answered(page):
+    """Wait for the event that the block sends, until its stream of answers has closed.
+
+    Gradio's server closes a tab's stream with its last answer. An event sent before the client has read that close
+    opens no new stream, and is answered only with the next event: a test that acts at once then stalls.
+    """
+    closed = "performance.getEntriesByType('resource').filter(entry => entry.name.includes('/queue/data')).length"
+    page.evaluate("performance.clearResourceTimings()")
+    yield
+    page.wait_for_function(closed)
+
+
 def upload(page, field, *paths):
-    page.set_input_files(f"#{field} input[type=file]", paths)
+    with answered(page):
+        page.set_input_files(f"#{field} input[type=file]", paths)
     expect(page.locator(f"#{field} tr")).to_have_count(len(paths))
 
 
 def clear(page, field):
-    page.locator(f"#{field}").get_by_label("Clear").click()
+    with answered(page):
+        page.locator(f"#{field}").get_by_label("Clear").click()
 
 
 def paint(page, start, end):
@@ -218,7 +233,8 @@ def test_painting_at_phone_width_without_views(page, files, tmp_path):
 
 
 def test_bad_input_gives_messages(page, files, tmp_path):
-    page.click("#remove")
+    with answered(page):
+        page.click("#remove")
     expect(page.locator("#notes")).to_have_text("Drop in your photo first.")
     upload(page, "photo", files / "broken&lt;.jpg")
     expect(page.locator("#notes")).to_contain_text("The photo 'broken&lt;.jpg' is damaged")

@@ -44,12 +44,19 @@ def photos():
     return [np.ascontiguousarray(np.atleast_3d(picture)[:192, :192] * np.ones(3, np.uint8)) for picture in pictures]
 
 
-def test_flat_attention_costs_quality_with_one_view(pipe, score):
-    truth, hole, view = demo_case()
-    usual = score(fill(pipe, truth, hole, view), truth, hole)
-    with flat_attention(pipe.transformer):
-        flat = score(fill(pipe, truth, hole, view), truth, hole)
-    assert flat["hole_psnr"] < usual["hole_psnr"] - 0.3 or flat["lpips"] > 1.03 * usual["lpips"], (usual, flat)
+def test_flat_attention_costs_quality_with_one_view(pipe, score, photos):
+    """The view is right in one half of each hole, and something else stands before the other half."""
+    scores = []
+    for photo, other in zip(photos, photos[2:] + photos[:2], strict=True):
+        view = photo.copy()
+        view[96:170, 40:150] = other[96:170, 40:150]
+        view = np.roll(view, 9, 1)
+        usual = score(fill(pipe, photo, HOLE, view), photo, HOLE)
+        with flat_attention(pipe.transformer):
+            flat = score(fill(pipe, photo, HOLE, view), photo, HOLE)
+        scores.append([usual["hole_psnr"] - flat["hole_psnr"], flat["lpips"] / usual["lpips"]])
+    lost, ratio = np.mean(scores, 0)
+    assert lost >= 0.3 or ratio >= 1.03, scores
 
 
 def test_one_step_is_worse_and_another_seed_invents_something_else_as_good(pipe, score, photos):
@@ -126,13 +133,13 @@ def test_guidance_leads_from_the_fill_without_a_view_to_that_with_one(pipe, phot
     assert results[0].coverage[0][HOLE].mean() < 0.5 < results[2].coverage[0][HOLE].mean()
 
 
-def test_a_lora_on_the_attention_layers_changes_the_fill(pair):
+def test_a_lora_on_the_attention_layers_changes_the_fill(photos):
     peft, pipe = pytest.importorskip("peft"), load()
-    usual = fill(pipe, *pair[:2])
+    usual = fill(pipe, photos[4], HOLE)
     torch.manual_seed(0)
     targets = ["to_q", "to_k", "to_v", "to_out.0"]
     pipe.transformer.add_adapter(peft.LoraConfig(r=4, lora_alpha=8, target_modules=targets, init_lora_weights=False))
-    assert difference(fill(pipe, *pair[:2])[pair[1]], usual[pair[1]]) > 1
+    assert difference(fill(pipe, photos[4], HOLE)[HOLE], usual[HOLE]) > 1
 
 
 @pytest.mark.parametrize("name", ["DDIM", "DDPM", "EulerDiscrete", "DPMSolverMultistep"])

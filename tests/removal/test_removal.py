@@ -14,7 +14,14 @@ from PIL import Image, ImageCms
 from scipy import ndimage
 from skimage import data
 
-from incondiff_diffusers import InputError, Segmenter, choose_views, remove_objects
+from incondiff_diffusers import (
+    InConDiffInpaintPipeline,
+    InputError,
+    Segmenter,
+    bundled_checkpoint,
+    choose_views,
+    remove_objects,
+)
 from incondiff_diffusers.cli import main
 from incondiff_diffusers.evaluation import methods
 from incondiff_diffusers.images import read_photo, save_photo
@@ -140,13 +147,15 @@ def test_a_doubtful_thing_is_masked_only_in_views():
 
 def test_nobody_comes_in_from_the_view(segmented):
     photo, view, clean = shot(60, [150]), shot(70, [160]), shot(60)
-    result = remove_objects(PIPE, photo, "person", view, generator=seeded())
+    pipe = InConDiffInpaintPipeline.from_pretrained(bundled_checkpoint())  # An untrained one invents too badly.
+    result = remove_objects(pipe, photo, "person", view, generator=seeded())
     filled, mask = np.asarray(result.images[0]), result.mask
     assert mask[58:102, 90:110].all() and not mask[:55].any() and mask.sum() < 2.5 * pure(photo).sum()
     assert result.context_masks[0][pure(view)].all() and result.context_masks[0].sum() > mask.sum()
     assert_array_equal(filled[~mask], photo[~mask])
     both = np.s_[62:98, 102:108]
-    unmasked = np.asarray(PIPE(photo, mask, view, generator=seeded()).images[0])
+    unmasked = np.asarray(pipe(photo, mask, view, generator=seeded()).images[0])
+    assert (filled[..., 1].astype(int) - filled[..., ::2].max(2))[mask].max() < 30
     assert difference(filled[both], clean[both]) < 0.6 * difference(unmasked[both], clean[both])
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from incondiff_diffusers.base.fields import dilate
 from incondiff_diffusers.video import Clip, VideoWarning, inpaint_video
-from incondiff_diffusers.video.carry import Picture
+from incondiff_diffusers.video.carry import HeldFrame
 from incondiff_diffusers.video.tracking import track_masks
 
 from helpers.videos import (
@@ -102,7 +102,7 @@ def test_the_frames_held_do_not_grow_with_the_clip(removed):
 
     class Counting(Inventor):
         def __call__(self, *arguments, **options):
-            held.append(sum(type(item) is Picture for item in gc.get_objects()))
+            held.append(sum(type(item) is HeldFrame for item in gc.get_objects()))
             return super().__call__(*arguments, **options)
 
     truth = [wall(0)] * 100 + [wall(1)] * 50

@@ -53,7 +53,7 @@ class Examples(torch.utils.data.Dataset):
         cutouts: Sequence[np.ndarray] = (),
     ) -> None:
         self.size, self.reference_size, self.guide_kind = size, reference_size, guide_kind
-        self.seed, self.augmented, self.cutouts, self.guided = seed, augmented, cutouts, guide_kind is not None
+        self.seed, self.augmented, self.cutouts, self.guided = seed, augmented, cutouts, bool(guide_kind)
         self.scenes = list(photos.scenes.values())
         weights = np.array([scene.weight for scene in self.scenes], float)
         self.odds = weights / weights.sum()

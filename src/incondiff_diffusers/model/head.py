@@ -15,7 +15,7 @@ from .patches import Belief, Temperatures, attend
 from .retouch import STYLE_CHANNELS
 from .stem import Sources
 
-_CHANNELS = {"trust": 2, "seen": 4, "hidden": 1, "continued": 2, "belief": 4, "contrast": 2, "gains": 6, "seams": 2}
+_CHANNELS = {"trust": 2, "seen": 4, "continued": 2, "belief": 4, "contrast": 2, "gains": 6, "seams": 2}
 _CHANNELS |= {"patch_queries": 8, "patch_keys": 8, "style": STYLE_CHANNELS}
 """Those of the `Controls`."""
 _LEVELS = -1.0, 1.0, 2.0, 3.0, 4.0, 5.0
@@ -37,8 +37,6 @@ class Controls(NamedTuple):
     """How much geometry's own trust in a layer counts, likewise."""
     seen: torch.Tensor
     """The views' share in the broad, middle and fine band, and in the belief."""
-    hidden: torch.Tensor
-    """How much it counts against them that geometry finds the surface hidden."""
     continued: torch.Tensor
     """The share of the continued photo in the layout, and in the detail."""
     belief: torch.Tensor
@@ -128,8 +126,7 @@ def _choose_layers(controls: Controls, sources: Sources) -> tuple[torch.Tensor, 
     logits = logits + 8 * enlarge(controls.trust, 2).div(2).exp()[:, None] * (sources.trust + 0.01).log()
     usable = (8 * sources.trust).clamp(max=1) ** 2
     choice = (logits + (usable + 1e-30).log()).softmax(1)
-    hidden = 1 - (choice[:, :, :1] * sources.visible).sum(1)
-    seen = 2 * enlarge(controls.seen, 2) + 1.5 - 2 * (1 + enlarge(controls.hidden, 2)) * hidden
+    seen = 2 * enlarge(controls.seen, 2) + 1.5
     return choice, seen.sigmoid() * usable.amax(1)
 
 

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from .conditions import Conditions, shares, split_layers
+from .library import Library, open_library
 from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
-from .patches import Library, open_library
 
 TOKEN = 16
 """The side of a token in pixels."""
