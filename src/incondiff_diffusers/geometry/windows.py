@@ -12,7 +12,7 @@ Box = tuple[slice, slice]
 
 _CELL = 8
 _MOST_GROUPS, _MOST_WINDOWS = 64, 12
-_MARGIN, _LEAST_MARGIN = 0.3, 64
+_MARGIN, _LEAST_MARGIN = 0.7, 112
 """The surroundings, for alignment and as a source of patches: a share of the root of the holes' area, or pixels."""
 _BUDGET = 5
 """All windows together have at most this many times the working area."""
