@@ -10,7 +10,7 @@ from skimage.data import gravel
 from incondiff_diffusers.base.fields import dilate, length, pixel_grid, rescale, sample
 from incondiff_diffusers.geometry import View, build_guide
 from incondiff_diffusers.geometry.refinement import zoom
-from incondiff_diffusers.geometry.view import working_shape
+from incondiff_diffusers.geometry.view import WORKING_PIXELS, working_shape
 from incondiff_diffusers.geometry.windows import plan_windows
 
 from helpers.pipelines import difference, fill, make_pipe, seeded
@@ -38,8 +38,8 @@ def test_windows_share_out_the_hole_with_surroundings_and_bounded_work(seed):
 def test_a_small_hole_keeps_its_resolution_beside_a_large_one_and_near_ones_share_a_window():
     hole = np.zeros((2000, 3000), bool)
     hole[500:1500, 500:1000] = hole[900:930, 1150:1170] = hole[900:930, 1200:1220] = True
-    large, small = plan_windows(hole, PIXELS)
-    assert large.own.sum() == 500_000 and large.pixels == PIXELS
+    large, small = plan_windows(hole, WORKING_PIXELS)
+    assert large.own.sum() == 500_000 and large.pixels == WORKING_PIXELS
     assert small.own.sum() == 1200 and working_shape(small.own.shape, small.pixels) == small.own.shape
 
 
