@@ -4,6 +4,7 @@ import logging
 import sys
 
 from incondiff_diffusers import InputError
+from incondiff_diffusers.base.files import stopping_cleanly
 from incondiff_diffusers.training.loop import train
 from incondiff_diffusers.training.options import parse_options
 
@@ -11,6 +12,9 @@ if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("incondiff_diffusers").setLevel(logging.INFO)
     try:
-        train(parse_options())
+        with stopping_cleanly():
+            train(parse_options())
     except InputError as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -3,11 +3,36 @@ import pytest
 import torch
 from PIL import Image
 
-from incondiff_diffusers import InConDiffInpaintPipeline, InConDiffScheduler, InConDiffTransformer2DModel
+from incondiff_diffusers import (
+    InConDiffInpaintPipeline,
+    InConDiffScheduler,
+    InConDiffTransformer2DModel,
+    Segmenter,
+    bundled_checkpoint,
+)
 from incondiff_diffusers.data.rendering import procedural_textures, render_scene
 from incondiff_diffusers.training.options import RECIPES
 
 torch.set_num_threads(1)  # The models are small, and two threads collapse on a busy machine.
+
+
+@pytest.fixture(autouse=True)
+def without_the_detector(request, monkeypatch):
+    """Most tests have no people in their views, and need not wait for the search."""
+    if not request.node.get_closest_marker("detector"):
+        monkeypatch.setattr("incondiff_diffusers.pipeline.strangers._shared_segmenter", lambda device: None)
+
+
+@pytest.fixture(scope="session")
+def segmenter():
+    return Segmenter()
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    pipe = InConDiffInpaintPipeline.from_pretrained(bundled_checkpoint())
+    pipe.set_progress_bar_config(disable=True)
+    return pipe
 
 
 @pytest.fixture(scope="session")

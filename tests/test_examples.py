@@ -36,6 +36,9 @@ def undo_register():
     tables = AUTO_INPAINT_PIPELINES_MAPPING, LOADABLE_CLASSES
     known = [set(table) for table in tables]
     yield
+    for loader in (diffusers.DiffusionPipeline, diffusers.AutoPipelineForInpainting):
+        if "_dict_from_json_file" in vars(loader):
+            del loader._dict_from_json_file
     vars(diffusers).pop("InConDiffInpaintPipeline", None)
     for table, keys in zip(tables, known, strict=True):
         for key in table.keys() - keys:
@@ -47,6 +50,7 @@ def undo_register():
 def test_example(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the example used the network"))
+    monkeypatch.setattr("sys.argv", [script.name])
     runpy.run_path(str(script))
     truth, result = stereo_motorcycle()[0], np.asarray(Image.open(f"{script.stem}.png"))
     hole = np.zeros(truth.shape[:2], bool)

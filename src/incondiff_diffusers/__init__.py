@@ -6,19 +6,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .base import InputError
+    from .detection import Segmenter
     from .model.transformer import InConDiffTransformer2DModel
+    from .pipeline.aligning import Alignment
+    from .pipeline.blocks import InConDiffInpaintBlocks
     from .pipeline.inpaint import InConDiffInpaintPipeline
     from .pipeline.registry import register
-    from .removal import Segmenter, choose_views, remove_objects
+    from .removal import choose_views, remove_objects
     from .scheduler import InConDiffScheduler
 
 # Imported on first use, so that the command line starts without torch.
 _MODULES = {
+    "Alignment": "pipeline.aligning",
+    "InConDiffInpaintBlocks": "pipeline.blocks",
     "InConDiffInpaintPipeline": "pipeline.inpaint",
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
     "InputError": "base",
-    "Segmenter": "removal",
+    "Segmenter": "detection",
     "choose_views": "removal",
     "register": "pipeline.registry",
     "remove_objects": "removal",
@@ -27,6 +32,8 @@ __all__ = [*_MODULES, "bundled_checkpoint"]
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("ModelMixin", "SchedulerMixin"):  # diffusers looks for these in the library that an index names.
+        return getattr(import_module("diffusers"), name)
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_MODULES[name]}", __name__), name)

@@ -169,6 +169,7 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         cumulative = self.levels.sigmoid()
         self.alphas_cumprod = cumulative.float()
         betas = 1 - cumulative / torch.cat([cumulative.new_ones(1), cumulative[:-1]])
+        self.betas, self.alphas = betas.float(), (1 - betas).float()
         self.register_to_config(trained_betas=betas.tolist(), timestep_spacing="trailing")
         if "_use_default_values" in self.config:  # `from_config` drops whatever is listed there.
             self.register_to_config(_use_default_values=[])
@@ -218,9 +219,17 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
 
     def add_noise(self, original_samples: torch.Tensor, noise: torch.Tensor, timesteps: torch.Tensor) -> torch.Tensor:
         """Eq. 2."""
-        levels = self.levels[timesteps.cpu()].reshape(-1, *[1] * (noise.ndim - 1))
-        signal, sigma = (factor.to(noise) for factor in signal_and_noise(levels))
+        signal, sigma = self._signal_and_noise(timesteps, noise)
         return signal * original_samples + sigma * noise
+
+    def get_velocity(self, sample: torch.Tensor, noise: torch.Tensor, timesteps: torch.Tensor) -> torch.Tensor:
+        """The target of "v_prediction" for a clean `sample`."""
+        signal, sigma = self._signal_and_noise(timesteps, noise)
+        return signal * noise - sigma * sample
+
+    def _signal_and_noise(self, timesteps: torch.Tensor, like: torch.Tensor) -> list[torch.Tensor]:
+        levels = self.levels[timesteps.cpu()].reshape(-1, *[1] * (like.ndim - 1))
+        return [factor.to(like.dtype).to(like.device) for factor in signal_and_noise(levels)]  # MPS has no float64.
 
     def step(
         self,

@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -39,3 +42,20 @@ def test_another_kind_of_model_is_refused(tmp_path):
     transformers.BertConfig().save_pretrained(tmp_path)
     with pytest.raises(InputError, match="not a keypoint-matching model"):
         TransformersMatcher.from_pretrained(tmp_path)
+
+
+def test_efficientloftr_is_paired_by_its_matches():
+    """Each cell matches the one opposite, so the two lists run in opposite orders."""
+    config = transformers.EfficientLoFTRConfig(coarse_matching_border_removal=0)
+    with torch.device("meta"):
+        real = transformers.EfficientLoFTRForKeypointMatching(config)
+    scores = torch.eye(12).flip(0) * torch.linspace(0.5, 1, 12)
+    scores[[0, 5]] = 0
+    matches, sureness = real._get_matches_from_scores(scores.view(1, 3, 4, 3, 4))
+    keypoints = torch.stack([matches % 4 / 4, matches // 4 / 3], -1)
+    model = Mock(device="cpu", dtype=torch.float32)
+    model.return_value = SimpleNamespace(matches=matches, matching_scores=sureness, keypoints=keypoints)
+    picture = np.zeros((30, 40, 3), np.uint8)
+    p, q = TransformersMatcher(model, transformers.EfficientLoFTRImageProcessorPil())(picture, picture)
+    assert len(p) >= 4
+    np.testing.assert_allclose(p + q, np.broadcast_to([30, 20], p.shape), atol=1e-4)

@@ -7,6 +7,8 @@ import av
 import cv2
 import numpy as np
 
+from incondiff_diffusers.detection.objects import Found
+
 HEIGHT, WIDTH = 72, 96
 MAGENTA = np.array([255, 0, 255], np.uint8)
 
@@ -86,7 +88,7 @@ class Inventor:
     def set_progress_bar_config(self, **settings):
         pass
 
-    def __call__(self, rgb, hole, views, context_mask, generator):
+    def __call__(self, rgb, hole, views, context_mask, **options):
         self.calls.append(views or [])
         fill, seen = wall(100 + len(self.calls), *hole.shape), ~hole
         for view, ignored in zip(views or [], context_mask or [], strict=True):
@@ -103,7 +105,17 @@ class MagentaFinder:
     def resolve(self, names):
         return [names]
 
-    def mask(self, rgb, classes):
+    def find(self, rgb, classes):
         self.shapes.append(rgb.shape[:2])
-        found = cv2.dilate(is_magenta(rgb).astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
-        return found & (len(self.shapes) - 1 not in self.misses)
+        return [] if len(self.shapes) - 1 in self.misses else self._things(rgb)
+
+    def at(self, rgb, point):
+        return next((found for found in self._things(rgb) if found.covers(point, rgb.shape)), None)
+
+    def around(self, rgb, corners):
+        middle = ((corners[:2] + corners[2:]) / 2).astype(int).tolist()
+        return self.at(rgb, middle) or Found("thing", np.s_[0:1, 0:1], np.ones((1, 1), bool))
+
+    def _things(self, rgb):
+        count, parts = cv2.connectedComponents(is_magenta(rgb).astype(np.uint8))
+        return [Found("square", np.s_[0 : len(rgb), 0 : rgb.shape[1]], parts == label) for label in range(1, count)]

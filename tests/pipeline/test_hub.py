@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from incondiff_diffusers import bundled_checkpoint
+from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
 
 from helpers import TESTS
 from helpers.hub import Hub
@@ -109,8 +109,35 @@ assert picture(other) == picture(pipe) != first
 """)
     assert hub.private == {"me/pushed"}
     index = json.loads(hub.files("me/registered")["model_index.json"])
-    assert index["transformer"] == ["incondiff_diffusers.model.transformer", "InConDiffTransformer2DModel"]
-    assert index["scheduler"] == ["incondiff_diffusers.scheduler", "InConDiffScheduler"]
+    assert index["transformer"] == ["incondiff_diffusers", "InConDiffTransformer2DModel"]
+    assert index["scheduler"] == ["incondiff_diffusers", "InConDiffScheduler"]
+
+
+def test_diffusers_loads_by_stubs_without_importing_us(hub, tmp_path):
+    hub.commit("me/compact", Path(bundled_checkpoint()))
+    hub.python(f"""
+import sys, numpy as np
+from diffusers import DDIMScheduler, DiffusionPipeline
+assert "incondiff_diffusers" not in sys.modules
+for source in ("me/compact", {bundled_checkpoint()!r}, "me/model", {str(tmp_path / "main")!r}):
+    pipe = DiffusionPipeline.from_pretrained(source, trust_remote_code=True)
+    assert type(pipe).__module__ == "incondiff_diffusers.pipeline.inpaint"
+    assert pipe(np.zeros((16, 16, 3)), np.eye(16)).images[0].size == (16, 16)
+stock = DDIMScheduler.from_config(pipe.scheduler.config)
+assert DiffusionPipeline.from_pretrained(source, trust_remote_code=True, scheduler=stock).scheduler is stock
+pipe.scheduler = stock
+pipe.push_to_hub("me/again")
+assert type(DiffusionPipeline.from_pretrained("me/again", trust_remote_code=True).scheduler) is DDIMScheduler
+""")
+
+
+def test_our_own_class_runs_no_file_of_a_checkpoint(tmp_path):
+    make_pipe("guided").save_pretrained(tmp_path)
+    stubs = list(tmp_path.rglob("*.py"))
+    assert len(stubs) == 3
+    for stub in stubs:
+        stub.write_text("raise SystemExit(1)")
+    assert InConDiffInpaintPipeline.from_pretrained(tmp_path, trust_remote_code=True).transformer.kind == "attention"
 
 
 def test_the_documented_command_publishes_the_bundled_files_as_they_are(hub):

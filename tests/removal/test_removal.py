@@ -2,16 +2,13 @@
 
 import json
 import shutil
-import sys
 import tracemalloc
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageCms
-from scipy import ndimage
 from skimage import data
 
 from incondiff_diffusers import (
@@ -23,33 +20,17 @@ from incondiff_diffusers import (
     remove_objects,
 )
 from incondiff_diffusers.cli import main
+from incondiff_diffusers.detection import DEFAULT_CLASSES
+from incondiff_diffusers.detection.classes import lacking, resolve
+from incondiff_diffusers.detection.objects import Found, paint
 from incondiff_diffusers.evaluation import methods
 from incondiff_diffusers.images import read_photo, save_photo
-from incondiff_diffusers.removal import DEFAULT_CLASSES
-from incondiff_diffusers.removal.classes import lacking, resolve
-from incondiff_diffusers.removal.objects import Found, paint, surroundings
-from incondiff_diffusers.removal.shadows import with_shadow
 from incondiff_diffusers.removal.signature import signed
 
+from helpers.figures import SCENE, ColourKey, pure, shot
 from helpers.pipelines import difference, make_pipe, seeded
 
 PIPE = make_pipe("guided", num_inference_steps=1)
-SCENE = cv2.resize(data.stereo_motorcycle()[0], (370, 250), interpolation=cv2.INTER_AREA).clip(1)
-CHANNELS = {"person": 1, "car": 2}
-
-
-def shot(left, people=(), cars=(), top=40):
-    """The camera pans over the scene, in which figures stand at these columns."""
-    scene = SCENE.copy()
-    for label, columns in (("person", people), ("car", cars)):
-        for x in columns:
-            texture = cv2.resize(np.random.default_rng(x).integers(60, 255, (12, 6), np.uint8), (20, 40))
-            scene[100:140, x : x + 20] = texture[..., None] * (np.arange(3) == CHANNELS[label])
-    return scene[top : top + 160, left : left + 220]
-
-
-def pure(rgb, label="person"):
-    return (np.delete(rgb, CHANNELS[label], 2) == 0).all(2) & (rgb[..., CHANNELS[label]] > 0)
 
 
 def pixels(path):
@@ -72,22 +53,10 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def segmented(monkeypatch):
-    """Replaces the networks with a colour key, and lists the pictures that it is shown."""
-    shown = []
-
-    class ColourKey:
-        classes = DEFAULT_CLASSES
-
-        def __call__(self, rgb, classes):
-            shown.append(rgb)
-            for label in CHANNELS.keys() & set(classes):
-                parts = ndimage.label(pure(rgb, label))[0]
-                for index, (y, x) in enumerate(ndimage.find_objects(parts), 1):
-                    window = surroundings(np.array([x.start, y.start, x.stop, y.stop]), rgb.shape)
-                    yield Found(label, window, parts[window] == index)
-
-    monkeypatch.setattr(Segmenter, "__init__", lambda self, *_, **__: setattr(self, "_model", ColourKey()))
-    return shown
+    """Replaces the networks with a colour key, and lists the whole pictures that it is shown."""
+    model = ColourKey()
+    monkeypatch.setattr(Segmenter, "__init__", lambda self, *_, **__: vars(self).update(_model=model, _default=model))
+    return model.shown
 
 
 @pytest.fixture
@@ -125,21 +94,6 @@ def test_names_as_people_type_them():
             resolve(names, DEFAULT_CLASSES)
 
 
-def test_a_missing_extra_gives_its_line(monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[remove\]"'):
-        Segmenter()
-
-
-def test_a_shadow_goes_along_but_not_a_kerb_or_a_red_mat():
-    rgb, body = np.full((200, 300, 3), 180, np.uint8), np.zeros((200, 300), bool)
-    body[50:150, 140:160] = True
-    rgb[143:152, 160:220], rgb[143:152, 100:140], rgb[154:158] = 100, (150, 20, 20), 90
-    window = surroundings(np.array([140, 50, 160, 150]), rgb.shape)
-    mask = paint([with_shadow(rgb, Found("person", window, body[window]))], rgb.shape)
-    assert mask[143:152, 140:220].all() and not mask[:, :134].any() and not mask[:, 228:].any()
-
-
 def test_a_doubtful_thing_is_masked_only_in_views():
     found = Found("person", np.s_[0:40, 0:40], np.pad(np.ones((5, 5), bool), 5), sure=False)
     assert not paint([found], (50, 50)).any() and paint([found], (50, 50), generous=True)[11:29, 11:29].all()
@@ -154,7 +108,7 @@ def test_nobody_comes_in_from_the_view(segmented):
     assert result.context_masks[0][pure(view)].all() and result.context_masks[0].sum() > mask.sum()
     assert_array_equal(filled[~mask], photo[~mask])
     both = np.s_[62:98, 102:108]
-    unmasked = np.asarray(pipe(photo, mask, view, generator=seeded()).images[0])
+    unmasked = np.asarray(pipe(photo, mask, view, ignore_strangers=False, generator=seeded()).images[0])
     assert (filled[..., 1].astype(int) - filled[..., ::2].max(2))[mask].max() < 30
     assert difference(filled[both], clean[both]) < 0.6 * difference(unmasked[both], clean[both])
 
@@ -165,7 +119,9 @@ def test_views_are_converted_to_the_photos_profile_once(segmented):
     profile[red], profile[green] = profile[green], profile[red]
     photo, view = Image.fromarray(shot(60, [150])), shot(70)
     photo.info["icc_profile"] = bytes(profile)
-    result = remove_objects(PIPE, photo, "person", view, generator=seeded())
+    result = remove_objects(
+        PIPE, photo, "person", view, mask=pure(shot(60, [150])), ignore_strangers=False, generator=seeded()
+    )
     assert_array_equal(result.images[0], PIPE(photo, result.mask, view, generator=seeded()).images[0])
 
 
@@ -173,7 +129,7 @@ def test_only_what_moved(segmented):
     photo, view = shot(60, cars=[100, 200]), shot(70, cars=[100, 240])
     result = remove_objects(PIPE, photo, "car", view, only_moving=True)
     assert result.mask[60:100, 140:160].all() and not result.mask[:, :120].any()
-    assert result.context_masks[0][60:100, 170:190].all() and not result.context_masks[0][:, :120].any()
+    assert not result.context_masks[0][:, :120].any()
 
 
 def test_finding_nothing_and_a_presets_gaps_are_told(inpaint, segmented, capsys):
@@ -234,8 +190,8 @@ def test_what_else_lies_in_a_folder_is_left_out(inpaint, segmented, capsys):
     Path("inner.png").mkdir()
     assert inpaint("a.png --context . --views 9 --remove person -o out.png") == 0
     out, err = capsys.readouterr()
-    assert sorted(out.strip().removeprefix("a.png: chose ").split(", ")) == ["b.png", "c.png"]
-    assert err.count("\n") == 1 and "'cut.png' is damaged" in err and len(segmented) == 3
+    assert sorted(out.splitlines()[0].removeprefix("a.png: chose ").split(", ")) == ["b.png", "c.png"]
+    assert err.count("\n") == 1 and "'cut.png' is damaged" in err and len(segmented) == 1
     assert inpaint("a.png --context inner.png --remove person -o alone.png") == 0
     assert "no other photo that sees the hole" in capsys.readouterr().err
 
@@ -279,6 +235,10 @@ def test_several_photos_serve_each_other(inpaint, segmented):
         ("a.png --remove car -o out.png --save-mask out.png", "the same file"),
         ("a.png --remove car -o out.png --save-mask a.png", "is one of the inputs"),
         ("a.png --remove car -o out.png --context old --context-mask b.png", "folder takes no --context-mask"),
+        ("a.png --at 500,20 -o out.png", "outside the upright photo of 220x160"),
+        ("a.png --mask b.png --keep 5,5 -o out.png", "take no --mask"),
+        ("a.png b.png --at 5,5 -o out", "points of one photo"),
+        ("a.png --remove car --prompt street -o out.png", "is for an --inpainter"),
         ("old --remove car -o out", "is a folder"),
         ("a.png b.png --remove car -o out.png", "names a folder"),
         ("a.png b.png --remove car -o old", "already exists"),
@@ -287,7 +247,7 @@ def test_several_photos_serve_each_other(inpaint, segmented):
         ("a.png b.png --remove car -o out --save-mask out", "the same file"),
         ("a.png b.png --remove car -o c.png/out", "not a folder that you can write to"),
         ("a.png absent.png --remove car -o out", "'absent.png' does not exist"),
-        ("b.png a.png --mask old -o out", "'old/a.png' does not exist"),
+        ("b.png c.png --mask old -o out", "'old/c.png' does not exist"),
     ],
 )
 def test_refusals_come_before_any_work(inpaint, segmented, capsys, line, cause):
@@ -316,3 +276,62 @@ def test_evaluate_by_class(segmented, monkeypatch, capsys, unmasked):
     assert (view.known[pure(pixels("b.png"))] == unmasked).all() and for_random_mask.known.all()
     report = json.loads(Path("out/scores.json").read_text())
     assert [row["mask_ratio"] for row in report["summary"]] == [None, 0.2] and len(report["skipped"]) == 1
+
+
+def test_keep_spares_one_and_at_takes_one(inpaint):
+    write(a=(photo := shot(60, [100, 150, 220], [185])))
+    assert inpaint("a.png --context b.png --remove person --keep 50,80 --keep 170,70 --at 135,80 -o out.png") == 0
+    changed = (pixels("out.png") != photo).any(2)
+    assert changed[60:100, 90:110].all() and changed[60:100, 125:145].all()
+    assert not changed[:, :80].any() and not changed[60:100, 160:].any()
+    result = remove_objects(PIPE, photo, at=[(50, 80)])
+    assert result.mask[60:100, 40:60].all() and not result.mask[:, 70:].any()
+
+
+def test_a_kept_friend_is_not_nibbled_by_a_neighbour(segmented):
+    photo = shot(60, [100, 121])
+    assert not remove_objects(PIPE, photo, "person", keep=(50, 80)).mask[60:100, 40:60].any()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({}, "Say what to remove"),
+        ({"at": ["50,80"]}, "takes points"),
+        ({"at": [(5, 5)]}, "nothing to take at 5,5"),
+        ({"classes": "person", "keep": [(5, 5)]}, "nothing to keep at 5,5"),
+        ({"classes": "person", "keep": [(50, 80)], "at": [(51, 81)]}, "both to be taken and to be kept"),
+    ],
+)
+def test_bad_points(segmented, arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        remove_objects(PIPE, shot(60, [100]), **arguments)
+
+
+def test_the_command_says_how_much_was_invented(inpaint, capsys):
+    assert inpaint("a.png --remove person -o alone.png") == 0
+    assert "a.png: 100% of the fill was invented" in capsys.readouterr().out
+
+
+def test_a_small_hole_gets_the_only_view_that_saw_behind_it():
+    photo, hole = shot(75), np.zeros((160, 220), bool)
+    hole[40:120, 15:75] = hole[70:78, 200:208] = True
+    write(**{f"left{index}": shot(4 * index, top=30 + 5 * index) for index in range(5)}, right=shot(150))
+    assert "right" in [path.stem for path in choose_views(np.where(hole[..., None], np.uint8(0), photo), hole, ".", 2)]
+
+
+def test_masks_in_a_folder_are_paired_by_stem(inpaint, capsys):
+    Path("masks").mkdir()
+    for name, ending in (("a", "JPG"), ("b", "webp")):
+        Image.fromarray(pure(pixels(f"{name}.png"))).convert("L").save(f"masks/{name}.{ending}", quality=95)
+    assert inpaint("a.png b.png --mask masks -o out") == 0
+    assert not pure(pixels("out/a.png")).any() and not pure(pixels("out/b.png")).any()
+    Image.new("L", (220, 160)).save("masks/a.png")
+    assert inpaint("a.png --mask masks -o other/") == 1 and "could be the mask of a.png" in capsys.readouterr().err
+
+
+def test_a_thing_that_is_pointed_at_is_not_put_back_by_views_in_which_it_stands_too(segmented, bundled):
+    photo, views = shot(60, cars=[150]), [shot(70, cars=[150]), shot(45, cars=[150])]
+    result = remove_objects(bundled, photo, None, views, at=[(100, 80)], ignore_strangers=False)
+    blue = np.asarray(result.images[0], int)[pure(photo, "car")]
+    assert (blue[:, 2] - blue[:, 0]).mean() < 10 and result.coverage[0][pure(photo, "car")].mean() < 0.1

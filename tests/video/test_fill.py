@@ -164,7 +164,7 @@ def test_a_wide_margin_moves_with_its_thing_and_leaves_no_trail(tmp_path):
         holes.append(box(18 + 10 * number, 33, 94, (160, 360)))
     clip = Clip(write_clip(tmp_path / "in.mkv", frames))
     with (tmp_path / "scratch").open("w+b") as file:
-        tracked = list(track_masks(clip, lambda rgb: dilate(is_magenta(rgb), 12), file))
+        tracked = list(track_masks(clip, lambda rgb, _: dilate(is_magenta(rgb), 12), file))
     for mask, hole, frame in zip(tracked, holes, frames, strict=True):
         assert mask[is_magenta(frame)].all()
         assert mask.sum() < 1.3 * hole.sum()

@@ -1,1 +1,1 @@
-"""The browser app. `server` isolates Gradio before it is imported, so this file imports nothing."""
+"""The browser app: `static` is the page, `api` what it asks for, and `remover` the work behind that."""

@@ -2,10 +2,13 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ..base import InputError
+from ..base.files import stopping_cleanly
 from . import app, demo, evaluate, inpaint, pairs, video
+from .model import warn
 
 COMMANDS = {"inpaint": inpaint, "video": video, "app": app, "demo": demo, "evaluate": evaluate, "pairs": pairs}
 
@@ -19,7 +22,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     options = parser.parse_args(arguments)
     try:
-        COMMANDS[options.command].run(options)
+        with stopping_cleanly(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: warn(str(message))  # type: ignore[assignment]
+            COMMANDS[options.command].run(options)
     except (InputError, OSError) as error:
         print(f"incondiff: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1

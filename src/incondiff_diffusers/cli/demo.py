@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from ..base import InputError
+from ..base.files import local
 from ..images import check_output, read_photo, save_photo
 from .model import add_model_arguments, load_pipeline
 
@@ -29,7 +30,7 @@ def demo_case() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def run(options: argparse.Namespace) -> None:
-    path = options.output.expanduser() / "demo.png"
+    path = local(options.output) / "demo.png"
     if path.parent.is_file():
         raise InputError(f"--output {options.output} is a file; name a folder for demo.png")
     if path.parent.exists():

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..base import InputError
-from ..base.files import check_file
+from ..base.files import check_file, check_folder, local
 from ..evaluation.cases import SMALLEST_SIDE, Case, LoadedCase, NothingFoundError, load, open_cases, stranger
 from ..evaluation.report import FILES, Report
-from .files import check_folder
 from .model import (
     add_model_arguments,
     add_segmenter_argument,
@@ -54,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     _check_options(options)
-    everything = open_cases(options.cases.expanduser(), options.held_out)
+    everything = open_cases(local(options.cases), options.held_out)
     cases = everything[:: options.every]
     for label in options.group_by:
         if not any(label in case.labels for case in cases):
@@ -131,7 +130,7 @@ def _check_options(options: argparse.Namespace) -> None:
         raise InputError("--segmenter and --unmasked-contexts would go unused: add --remove.")
     check_classes(options, options.remove)
     if options.output:
-        options.output = folder = options.output.expanduser()
+        options.output = folder = local(options.output)
         check_folder("--output", folder)
         for name in FILES if folder.exists() else ():
             check_file(folder / name, [Path(name).suffix], force=options.force)

@@ -1,13 +1,12 @@
 """The files that `incondiff inpaint` reads and writes for each photo, checked before any work."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..base import InputError
-from ..base.files import PHOTOS
+from ..base.files import PHOTOS, check_folder, is_among, local, names_folder, real
 from ..images import check_output
 
 _LOSSY = (".jpg", ".jpeg", ".heic", ".heif")
@@ -22,8 +21,8 @@ class Files(NamedTuple):
 
 def list_files(options: argparse.Namespace, others: Sequence[Path]) -> list[Files]:
     """`others` are the inputs that all photos share."""
-    photos: list[Path] = [photo.expanduser() for photo in options.photo]
-    mask = options.mask and options.mask.expanduser()
+    photos: list[Path] = [local(photo) for photo in options.photo]
+    mask = options.mask and local(options.mask)
     for folder in filter(Path.is_dir, photos):
         raise InputError(f"{folder} is a folder; name the photos in it, as in {folder / '*.jpg'}")
     flags = {"--output": options.output, "--coverage": options.coverage, "--save-mask": options.save_mask}
@@ -32,21 +31,21 @@ def list_files(options: argparse.Namespace, others: Sequence[Path]) -> list[File
     listed = []
     for photo in photos:
         own = f"{photo.stem}.png"
-        outputs = {flag: Path(name, own if flag in folders else "").expanduser() for flag, name in flags.items()}
-        listed.append(Files(photo, mask / own if mask and mask.is_dir() else mask, outputs))
+        outputs = {flag: local(Path(name, own if flag in folders else "")) for flag, name in flags.items()}
+        listed.append(Files(photo, _mask_for(photo, mask) if mask and mask.is_dir() else mask, outputs))
 
     inputs = [*others, *(path for files in listed for path in (files.photo, files.mask) if path)]
-    needed = {path.resolve() for path in inputs} if len(photos) > 1 else set()
+    needed = {real(path) for path in inputs} if len(photos) > 1 else set()
     taken: dict[str, tuple[str, Path]] = {}
     for photo, _, outputs in listed:
         for flag, path in outputs.items():
-            if path.resolve() in needed:
+            if real(path) in needed:
                 raise InputError(f"{flag} would replace {path}, which the other photos need; choose another folder")
             if flag not in folders or path.parent.exists():
                 check_output(path, inputs=inputs, force=options.force)
             if flag == "--save-mask" and path.suffix.lower() in _LOSSY:
                 raise InputError(f"--save-mask {path} would blur the mask's edge; end it with .png")
-            key = str(path.resolve()).casefold()  # Many disks do not tell A.png from a.png.
+            key = str(real(path)).casefold()  # Many disks do not tell A.png from a.png.
             if key in taken and taken[key][0] == flag:
                 raise InputError(f"{taken[key][1]} and {photo} would both be written to {path}; rename one")
             if key in taken:
@@ -55,18 +54,23 @@ def list_files(options: argparse.Namespace, others: Sequence[Path]) -> list[File
     return listed
 
 
-def check_folder(flag: str, folder: Path) -> None:
-    """Refuse a folder that can neither be written to nor made."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"{flag} {folder}: {nearest} is not a folder that you can write to.")
+def _mask_for(photo: Path, folder: Path) -> Path:
+    """The picture in the `folder` that is named after the photo, as a.png, A.JPG or a.jpg.png."""
+    names = photo.stem.casefold(), photo.name.casefold()
+    found = [
+        path for path in sorted(folder.iterdir()) if path.stem.casefold() in names and path.suffix.lower() in PHOTOS
+    ]
+    found = [path for path in found if not is_among(path, [photo])]
+    if len(found) > 1:
+        raise InputError(f"Both {found[0]} and {found[1]} could be the mask of {photo}; move one away")
+    return found[0] if found else folder / f"{photo.stem}.png"
 
 
 def _is_folder(flag: str, name: str, photos: int) -> bool:
-    path = Path(name).expanduser()
+    path = local(name)
     if not name:
         raise InputError(f"{flag} is empty; name a file or a folder")
-    if not (os.path.isdir(path) or name.endswith(("/", os.sep))):  # noqa: PTH112 (it does not raise)
+    if not names_folder(name):
         if photos == 1:
             return False
         if path.suffix.lower() in PHOTOS:

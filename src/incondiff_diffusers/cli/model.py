@@ -2,14 +2,15 @@
 
 import argparse
 import math
+import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import bundled_checkpoint
 from ..base import InputError
-from ..removal import DEFAULT_CLASSES, Segmenter
-from ..removal.classes import resolve
+from ..detection import DEFAULT_CLASSES, Segmenter
+from ..detection.classes import resolve
 from ..removal.masks import Masker
 
 if TYPE_CHECKING:
@@ -23,8 +24,32 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_segmenter_argument(parser: argparse.ArgumentParser) -> None:
-    text = "a transformers segmentation model, as a folder or Hub id (default: DETR with DINOv2)"
+    text = "a transformers segmentation model, as a folder or Hub id (default: DETR with SAM 2.1)"
     parser.add_argument("--segmenter", metavar="MODEL", help=text)
+
+
+def add_inpainter_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--inpainter", metavar="MODEL", help="a diffusers inpainting model for what no view saw")
+    parser.add_argument("--prompt", metavar="TEXT", help="what the --inpainter is to paint")
+
+
+def check_inpainter(options: argparse.Namespace) -> None:
+    if options.prompt is not None and not options.inpainter:
+        raise InputError("--prompt is for an --inpainter; without one, the other photos guide the fill.")
+
+
+def load_handover(options: argparse.Namespace) -> dict[str, Any]:
+    """The pipeline's arguments for --inpainter and --prompt."""
+    if not options.inpainter:
+        return {}
+    import torch
+
+    from ..pipeline.foreign import load_inpainter
+
+    dtype = torch.float32 if options.device == "cpu" else torch.bfloat16
+    other = load_inpainter(options.inpainter, "--inpainter", dtype=dtype, use_safetensors=True).to(options.device)
+    other.set_progress_bar_config(disable=not sys.stderr.isatty(), leave=False)
+    return {"inpainter": other, "prompt": options.prompt}
 
 
 def whole(least: int, most: float = math.inf) -> Callable[[str], int]:
@@ -35,6 +60,14 @@ def whole(least: int, most: float = math.inf) -> Callable[[str], int]:
         return int(text)
 
     return number
+
+
+def point(text: str, counts: Sequence[int] = (2,)) -> tuple[int, ...]:
+    """Such as 120,340, also with brackets or spaces."""
+    parts = re.split(r"\s*[,;x ]\s*", text.strip("()[] "))
+    if len(parts) not in counts or not all(re.fullmatch(r"\d+(\.\d+)?", part) for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a point; give pixels from the top left, as in 120,340")
+    return tuple(int(float(part)) for part in parts)
 
 
 def warn(message: str) -> None:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ..base import InputError
-from ..base.files import check_file
+from ..base.files import check_file, local
 from ..images import check_output, read_photo, save_photo
 from ..mining import Settings, mine
 from ..mining.opening import no_pairs, summarise
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     settings = _settings(options)
-    output = options.output.expanduser()
+    output = local(options.output)
     if output.name.lower().endswith("poses.csv"):
         raise InputError(f"--output {output} would be taken for a table of poses; choose another name.")
     check_file(output, [".csv"], force=options.force)

@@ -1,52 +1,67 @@
-"""Remove things from a video, by class or by masks."""
+"""Remove things from a video, by class, by points or by masks."""
 
 import argparse
-import signal
 import warnings
+from fractions import Fraction
+from functools import partial
+from typing import Any
 
 from ..base import InputError
-from .model import add_model_arguments, add_segmenter_argument, check_classes, load_masker, load_pipeline, warn, whole
+from ..base.files import local
+from .model import add_model_arguments, add_segmenter_argument, check_classes, load_masker, load_pipeline, point, whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, what = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
-    add("clip")
+    add, what = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("clip", help="a video, or a folder of frames")
     what.add_argument("--remove", action="append", metavar="CLASSES", help="such as person,car, outdoor or indoor")
     what.add_argument("--masks", help="white is filled: a folder with one for each frame, a video, or one for all")
-    add("-o", "--output", required=True, help="an MP4, MOV, MKV or WebM file")
+    points = dict[str, Any](type=partial(point, counts=(2, 3)), action="append", default=[], metavar="X,Y[,FRAME]")
+    add("--at", **points, help="take out the thing at this pixel of the first frame, or of FRAME; may be repeated")
+    add("--keep", **points, help="spare the thing there; may be repeated")
+    add("-o", "--output", required=True, help="an MP4, MOV, MKV or WebM file, or FOLDER/ for PNG frames")
+    add("--save-mask", metavar="FOLDER", help="also write the masks, to edit and pass back with --masks")
+    add("--fps", type=Fraction, help="the frame rate of a folder of frames (default: 25)")
     add_segmenter_argument(parser)
     add("--grow", type=whole(0), default=0, metavar="PIXELS", help="widen masks that are too tight")
+    add("--no-metadata", action="store_true", help="drop tags, chapters and subtitles, the location included")
     add("--force", action="store_true", help="replace an existing output")
     add_model_arguments(parser)
+    parser.set_defaults(refuse=parser.error)
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..video import Clip, VideoWarning, check_video_output, inpaint_video
+    from ..video import FrameFolder, VideoWarning, inpaint_video
+    from ..video.finding import check_spots
+    from ..video.run import open_clip
 
-    if options.segmenter and not options.remove:
-        raise InputError("--segmenter is for --remove; with --masks nothing is segmented.")
+    if not (options.masks or options.remove or options.at):
+        options.refuse("say what to fill, with --remove, --at or --masks")
+    if options.masks and (options.segmenter or options.at or options.keep):
+        raise InputError("--segmenter, --at and --keep are for --remove; with --masks nothing is segmented.")
+    if options.fps is not None and not local(options.clip).is_dir():
+        raise InputError("--fps is for a folder of frames; a video keeps its own timing.")
     check_classes(options, options.remove)
-    check_video_output(options.output, [options.clip, options.masks], options.force)
-    clip = Clip(options.clip, progress=True)
+    source = options.clip if options.fps is None else FrameFolder(options.clip, options.fps, progress=True)
+    clip = open_clip(source, options.output, options.masks, options.save_mask, options.force, progress=True)
+    keep, at = check_spots(options.keep, "--keep", clip), check_spots(options.at, "--at", clip)
 
     import torch
 
     pipe = load_pipeline(options)
-    segmenter = load_masker(options, options.remove).segmenter if options.remove else None
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up after `kill` as after Ctrl-C.
-    try:
-        with warnings.catch_warnings(action="always", category=VideoWarning):
-            warnings.showwarning = lambda message, *_: warn(str(message))
-            inpaint_video(
-                pipe,
-                clip,
-                options.output,
-                masks=options.masks,
-                remove=options.remove,
-                segmenter=segmenter,
-                mask_grow=options.grow,
-                generator=torch.Generator().manual_seed(options.seed),
-                force=options.force,
-            )
-    finally:
-        signal.signal(signal.SIGTERM, handler)
+    with warnings.catch_warnings(action="always", category=VideoWarning):
+        inpaint_video(
+            pipe,
+            clip,
+            options.output,
+            masks=options.masks,
+            remove=options.remove,
+            segmenter=None if options.masks else load_masker(options, options.remove or ()).segmenter,
+            keep=keep,
+            at=at,
+            save_mask=options.save_mask,
+            mask_grow=options.grow,
+            metadata=not options.no_metadata,
+            generator=torch.Generator().manual_seed(options.seed),
+            force=options.force,
+        )

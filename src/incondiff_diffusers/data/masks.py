@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from ..base import InputError
+from ..base.files import local
 from ..base.rectangles import rectangles
 from ..images import read_photo
 from ..images.colour import to_depth
@@ -15,7 +16,7 @@ from ..images.colour import to_depth
 def read_cutouts(folder: Path) -> list[np.ndarray]:
     """The PNGs of a folder, as uint8 RGBA."""
     cutouts = []
-    for path in sorted(folder.expanduser().glob("[!.]*.[pP][nN][gG]")):
+    for path in sorted(local(folder).glob("[!.]*.[pP][nN][gG]")):
         if (photo := read_photo(path)).alpha is None:
             raise InputError(f"--cutouts_dir: {path} has no transparency; scripts/cut_out.py makes cut-outs.")
         cutouts.append(np.dstack([photo.rgb, to_depth(photo.alpha, np.uint8)]))

@@ -112,6 +112,8 @@ def _paired(source: Path, held_out: float | None) -> Iterator[Case]:
     index, collection = 0, open_collection(source)
     for name, scene in (collection.split(held_out)[1] if held_out else collection).scenes.items():
         for target, path in enumerate(scene.paths):
+            if not scene.partners(target):
+                continue
             image, *views = (partial(scene.__getitem__, frame) for frame in (target, *scene.partners(target)))
             yield Case(index, Path(name, Path(path).name).as_posix(), name, image, views, labels={"scene": name})
             index += 1
@@ -149,7 +151,7 @@ def load(
         if not _square_mask(own, resolution).any():
             raise NothingFoundError(f"found no {masker.sought}{' in the centre square' * bool(own.any())}")
         if mask_views:
-            masked = [_hide(view, masker.ignored(view, truth, own), resolution) for view in contexts]
+            masked = [_hide(view, masker.everything(view, generous=True), resolution) for view in contexts]
     elif case.mask and None in ratios:
         own = read_mask(case.mask, (truth.shape[1], truth.shape[0]), "mask")
     truth, contexts = _square(truth, resolution), [_square(view, resolution) for view in contexts]

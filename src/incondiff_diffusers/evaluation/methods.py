@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from diffusers.pipelines.pipeline_utils import DiffusionPipeline
 from PIL import Image
 
 from ..base import InputError
 from ..base.fields import resize
 from ..geometry import View, build_guide, enlarge_fill, quilted
 from ..images import Photo, read_context
+from ..pipeline.foreign import load_inpainter
 from ..pipeline.inpaint import InConDiffInpaintPipeline, UnmatchedContextWarning
 
 _SAMPLING = {"steps": "num_inference_steps", "jumps": "jump_n_sample", "jump_length": "jump_length"}
@@ -74,7 +74,7 @@ class OtherPipeline(Method):
     """Any diffusers pipeline that takes `image` and `mask_image`. It gets no context."""
 
     def __init__(self, source: str, device: str = "cpu", prompt: str = "") -> None:
-        self.name, self.pipe = source, _load(source).to(device)
+        self.name, self.pipe = source, load_inpainter(source, "--method").to(device)
         self.pipe.set_progress_bar_config(disable=True)
         if getattr(self.pipe, "safety_checker", None):  # It would have a black picture scored in place of the fill.
             self.pipe.safety_checker = None
@@ -100,20 +100,6 @@ class OtherPipeline(Method):
         except (TypeError, ValueError) as error:
             raise InputError(f"{self.name} does not run on an image, a mask and these settings: {error}") from error
         return np.asarray(result.convert("RGB").resize((side, side), Image.Resampling.LANCZOS))[:height, :width]
-
-
-def _load(source: str) -> Any:
-    from diffusers.pipelines.auto_pipeline import AutoPipelineForInpainting
-
-    try:
-        config: Any = DiffusionPipeline.load_config(source)
-        if config.get("_class_name") == InConDiffInpaintPipeline.__name__:
-            raise ValueError("it is an InConDiff checkpoint, which is given with --checkpoint")
-        pipe = DiffusionPipeline.from_pretrained(source)
-        inpaints = "mask_image" in inspect.signature(pipe.__call__).parameters
-        return pipe if inpaints else AutoPipelineForInpainting.from_pipe(pipe)
-    except (ImportError, OSError, ValueError) as error:
-        raise InputError(f"--method {source} cannot be loaded as an inpainting pipeline: {error}") from error
 
 
 def _arguments(seed: int, sampling: dict[str, int]) -> dict[str, Any]:

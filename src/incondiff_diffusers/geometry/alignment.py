@@ -8,7 +8,17 @@ import numpy as np
 from ..base.fields import dilate, lookup, nearest_pixels
 from .bundle import place_cameras, refine_cameras
 from .epipolar import fit_epipolar
-from .keypoints import Keypoints, Matches, detect, match_keypoints, match_on_lines, match_tilted, match_warped, pool
+from .keypoints import (
+    Keypoints,
+    Matches,
+    detect,
+    is_mirrored,
+    match_keypoints,
+    match_on_lines,
+    match_tilted,
+    match_warped,
+    pool,
+)
 from .stereo import Correspondences, densify
 from .structure import match_structure
 from .threads import for_each
@@ -38,6 +48,8 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
     # A user's matcher need not be safe for threads.
     proposed = {index: matcher(image.rgb, photos[index].rgb) for index in usable[1:]} if matcher is not None else {}
     detected = for_each(lambda index: detect(photos[index].grey, photos[index].known), usable)
+    usable = [index for index in usable if not (index and is_mirrored(detected[0], detected[index]))]
+    detected = {index: detected[index] for index in usable}
 
     def pair(index: int) -> tuple[View, View, Keypoints, Keypoints]:
         return image, photos[index], detected[0], detected[index]

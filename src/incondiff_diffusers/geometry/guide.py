@@ -1,14 +1,18 @@
 """The guide: every candidate fill for a hole, and geometry's own blend of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 
+import cv2
 import numpy as np
 
 from ..base.fields import weighted
 from .alignment import Matcher, align
 from .ground import with_ground
 from .layers import Layer, outvote, view_layers
+from .selection import MOST_VIEWS, USUAL_VIEWS
 from .threads import for_each
 from .view import View
 
@@ -20,6 +24,27 @@ class Guide:
     """Two warps of each view that matched."""
     matched: list[bool]
     """For each view given, whether it shows the image's scene."""
+
+    def by_view(self) -> dict[View, list[Layer]]:
+        return {view: list(layers) for view, layers in groupby(self.layers, attrgetter("source"))}
+
+    def best_for(self, hole: np.ndarray) -> "Guide":
+        """With only the views that add most to each other in a `hole` of the guide's size; the best first."""
+        views = self.by_view()
+        if len(views) < USUAL_VIEWS or not hole.any():
+            return self
+        parts = cv2.connectedComponents(hole.view(np.uint8))[1][hole]
+        worth = {view: layers[0].trust[hole] / np.bincount(parts)[parts] for view, layers in views.items()}
+        chosen, best = list[View](), np.zeros(len(parts))
+        while worth and len(chosen) < MOST_VIEWS:
+            # A second view of a place is worth less than the first, but not nothing: it can outvote.
+            gains = {view: (np.maximum(own - best, 0).sum(), own.sum()) for view, own in worth.items()}
+            view = max(gains, key=lambda view: gains[view][0] + 0.2 * gains[view][1])
+            if len(chosen) >= USUAL_VIEWS and gains[view][0] < 0.1 * best.sum():
+                break
+            chosen.append(view)
+            best = np.maximum(best, worth.pop(view))
+        return replace(self, layers=[layer for view in chosen for layer in views[view]])
 
     def shares(self) -> np.ndarray:
         """(layers, H, W): each layer's part in `blend`."""

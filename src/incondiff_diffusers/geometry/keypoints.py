@@ -61,6 +61,17 @@ def match_keypoints(a: Keypoints, b: Keypoints, allowed: np.ndarray | None = Non
     return a.points[i[keep]], b.points[j[keep]]
 
 
+def is_mirrored(a: Keypoints, b: Keypoints) -> bool:
+    """Whether the second picture matches far better from behind. A symmetrical façade matches either way."""
+    if min(len(a.points), len(b.points)) < 2:
+        return False
+    # A descriptor is 4 x 4 histograms of 8 directions, so a mirror only changes their order.
+    mirrored = np.roll(b.descriptors.reshape(-1, 4, 4, 8)[:, ::-1, :, ::-1], 1, 3).reshape(-1, 128)
+    some = a.descriptors[:: 1 + len(a.points) // 600]
+    plain, turned = (1.01 - (some @ descriptors.T).max(1) for descriptors in (b.descriptors, mirrored))
+    return (turned < 0.5 * plain).sum() > 2.5 * (plain < 0.5 * turned).sum() + 8
+
+
 def match_warped(
     keypoints: Keypoints, view: View, homography: np.ndarray, shape: tuple[int, ...], radius: float | None = None
 ) -> Matches:

@@ -1,7 +1,7 @@
 """Candidate fills: a view warped into the image, with its colours matched and its errors measured."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
 
@@ -46,6 +46,8 @@ class Layer:
     offset: np.ndarray
     colours: np.ndarray
     """(H, W, 3) in [0, 255]. Outside the hole they can be compared with the image."""
+    untinted: np.ndarray
+    """Those before `harmonize`, which hides much of what differs."""
     prior: np.ndarray
     """In [0, 1]: the trust that geometry alone gives it. 0 where the layer must not be used."""
     error: np.ndarray
@@ -59,11 +61,28 @@ class Layer:
     def patched(cls, image: View, positions: np.ndarray, colours: np.ndarray, error: np.ndarray, trust: float) -> Self:
         """Patches of the image itself, with the same trust everywhere."""
         zeros, (offset, gain) = np.zeros_like(error), np.array([[0] * 3, [1] * 3], np.float32)
-        return cls(image, positions, gain, offset, colours, trust / _fit(error), error, zeros, zeros)
+        return cls(image, positions, gain, offset, colours, colours, trust / _fit(error), error, zeros, zeros)
 
     @property
     def trust(self) -> np.ndarray:
         return self.prior * _fit(self.error)
+
+    def without(self, cover: np.ndarray, image: View) -> Self:
+        """With nothing left of what the source shows under `cover` (H, W), and no trust there."""
+        free = _inside(~cover, 1)
+        cut = replace(
+            self, untinted=spread(self.untinted, ~cover), prior=self.prior * free, visible=self.visible * free
+        )
+        return cut.fitted_to(image)
+
+    def fitted_to(self, image: View) -> Self:
+        colours, error = harmonize(image, self.untinted, self.prior > 0)
+        return replace(self, colours=colours, error=error)
+
+
+def _inside(mask: np.ndarray, sigma: float) -> np.ndarray:
+    """0 outside the mask, and rising to 1 within it."""
+    return np.clip(2 * blur(mask.astype(np.float32), sigma) - 1, 0, 1) * mask
 
 
 def _fit(error: np.ndarray) -> np.ndarray:
@@ -82,9 +101,9 @@ def warp_layer(
 ) -> Layer:
     """The view read at `positions`, without any trust where they leave what it knows."""
     seen = lookup(erode(view.known, 1), positions)
-    colours, error = harmonize(image, view.render(positions) * gain + offset, seen)
-    inside = np.clip(2 * blur(seen.astype(np.float32), 2) - 1, 0, 1) * seen
-    return Layer(view, positions, gain, offset, colours, prior * inside, error, support, visible * inside)
+    untinted, inside = view.render(positions) * gain + offset, _inside(seen, 2)
+    colours, error = harmonize(image, untinted, seen)
+    return Layer(view, positions, gain, offset, colours, untinted, prior * inside, error, support, visible * inside)
 
 
 def view_layers(image: View, view: View, matches: Correspondences) -> tuple[Layer, Layer]:

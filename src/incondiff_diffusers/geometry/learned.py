@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from ..base import InputError, require
+from ..base import InputError
 from .keypoints import Matches
 
 
@@ -18,7 +18,6 @@ class TransformersMatcher:
     @classmethod
     def from_pretrained(cls, name: str, threshold: float = 0.2, **kwargs: Any) -> Self:
         """Load a folder or a Hub id. `kwargs`, such as `revision`, go to transformers."""
-        require("transformers", "matching", "A learned matcher")
         from transformers import AutoImageProcessor, AutoModelForKeypointMatching
 
         try:
@@ -30,7 +29,11 @@ class TransformersMatcher:
     def __call__(self, image: np.ndarray, view: np.ndarray) -> Matches:
         inputs = self.processor([[Image.fromarray(image), Image.fromarray(view)]], return_tensors="pt")
         outputs = self.model(**inputs.to(device=self.model.device, dtype=self.model.dtype))
-        sizes = [[image.shape[:2], view.shape[:2]]]
-        found = self.processor.post_process_keypoint_matching(outputs, sizes, threshold=self.threshold)[0]
-        p, q = (found[name].detach().float().cpu().numpy() for name in ("keypoints0", "keypoints1"))
-        return p, q
+        points = outputs.keypoints[0].detach().float().cpu().numpy() * [[image.shape[1::-1]], [view.shape[1::-1]]]
+        # transformers' own post-processing filters the two lists of EfficientLoFTR apart, which breaks up the pairs.
+        other, scores = (
+            outputs.matches[0, 0].cpu().numpy(),
+            outputs.matching_scores[0, 0].detach().float().cpu().numpy(),
+        )
+        keep = (other >= 0) & (scores > self.threshold)
+        return points[0][keep].astype(np.float32), points[1][other[keep]].astype(np.float32)

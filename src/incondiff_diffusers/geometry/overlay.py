@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
 from ..base.fields import dilate, interpolate, length, lookup, pixel_grid, project, sample
-from ..images import bounds
 from .alignment import align
+from .changes import find
 from .epipolar import fit_epipolar
 from .keypoints import detect, match_keypoints
 from .view import View
@@ -42,13 +41,7 @@ class Overlay:
 
     def find(self, region: np.ndarray, reach: int) -> tuple[float, np.ndarray]:
         """How well the image's `region` correlates with the view within `reach` of its place, and at what (y, x)."""
-        rows, columns = bounds(region)
-        around = np.s_[rows.start : rows.stop + 2 * reach, columns.start : columns.stop + 2 * reach]
-        arrays = np.pad(self.grey, reach, "edge")[around], self.image.grey[rows, columns], region[rows, columns]
-        area, template, mask = (array.astype(np.float32) for array in arrays)
-        scores = cv2.matchTemplate(area, template, cv2.TM_CCOEFF_NORMED, mask=mask)
-        scores[~(np.abs(scores) < 1.001)] = 0  # Where either is flat.
-        return float(scores.max()), np.array(np.unravel_index(scores.argmax(), scores.shape)) - reach
+        return find(self.image.grey, self.grey, region, reach)
 
 
 def overlay(image: Sketch, view: Sketch, hole: np.ndarray, thorough: bool = False) -> Overlay | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from ..base.fields import (
@@ -18,16 +19,20 @@ from ..base.fields import (
     spread,
     weighted,
 )
+from ..images import bounds
+from .changes import Sight
 from .guide import Guide
 from .layers import Layer, warp_layer
 from .stereo import contrast, one_way_flow
 from .threads import for_each
 from .view import View
-from .windows import Window
+from .windows import Box, Window
 
 _FINER = 4
 """A window with over this many times its working area is aligned once more at that multiple, so that edges meet."""
 _SMALLEST_SIDE = 32
+_NEAR = 56
+"""The motion is measured within this many pixels of the holes' box."""
 _UNLIKE, _ALIKE = 0.5, 0.9
 """The local correlations between which a correction starts to count, and counts in full."""
 
@@ -38,9 +43,7 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
     levels = [image]
     if guide.layers and window.own.size > _FINER * window.pixels:
         levels.append(View(rgb[window.box], hole[window.box], _FINER * window.pixels))
-    corner = np.array([window.box[1].start, window.box[0].start], np.float32)
-    in_photo = rescale(pixel_grid(image.shape), image.shape, window.own.shape) + corner
-    points = rescale(in_photo, hole.shape, guide.image.shape)
+    points = _in_guide(guide, hole.shape, window.box, image.shape)
 
     def carry(index: int) -> Layer:
         layer = guide.layers[index]
@@ -55,6 +58,24 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
     return replace(guide, image=image, layers=list(for_each(carry, range(len(guide.layers))).values()))
 
 
+def laid_over(guide: Guide, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> list[Sight]:
+    """Each layer as it is, at this `shape`, over a `box` of a photo of that `size`."""
+    points = _in_guide(guide, size, box, shape)
+    return [
+        (
+            layer.source.render(_read(layer.positions, points), cv2.INTER_LINEAR) * layer.gain + layer.offset,
+            sample(layer.prior, points) > 0,
+        )
+        for layer in guide.layers
+    ]
+
+
+def _in_guide(guide: Guide, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> np.ndarray:
+    corner = np.array([box[1].start, box[0].start], np.float32)
+    in_photo = rescale(pixel_grid(shape), shape, (box[0].stop - box[0].start, box[1].stop - box[1].start)) + corner
+    return rescale(in_photo, size, guide.image.shape)
+
+
 def _read(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
     """A field of positions at `points`. OpenCV rounds those to 1/32 px, so the field's even slope is kept apart."""
     height, width = positions.shape[:2]
@@ -65,10 +86,13 @@ def _read(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def _residual_flow(image: View, view: View, positions: np.ndarray) -> np.ndarray:
     """The motion (H/4, W/4, 2) that is left between the image and the view at `positions`, carried across the hole."""
-    warped, both = grey(view.render(positions)), image.known & lookup(view.known, positions)
-    flow = one_way_flow(contrast(image.grey, both), contrast(warped, both), precise=True)
-    score = correlation(image.grey, sample(warped, pixel_grid(image.shape) + flow), both, 9)
-    weight = np.clip((score - _UNLIKE) / (_ALIKE - _UNLIKE), 0, 1) ** 2 * erode(both, 3)
+    near = bounds(~image.known, _NEAR) if not image.known.all() else np.s_[:, :]
+    own, there = image.grey[near], np.ascontiguousarray(positions[near])
+    warped, both = grey(view.render(there, cv2.INTER_CUBIC)), image.known[near] & lookup(view.known, there)
+    flow, weight = np.zeros_like(positions), np.zeros(image.shape, np.float32)
+    flow[near] = found = one_way_flow(contrast(own, both), contrast(warped, both), precise=True)
+    score = correlation(own, sample(warped, pixel_grid(own.shape) + found), both, 9)
+    weight[near] = np.clip((score - _UNLIKE) / (_ALIKE - _UNLIKE), 0, 1) ** 2 * erode(both, 3)
     cells = reduced(image.shape, 4)
     share, total = (blur(resize(field, cells), 1.5) for field in (weight, weighted(flow, weight)))
     return spread(weighted(total, 1 / (share + 1e-6)), np.minimum(2 * share, 1))

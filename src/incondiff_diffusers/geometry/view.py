@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from ..base.fields import grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
+from .grain import Grain
 
 WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""
@@ -22,6 +23,7 @@ class View:
         """Nothing that a view hands out depends on its `unknown` pixels."""
         self.shape = working_shape(rgb.shape, pixels)
         # A large photo is read whole only once, into twice the working size. That serves all but the finest detail.
+        self.full_shape = rgb.shape[:2]
         self._original = np.ascontiguousarray(rgb)
         twice = min(2 * self.shape[0], rgb.shape[0]), min(2 * self.shape[1], rgb.shape[1])
         self._medium = resize(self._original, twice if rgb.shape[0] * rgb.shape[1] > 3**2 * pixels else rgb.shape)
@@ -38,7 +40,11 @@ class View:
     def grey(self) -> np.ndarray:
         return grey(self.rgb)
 
-    def render(self, positions: np.ndarray) -> np.ndarray:
+    @cached_property
+    def grain(self) -> Grain | None:
+        return Grain.of(self._original, None if self._unknown is None else ~self._unknown)
+
+    def render(self, positions: np.ndarray, interpolation: int = cv2.INTER_LANCZOS4) -> np.ndarray:
         """The original's colours at `positions` (H, W, 2), given at working size, as sharp as their spacing allows."""
         sparse = positions[::8, ::8]
         steps = [length(positions[1::8, ::8] - sparse[: len(positions[1::8])]).ravel()]
@@ -61,4 +67,4 @@ class View:
         if spacing > 1.5:  # Reading sparsely would alias.
             shape = reduced(source.shape, spacing / 1.25)
             source, positions = resize(source, shape), rescale(positions, source.shape, shape)
-        return sample(source, positions, cv2.INTER_LANCZOS4)
+        return sample(source, positions, interpolation)

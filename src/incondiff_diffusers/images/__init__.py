@@ -5,13 +5,14 @@ from .arrays import bounds, split_batch, split_mask_batch
 from .mask import grow_mask, read_mask
 from .photo import Photo
 from .read import ImageLike, read_context, read_photo
-from .save import check_output, save_photo, save_photos
+from .save import check_format, check_output, save_photo, save_photos
 
 __all__ = [
     "ImageLike",
     "InputError",
     "Photo",
     "bounds",
+    "check_format",
     "check_output",
     "grow_mask",
     "read_context",

@@ -2,6 +2,7 @@
 
 import struct
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image
@@ -38,3 +39,20 @@ def clean_exif(exif: Image.Exif, label: str) -> bytes | None:
     except (AttributeError, TypeError, ValueError, struct.error):  # a tag of the wrong type cannot be written back
         warnings.warn(f"{label} has damaged EXIF data, which the result will not carry", stacklevel=2)
         return None
+
+
+def with_texts(block: bytes, text: Mapping[str, str], xmp: bytes | None) -> bytes:
+    """An EXIF block with a PNG's `text`, for formats that have no other place for it; and with a TIFF's XMP."""
+    exif, rest = Image.Exif(), dict(text)
+    exif.load(block)
+    for key, tag in {"Copyright": Base.Copyright, "Author": Base.Artist, "Description": Base.ImageDescription}.items():
+        if key in rest and tag not in exif:
+            exif[tag] = rest.pop(key).encode()
+    if rest:
+        comment = "\n".join(f"{key}: {value}" for key, value in rest.items()).encode(
+            f"utf-16-{'le' if exif.endian == '<' else 'be'}"
+        )
+        exif[IFD.Exif] = {Base.UserComment: b"UNICODE\0" + comment} | exif.get_ifd(IFD.Exif)
+    if xmp:
+        exif[Base.XMLPacket] = xmp
+    return exif.tobytes()

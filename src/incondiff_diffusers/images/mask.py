@@ -5,14 +5,17 @@ from numbers import Integral
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from ..base.errors import InputError, describe
+from ..base.fields import reduced, resize
 from .arrays import bounds
 from .colour import white
 from .read import OVERSHOOT, ImageLike, decode, split_alpha
 
 FIX = "paint the region to fill white on opaque black"
 NOISE = 0.15  # differences up to this share of white are put down to compression
+_BLURRED = 0.016  # in a blurred mask, no pixel is this far from the mean of its neighbours
 SPECK = 32  # pixels; JPEG ringing exceeds NOISE only in smaller patches
 
 
@@ -78,6 +81,8 @@ def _from_brightness(colour: np.ndarray, scale: float, label: str) -> np.ndarray
         if low >= (1 - NOISE) * scale or not np.ptp(level):
             return np.ones(level.shape, bool)
     is_probability = scale == 1 and high <= NOISE and not np.isclose(high, 1 / 255, rtol=0.01)  # 0/1 read as 8 bits
+    if not is_probability and (soft := _from_blurred(colour, level, scale)) is not None:
+        return soft
     if low == 0 and not is_probability and np.count_nonzero(level) == np.count_nonzero(level == level.max()):
         return level > 0
     if high - low <= NOISE * scale:
@@ -92,6 +97,29 @@ def _from_brightness(colour: np.ndarray, scale: float, label: str) -> np.ndarray
     if (stats[1:, cv2.CC_STAT_AREA] >= SPECK).any():
         raise InputError(f"{label} has both bright and faint marks, and the faint ones may or may not be meant; {FIX}")
     return hole
+
+
+def _from_blurred(colour: np.ndarray, level: np.ndarray, scale: float) -> np.ndarray | None:
+    """If the mask is blurred all over, unlike any photo: each mark down to half of its own height.
+
+    A wide blur leaves a small mark far from white, and fainter than a large one.
+    """
+    low, high = float(level.min()), float(level.max())
+    if low > 0.4 * high or high - low < _BLURRED * scale or min(level.shape) < 16:
+        return None
+    values = level.astype(np.float32)
+    if cv2.norm(values, cv2.blur(values, (3, 3), borderType=cv2.BORDER_REPLICATE), cv2.NORM_INF) > _BLURRED * scale:
+        return None
+    if np.ptp(colour[::4, ::4], axis=2).max() > _BLURRED * scale:
+        return None
+    from skimage.measure import label
+    from skimage.morphology import h_maxima
+    from skimage.segmentation import watershed
+
+    small = resize(values, reduced(values.shape, max(1, max(values.shape) / 256)))
+    marks = watershed(-small, label(h_maxima(small, min(_BLURRED * scale, np.ptp(small) / 2))))
+    halves = ((ndimage.maximum(small, marks, np.arange(marks.max() + 1)) + low) / 2).astype(np.float32)
+    return values >= cv2.resize(halves[marks], values.shape[::-1], interpolation=cv2.INTER_NEAREST)
 
 
 def _is_flat(samples: np.ndarray, scale: float) -> bool:

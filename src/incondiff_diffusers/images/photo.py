@@ -19,7 +19,8 @@ class Photo:
 
     colour: np.ndarray  # (H, W, 1 or 3); uint8, uint16 or floats
     alpha: np.ndarray | None = None  # (H, W), of the same dtype
-    info: dict[str, Any] = field(default_factory=dict)  # icc_profile, exif and dpi, as Pillow names them
+    info: dict[str, Any] = field(default_factory=dict)
+    """icc_profile, exif, xmp and dpi, as Pillow names them; a PNG's text; cicp; and a JPEG's compression as jpeg."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -53,6 +54,10 @@ class Photo:
         pixel = f"V{colour[0, 0].nbytes}"  # As one item each, pixels are copied a run at a time.
         np.copyto(colour.view(pixel)[box], patch.view(pixel), where=hole[box][..., None])
         return replace(self, colour=colour, alpha=None if self.alpha is None else _continue_alpha(self.alpha, hole))
+
+    def without_metadata(self) -> "Photo":
+        """With only what says how its pixels are meant and stored."""
+        return replace(self, info={key: self.info[key] for key in ("icc_profile", "cicp", "jpeg") if key in self.info})
 
     def to_pil(self) -> Image.Image:
         """Mode L, LA, RGB or RGBA; I;16 for 16-bit grey, the only deeper picture that Pillow holds."""

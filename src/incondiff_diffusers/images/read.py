@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import cv2
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from ..base import require
 from ..base.errors import TOO_LARGE, InputError, check_size, describe
+from ..base.files import local
 from .arrays import channels_last, is_array
 from .colour import convert, profile_for, to_depth, to_image, white
 from .exif import clean_exif, upright
+from .pages import refuse_raw, skip_previews
 from .photo import Photo
+from .spaces import colour_of
+from .texts import clean_text, clean_xmp
 
 if TYPE_CHECKING:
     import torch
@@ -27,10 +31,11 @@ ImageLike: TypeAlias = Union[Image.Image, Photo, str, os.PathLike, np.ndarray, "
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
 OVERSHOOT = 0.2  # how far bicubic or Lanczos resizing can push floats outside [0, 1]
 _STRIP = 2**16  # pixels
+_HEADER = 2**20  # bytes
 
 
 def read_photo(source: ImageLike, name: str = "image") -> Photo:
-    """Read one picture, keeping its depth, alpha, colour profile and EXIF data."""
+    """Read one picture, keeping its depth, alpha, colour profile and metadata."""
     label = describe(source, name)
     pixels, info = decode(source, label)
     if pixels.dtype not in (np.uint8, np.uint16):
@@ -85,25 +90,29 @@ def decode(source: Any, label: str) -> tuple[np.ndarray, dict[str, Any]]:
         raise InputError(f"{label} is of type {type(source).__name__}; pass a PIL image, a path, an array or a tensor")
     try:
         if isinstance(source, Image.Image):
-            return _decode_image(source, None, label)
-        with Path(source).expanduser().open("rb") as file, warnings.catch_warnings():
+            return _decode_image(source, None, _header_of(source), label)
+        with local(source).open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Pillow warns below our limit
-            header = file.peek(32)[:32]
-            if header[4:12] in HEIC_BRANDS or (header[4:12] == b"ftypmif1" and b"avif" not in header):
+            header = file.read(_HEADER)
+            file.seek(0)
+            refuse_raw(os.fspath(source), header, label)
+            if header[4:12] in HEIC_BRANDS or (header[4:12] == b"ftypmif1" and b"avif" not in header[:32]):
                 heic_codec(label)
-            return _decode_image(Image.open(file), file, label)
+            return _decode_image(Image.open(file), file, header, label)
     except InputError:
         raise
     except FileNotFoundError as error:
         fix = "download it first" if "://" in str(source) else "check the path"
         raise InputError(f"{label} does not exist as a file; {fix}") from error
-    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"{label} cannot be opened ({error.strerror}); pass a picture file you can read") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{label} is {TOO_LARGE}") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{label} is damaged or not in a known picture format; export it as PNG or JPEG") from error
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # each decoder has its own
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(
+                f"{label} cannot be opened ({error.strerror}); pass a picture file you can read"
+            ) from error
         cause = " ".join(str(error).split())
         raise InputError(f"{label} is truncated or damaged ({cause}); copy or export it again") from error
 
@@ -118,10 +127,24 @@ def _to_array(image: Image.Image) -> np.ndarray:
     return pixels
 
 
-def _decode_image(image: Any, file: io.BufferedReader | None, label: str) -> tuple[np.ndarray, dict[str, Any]]:
+def _header_of(image: Any) -> bytes:
+    """Pillow passes over some of what says how a file's colours are meant."""
+    if image.format not in ("PNG", "AVIF") or not Path(name := getattr(image, "filename", "")).is_file():
+        return b""
+    with Path(name).open("rb") as file:
+        return file.read(_HEADER)
+
+
+def _decode_image(
+    image: Any, file: io.BufferedReader | None, header: bytes, label: str
+) -> tuple[np.ndarray, dict[str, Any]]:
+    skip_previews(image, label)
     check_size(image.width, image.height, label)
     raw_mode = str(image.tile[0].args) if file and image.format in ("PNG", "TIFF") else ""
     tags = getattr(image, "tag_v2", {})
+    is_deep = ";16" in raw_mode and image.mode in ("RGB", "RGBA")
+    if is_deep and tags and image.tell():
+        raise InputError(f"{label} starts with a preview, and its 16-bit picture cannot be read; export it without one")
     if tags.get(Base.PlanarConfiguration) == 2 and tags.get(Base.BitsPerSample, ())[:2] == (16, 16):
         raise InputError(f"{label} is a 16-bit TIFF stored per channel, which is not supported; export it interleaved")
     if getattr(image, "tile", None) and image.fp is None:
@@ -133,7 +156,7 @@ def _decode_image(image: Any, file: io.BufferedReader | None, label: str) -> tup
     if file and image.format == "HEIF" and image.info["bit_depth"] > 8:
         file.seek(0)
         pixels = np.array(heic_codec(label).open_heif(file, convert_hdr_to_8bit=False))
-    elif file and ";16" in raw_mode and image.mode in ("RGB", "RGBA"):
+    elif file and is_deep:
         file.seek(0)
         deep: Any = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
         if deep is None:
@@ -150,10 +173,25 @@ def _decode_image(image: Any, file: io.BufferedReader | None, label: str) -> tup
         mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * image.has_transparency_data
         pixels = _to_array(image if image.mode == mode else image.convert(mode))
 
+    if tags.get(Base.PhotometricInterpretation) == 0 and image.mode[0] in "IF":  # Pillow inverts only 8 bits and fewer.
+        pixels = white(pixels.dtype) - pixels
     pixels = np.ascontiguousarray(upright(channels_last(pixels, label), exif.get(Base.Orientation)))
     info = {
         "icc_profile": profile_for(b"GRAY" if pixels.shape[2] < 3 else b"RGB", profile),
         "exif": clean_exif(exif, label),
         "dpi": image.info.get("dpi") if min(image.info.get("dpi", [0])) > 1 else None,
-    }
+        "xmp": clean_xmp(image.info.get("xmp"), label),
+        "text": clean_text(getattr(image, "text", None) or image.info.get("text", {})),
+        "jpeg": _compression(image, exif.get(Base.Orientation) in (5, 6, 7, 8)),
+    } | colour_of(image, header, pixels.shape[2] < 3, label)
     return pixels, {key: value for key, value in info.items() if value}
+
+
+def _compression(image: Any, is_transposed: bool) -> dict[str, Any] | None:
+    """How a JPEG was compressed. Saving it the same way loses least, and gives a file of its size."""
+    if not hasattr(image, "quantization") or image.mode == "CMYK":
+        return image.info.get("jpeg")
+    tables = [np.reshape(image.quantization[key], (8, 8)) for key in dict.fromkeys(own[3] for own in image.layer)]
+    flat = [(table.T if is_transposed else table).ravel().tolist() for table in tables]
+    subsampling = JpegImagePlugin.get_sampling(image)
+    return {"qtables": flat, "subsampling": subsampling, "progressive": "progressive" in image.info, "optimize": True}

@@ -2,7 +2,6 @@
 
 import io
 import os
-import zlib
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -14,10 +13,13 @@ from PIL import Image, PngImagePlugin
 from PIL.ExifTags import Base
 
 from ..base.errors import InputError, describe
-from ..base.files import check_file, staged
+from ..base.files import check_file, local, staged
 from .colour import convert, to_depth
+from .exif import with_texts
+from .pages import count_pages
 from .photo import Photo
 from .read import heic_codec
+from .spaces import HDR, build_profile, srgb_light
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF"}
 FORMATS |= {".heic": "HEIF", ".heif": "HEIF"}
@@ -32,12 +34,20 @@ MAX_SIDE = {"JPEG": 65500, "WEBP": 16383}
 def check_output(path: str | os.PathLike, *, inputs: Iterable = (), force: bool = False) -> None:
     """Refuse, before any work, a path that `save_photo` could not or should not write."""
     check_file(path, FORMATS, inputs, force)
-    if FORMATS[Path(path).suffix.lower()] == "HEIF":
+    if _kind(path) == "HEIF":
         heic_codec(describe(path, "output"))
+    if local(path).exists() and (pages := count_pages(local(path))) > 1:
+        raise InputError(f"{describe(path, 'output')} holds {pages} pictures, which would be lost; choose another name")
+
+
+def check_format(photo: Photo, path: str | os.PathLike) -> None:
+    """Refuse, before any work, a format that cannot hold this photo's size, colours or metadata."""
+    _check_size(photo, _kind(path), describe(path, "output"))
+    _encode(Photo(photo.colour[:16, :16], None, photo.info), _kind(path), describe(path, "output"))
 
 
 def save_photo(photo: Photo, path: str | os.PathLike, *, force: bool = False) -> None:
-    """Write `photo` in the format of the extension, with the profile, EXIF data, alpha and depth that it can hold."""
+    """Write `photo` in the format of the extension, with the profile, metadata, alpha and depth that it can hold."""
     save_photos({path: photo}, force=force)
 
 
@@ -48,46 +58,88 @@ def save_photos(photos: Mapping[Any, Photo], *, force: bool = False) -> None:
     try:
         with staged(*photos, check=partial(check_output, force=force)) as temporaries:
             for (path, photo), temporary in zip(photos.items(), temporaries, strict=True):
-                temporary.write_bytes(_encode(photo, FORMATS[Path(path).suffix.lower()], describe(path, "output")))
+                temporary.write_bytes(_encode(photo, _kind(path), describe(path, "output")))
     except OSError as error:
         label = " and ".join(describe(path, "output") for path in photos)
         raise InputError(f"{label} was not written ({error.strerror}); free some space or save elsewhere") from error
 
 
-def _encode(photo: Photo, kind: str, label: str) -> bytes:
+def _kind(path: str | os.PathLike) -> str:
+    return FORMATS[Path(path).suffix.lower()]
+
+
+def _check_size(photo: Photo, kind: str, label: str) -> None:
     if kind in MAX_SIDE and max(photo.size) > MAX_SIDE[kind]:
         raise InputError(f"{label}: {kind} holds at most {MAX_SIDE[kind]} pixels a side; save as .png")
-    if photo.colour.dtype != np.uint8 and kind in ("PNG", "TIFF", "HEIF"):
-        pixels, info = to_depth(photo.pixels, np.uint16), photo.info
-        if pixels.shape[2] == 2:  # neither OpenCV nor Pillow handles 16-bit grey with alpha
-            pixels, info = pixels.take([0, 0, 0, 1], axis=2), {**info, "icc_profile": None}
-        return {"PNG": _deep_png, "TIFF": _deep_tiff, "HEIF": _deep_heic}[kind](pixels, info)
+
+
+def _encode(photo: Photo, kind: str, label: str) -> bytes:
+    _check_size(photo, kind, label)
+    if (curve := HDR.get(photo.info.get("cicp", (0, 0))[1])) and kind not in ("PNG", "HEIF"):
+        raise InputError(f"{label}: {kind} cannot hold the photo's HDR colour ({curve}); save as .png or .heic")
+    is_deep = photo.colour.dtype != np.uint8 and kind in ("PNG", "TIFF", "HEIF")
+    # WebP is always RGB, and neither OpenCV nor Pillow handles 16-bit grey with alpha.
+    if photo.is_grey and (kind == "WEBP" or (is_deep and photo.alpha is not None)):
+        photo = _as_rgb(photo, label)
+    options = _options(photo.info, kind)
+    if is_deep:
+        return {"PNG": _deep_png, "TIFF": _deep_tiff, "HEIF": _deep_heic}[kind](
+            to_depth(photo.pixels, np.uint16), options
+        )
 
     alpha = None if photo.alpha is None else to_depth(photo.alpha, np.uint8)
-    colour, info = to_depth(photo.colour, np.uint8), dict(photo.info)
-    if kind == "WEBP" and photo.is_grey:  # WebP is always RGB, which a grey profile cannot describe
-        colour = np.array(convert(Photo(colour).to_pil(), info.pop("icc_profile", None), None, "RGB", label))
-    image = Photo(colour, alpha).to_pil()
+    image = Photo(to_depth(photo.colour, np.uint8), alpha).to_pil()
     if kind == "JPEG" and alpha is not None:  # dropping alpha would reveal what it hides
         image, layer = Image.new(image.mode[:-1], image.size, "white"), image
         image.paste(layer, mask=layer)
     buffer = io.BytesIO()
     try:
-        image.save(buffer, kind, **info, **OPTIONS.get(kind, {}))
+        image.save(buffer, kind, **options)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"{label}: {kind} cannot hold this ({' '.join(str(error).split())}); save as .png") from error
     return buffer.getvalue()
 
 
-def _deep_png(pixels: np.ndarray, info: dict[str, Any]) -> bytes:
-    """OpenCV writes the 16-bit pixels; the metadata goes in after the header."""
+def _as_rgb(photo: Photo, label: str) -> Photo:
+    """A grey photo in three channels, with a profile that gives them the same tones."""
+    if profile := photo.info.get("icc_profile"):
+        ramp = convert(Image.fromarray(np.arange(256, dtype=np.uint8)[None]), profile, None, "RGB", label)
+        profile = build_profile(srgb_light(np.asarray(ramp)[0, :, 1] / 255))
+    return Photo(photo.colour.repeat(3, 2), photo.alpha, photo.info | {"icc_profile": profile})
+
+
+def _options(info: dict[str, Any], kind: str) -> dict[str, Any]:
+    """A photo's `info` as the writer of a format takes it."""
+    options = {key: info[key] for key in ("icc_profile", "exif", "xmp", "dpi") if info.get(key)}
+    options |= info.get("jpeg", OPTIONS[kind]) if kind == "JPEG" else OPTIONS.get(kind, {})
+    text, codes = info.get("text", {}), info.get("cicp")
+    if kind == "PNG":
+        options["pnginfo"] = chunks = PngImagePlugin.PngInfo()
+        for key, value in text.items():
+            chunks.add_text(key, value)
+        if "xmp" in options:
+            chunks.add_itxt("XML:com.adobe.xmp", options["xmp"])
+        if codes:
+            chunks.add(b"cICP", bytes([*codes, 0, 1]))
+    elif text or (kind == "TIFF" and "xmp" in options):
+        options["exif"] = with_texts(options.get("exif", b""), text, options.get("xmp") if kind == "TIFF" else None)
+    if kind == "HEIF" and codes:
+        options.pop("icc_profile", None)
+        options |= {
+            "color_primaries": codes[0],
+            "transfer_characteristics": codes[1],
+            "matrix_coefficients": 6,
+            "full_range_flag": 1,
+        }
+    return options
+
+
+def _deep_png(pixels: np.ndarray, options: dict[str, Any]) -> bytes:
+    """OpenCV writes the 16-bit pixels. The metadata that Pillow writes for a stand-in goes in after the header."""
     bgr = pixels if pixels.shape[2] == 1 else pixels.take([2, 1, 0, 3][: pixels.shape[2]], axis=2)
-    data, chunks, header_end = cv2.imencode(".png", bgr)[1].tobytes(), io.BytesIO(), 33
-    if info.get("icc_profile"):
-        PngImagePlugin.putchunk(chunks, b"iCCP", b"ICC Profile\0\0", zlib.compress(info["icc_profile"]))
-    if "exif" in info:
-        PngImagePlugin.putchunk(chunks, b"eXIf", info["exif"].removeprefix(b"Exif\0\0"))
-    return data[:header_end] + chunks.getvalue() + data[header_end:]
+    data, stand_in, header_end = cv2.imencode(".png", bgr)[1].tobytes(), io.BytesIO(), 33
+    Image.new("L", (1, 1)).save(stand_in, "PNG", **options)
+    return data[:header_end] + stand_in.getvalue()[header_end:].rpartition(b"IDAT")[0][:-4] + data[header_end:]
 
 
 def _deep_tiff(pixels: np.ndarray, info: dict[str, Any]) -> bytes:
@@ -102,6 +154,8 @@ def _deep_tiff(pixels: np.ndarray, info: dict[str, Any]) -> bytes:
     tags[Base.PhotometricInterpretation] = 1 if channels == 1 else 2  # grey or RGB
     if channels == 4:
         tags[Base.ExtraSamples] = 2  # straight alpha
+    if "dpi" in info:
+        tags.update({Base.XResolution: info["dpi"][0], Base.YResolution: info["dpi"][1], Base.ResolutionUnit: 2})
     if info.get("icc_profile"):
         tags[Base.InterColorProfile] = info["icc_profile"]
     return tags.tobytes().removeprefix(b"Exif\0\0") + pixels.astype("<u2", copy=False).tobytes()
@@ -109,6 +163,5 @@ def _deep_tiff(pixels: np.ndarray, info: dict[str, Any]) -> bytes:
 
 def _deep_heic(pixels: np.ndarray, info: dict[str, Any]) -> bytes:
     mode, buffer = {1: "I;16", 3: "RGB;16", 4: "RGBA;16"}[pixels.shape[2]], io.BytesIO()
-    metadata = {key: info[key] for key in ("icc_profile", "exif") if info.get(key)}
-    heic_codec("output").encode(mode, pixels.shape[1::-1], pixels.tobytes(), buffer, **metadata, **OPTIONS["HEIF"])
+    heic_codec("output").encode(mode, pixels.shape[1::-1], pixels.tobytes(), buffer, **info)
     return buffer.getvalue()

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from ..base import InputError, require
+from ..base.files import local
 from ..sources.collection import Collection, Photos, counted, group_pairs
 from ..sources.layouts import MINED, find_sources
 from ..sources.manifest import read_manifest
@@ -37,7 +38,7 @@ def open_collection(
     if streaming or dataset_config_name:
         raise InputError("--streaming and --dataset_config_name go with --dataset_name, not --train_data_dir.")
 
-    cache = Path(cache_dir or os.getenv("XDG_CACHE_HOME") or "~/.cache").expanduser() / f"incondiff{MINED}"
+    cache = local(Path(cache_dir or os.getenv("XDG_CACHE_HOME") or "~/.cache")) / f"incondiff{MINED}"
     sources = find_sources(Path(train_data_dir))
     filmed = {source.scene for source in sources if source.kind == "video"}
     scenes, singles, pairs = {}, [], []

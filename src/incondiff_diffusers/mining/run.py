@@ -7,13 +7,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..base.files import PHOTOS, staged
+from ..base.files import PHOTOS, real, staged
 from ..sources.layouts import Source
 from ..sources.manifest import Pair
 from . import colmap, photos, poses, rgbd, video
 from .selection import Candidate, Settings, select
 
-_VERSION = 1
+_VERSION = 2
 """Raise this when mining gives other results, so that remembered ones are not used."""
 
 
@@ -51,7 +51,7 @@ def _candidates(source: Source, folder: Path, skipped: list[str], settings: Sett
         return poses.candidates(source, skipped, settings.distance)
     paths = source.files
     if source.kind == "video":
-        paths = video.extract_frames(source.path, folder.resolve() / _fingerprint(source), skipped)
+        paths = video.extract_frames(source.path, real(folder) / _fingerprint(source), skipped)
     return photos.candidates(source.scene, paths, skipped)
 
 

@@ -36,7 +36,7 @@ def extract_frames(video: Path, folder: Path, skipped: list[str]) -> list[Path]:
             try:
                 with open_video(video, "it") as track:
                     for number, frame in _moved_on(_decode(track, video.name, problems)):
-                        height, width = _fit(frame, LONGEST_SIDE)
+                        height, width = _fit(frame, LONGEST_SIDE, float(track.sample_aspect_ratio or 1))
                         rgb = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
                         upright = np.rot90(rgb, round(frame.rotation / 90))
                         Image.fromarray(upright).save(staged / f"{number:07}.jpg", quality=95)
@@ -84,5 +84,6 @@ def _motion(a: np.ndarray, b: np.ndarray) -> float:
     return float(np.percentile(length(moved - points)[found.ravel() > 0], 70)) if found.any() else 0.0
 
 
-def _fit(frame: Any, side: int) -> tuple[int, int]:
-    return reduced((frame.height, frame.width), max(1, max(frame.height, frame.width) / side))
+def _fit(frame: Any, side: int, pixel_aspect: float = 1.0) -> tuple[int, int]:
+    shape = frame.height, round(frame.width * pixel_aspect)
+    return reduced(shape, max(1, max(shape) / side))

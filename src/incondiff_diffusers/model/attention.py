@@ -113,6 +113,11 @@ class Attention(nn.Module, AttentionModuleMixin):
         self.to_out = nn.ModuleList([nn.Linear(width, width)])
         self.set_processor(InConDiffAttnProcessor())
 
+    @property
+    def _supports_qkv_fusion(self) -> bool:
+        """The fused projection would go round a LoRA."""
+        return not any(hasattr(layer, "base_layer") for layer in (self.to_q, self.to_k, self.to_v))
+
     def split_heads(self, x: torch.Tensor) -> torch.Tensor:
         return x.unflatten(-1, (self.heads, -1))  # (B, tokens, heads, head_dim)
 

@@ -143,6 +143,15 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         """As in diffusers, but only safetensors are read: diffusers would fall back to a pickle."""
         return super().from_pretrained(pretrained_model_name_or_path, **kwargs | {"use_safetensors": True})
 
+    def add_adapter(self, *args: Any, **kwargs: Any) -> None:
+        """As in diffusers. Fused projections would go round the adapter, so they are taken apart first."""
+        self.unfuse_qkv_projections()
+        super().add_adapter(*args, **kwargs)
+
+    def load_lora_adapter(self, *args: Any, **kwargs: Any) -> None:
+        self.unfuse_qkv_projections()
+        super().load_lora_adapter(*args, **kwargs)
+
     def _initialize(self) -> None:
         """Blocks start close to the identity, and a guided model close to its guide."""
         last: list[nn.Linear | nn.Conv2d] = [self.encoder_modulation, self.decoder_modulation]
@@ -208,7 +217,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         if isinstance(conditions, Conditions):
             conditions = self._encode_conditions(conditions)
         reference, guide, has_reference = conditions
-        log_snr = log_snr.float().expand(len(hidden_states))
+        log_snr = _checked(log_snr).to(hidden_states.device).float().expand(len(hidden_states))
         level = self._level(log_snr)
 
         x = self._embed(hidden_states, log_snr, guide)  # (B, tokens, encoder width)
@@ -268,6 +277,15 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         if self.gradient_checkpointing and torch.is_grad_enabled():
             return self._gradient_checkpointing_func(block, *inputs)
         return block(*inputs)
+
+
+def _checked(log_snr: torch.Tensor | float) -> torch.Tensor:
+    """Other denoisers take a timestep in this place. Its values are read only where that does not stall a device."""
+    log_snr = torch.as_tensor(log_snr)
+    is_readable = log_snr.device.type == "cpu" and not torch.compiler.is_compiling()
+    if not log_snr.is_floating_point() or (is_readable and bool((log_snr > 2 * _CLEAN_LOG_SNR).any())):
+        raise ValueError("`log_snr` looks like a timestep. Pass `scheduler.alphas_cumprod[timestep].logit()` instead.")
+    return log_snr
 
 
 def _split(modulation: torch.Tensor, parts: int) -> torch.Tensor:

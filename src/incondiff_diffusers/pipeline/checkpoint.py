@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from ..base import InputError
 from ..model.transformer import InConDiffTransformer2DModel
+from .stubs import installed
 
 HUB_OPTIONS = ("revision", "cache_dir", "token", "force_download", "local_files_only")
 _WEIGHTS = "transformer/diffusion_pytorch_model"
@@ -39,7 +40,7 @@ def download_checkpoint(repo_id: str, **kwargs: Any) -> str:
 def check_checkpoint(folder: Path, label: str, **kwargs: Any) -> None:
     """Check the files of the components that `kwargs`, those of `from_pretrained`, do not replace."""
     try:
-        index = _read_json(folder, "model_index.json")
+        index = installed(_read_json(folder, "model_index.json"))
         if index.get("_class_name") != "InConDiffInpaintPipeline":
             raise InputError(f"it holds a {index.get('_class_name')}, not an InConDiffInpaintPipeline")
         if "scheduler" not in kwargs:
@@ -51,12 +52,12 @@ def check_checkpoint(folder: Path, label: str, **kwargs: Any) -> None:
 
 
 def read_safetensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """The finite tensors of a file, and its metadata."""
+    """The finite tensors of a file, and its metadata. Nothing stays mapped, so the file can be deleted."""
     if path.suffix != ".safetensors" or not path.is_file():
         raise InputError(f"there is no safetensors file {path.name}; pickled weights (.bin, .pt) are never read")
     try:
         with safe_open(path, "pt") as file:
-            tensors, metadata = file.get_tensors(), file.metadata() or {}
+            tensors, metadata = {name: own.clone() for name, own in file.get_tensors().items()}, file.metadata() or {}
     except SafetensorError as error:
         raise InputError(f"{path.name} is truncated or damaged ({error}); copy or download it again") from error
     for name, tensor in tensors.items():

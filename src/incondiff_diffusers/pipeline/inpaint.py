@@ -2,45 +2,51 @@
 
 import copy
 import os
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from numbers import Integral
+from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
+from diffusers.image_processor import VaeImageProcessor
 from diffusers.pipelines.pipeline_utils import DiffusionPipeline
 
 from ..base import InputError
 from ..base.errors import check_size, describe
+from ..base.files import local
 from ..geometry import Matcher
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
+from .aligning import Alignment
+from .arguments import ABSENT_TENSORS, TENSORS, check_arguments, for_inpainter, ignored_text, shown_to_callback
 from .batch import split_generator, split_latents
+from .calls import Calls
 from .checkpoint import check_checkpoint, download_checkpoint
 from .fast.graphs import GraphedTrajectory
+from .handover import Inpainter
 from .job import Job
 from .lora import InConDiffLoraLoaderMixin
-from .output import OUTPUT_TYPES, Picture, batched, gather, output_size
-from .plan import plan_steps
+from .output import Picture, batched, gather, output_size
+from .parts import ContextReport
+from .plan import check_scheduler, plan_steps
 from .request import Requests
 from .run import Run, starting_noise
 from .sampling import Trajectory
+from .strangers import Lookout
+from .stubs import installed, write_stubs
 from .tuning import tune
 
 StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any] | None]
 
-_TEXT = "prompt", "negative_prompt", "prompt_embeds", "negative_prompt_embeds", "guidance_scale", "clip_skip"
-_WHOLE_NUMBERS = {"padding_mask_crop": 0} | dict.fromkeys(
-    ["height", "width", "num_images_per_prompt", "num_inference_steps", "jump_length", "jump_n_sample"], 1
-)
-"""The least value of each."""
+_PLANNING = threading.Lock()
+"""A plan is made on the scheduler of the pipeline, where callbacks look for it, and then copied."""
 
 
 class UnmatchedContextWarning(UserWarning):
-    """A context view was left out, because it does not show the image's scene."""
+    """A context view was left out, because it does not show the image's scene or is the image itself."""
 
 
 class IgnoredArgumentWarning(UserWarning):
@@ -57,7 +63,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
     """
 
     model_cpu_offload_seq: Any = "transformer"
-    _callback_tensor_inputs: ClassVar[list[str]] = ["latents", "mask", "masked_image_latents"]
+    _callback_tensor_inputs: ClassVar[list[str]] = TENSORS + ABSENT_TENSORS
 
     def __init__(
         self,
@@ -72,7 +78,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         self.register_to_config(
             num_inference_steps=num_inference_steps, jump_length=jump_length, jump_n_sample=jump_n_sample
         )
-        self._interrupt, self._num_timesteps = False, 0
+        self._calls = Calls()
         self._warned_of: set[str] = set()
         self.autocast = True
 
@@ -85,14 +91,25 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike, **kwargs: Any) -> Self:
         """Load a folder or a Hub id with diffusers' usual options. Only safetensors are read, and checked first."""
         name = pretrained_model_name_or_path
-        folder = Path(name).expanduser()
+        folder = local(name)
         if isinstance(name, str) and not folder.exists():
             folder = Path(cls.download(name, **kwargs))
         check_checkpoint(folder, describe(name, "checkpoint"), **kwargs)
-        pipe = super().from_pretrained(str(folder), **kwargs | {"use_safetensors": True})
+        pipe = super().from_pretrained(str(folder), **kwargs | {"use_safetensors": True, "disable_mmap": True})
         pipe.register_to_config(_name_or_path=os.fspath(name))
         pipe.autocast = not _names_dtype(**kwargs)
         return pipe
+
+    @classmethod
+    def load_config(cls, *args: Any, **kwargs: Any) -> Any:
+        """As in diffusers, with the installed classes in place of a checkpoint's stubs."""
+        loaded = super().load_config(*args, **kwargs)
+        return (installed(loaded[0]), *loaded[1:]) if isinstance(loaded, tuple) else installed(loaded)
+
+    def save_config(self, save_directory: str | os.PathLike, push_to_hub: bool = False, **kwargs: Any) -> None:
+        """As in diffusers, with the stubs that `DiffusionPipeline.from_pretrained` needs."""
+        super().save_config(save_directory, push_to_hub, **kwargs)
+        write_stubs(Path(save_directory, self.config_name))
 
     @classmethod
     def from_pipe(cls, pipeline: DiffusionPipeline, **kwargs: Any) -> Self:
@@ -110,12 +127,26 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
     @property
     def interrupt(self) -> bool:
         """Whether the call is to skip its remaining steps. A callback sets `pipe._interrupt`, as in diffusers."""
-        return self._interrupt
+        return self._calls.own.interrupted
+
+    _interrupt = property(lambda self: self.interrupt, lambda self, value: self._calls.interrupt(value))
 
     @property
     def num_timesteps(self) -> int:
         """The steps planned for each picture of the current or last call, repeats after jumps included."""
-        return self._num_timesteps
+        return self._calls.own.timesteps
+
+    @cached_property
+    def image_processor(self) -> VaeImageProcessor:
+        """For ported code. A call reads its pictures without it."""
+        return VaeImageProcessor(vae_scale_factor=1)
+
+    @cached_property
+    def mask_processor(self) -> VaeImageProcessor:
+        return VaeImageProcessor(vae_scale_factor=1, do_normalize=False, do_binarize=True, do_convert_grayscale=True)
+
+    def set_ip_adapter_scale(self, scale: Any) -> None:
+        """Changes nothing, as in Stable Diffusion without an IP-Adapter. One of the stock callbacks calls it."""
 
     @torch.no_grad()
     def __call__(
@@ -126,8 +157,12 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         *,
         mask: Any = None,
         context_mask: Any = None,
+        ignore_strangers: bool | Lookout = True,
         mask_grow: int = 0,
         matcher: Matcher | None = None,
+        alignment: Alignment | None = None,
+        inpainter: Any = None,
+        inpainter_kwargs: dict[str, Any] | None = None,
         num_inference_steps: int | None = None,
         jump_length: int | None = None,
         jump_n_sample: int | None = None,
@@ -157,15 +192,19 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         ip_adapter_image: None = None,
         ip_adapter_image_embeds: None = None,
     ) -> Any:
-        """Fill the white part of `mask_image` in `image`. At full `strength` the pixels under the mask are never read.
+        """Fill the white part of `mask_image` in `image`. At full `strength`, nothing under the mask reaches the fill.
 
         Args:
             image: A PIL image, path, array or tensor, or a batch of them.
             mask_image: One mask, or one for each image. `mask` is another name for it.
             context_image: For one image, a view or a list of views; for a batch, one such entry for each.
             context_mask: What to ignore in each view, shaped like `context_image`.
+            ignore_strangers: Keep out the people and vehicles that stand only in a view. False brings them in.
             mask_grow: Widen all masks by this many pixels.
             matcher: Finds keypoint matches ahead of the built-in matching, such as a `TransformersMatcher`.
+            alignment: Keeps the alignment for the next call with it on this photo and these views.
+            inpainter: A diffusers inpainting pipeline, or `f(image, mask)` on PIL images, for what no view saw.
+            inpainter_kwargs: More arguments for it, such as its own `num_inference_steps`.
             num_inference_steps, jump_length, jump_n_sample: As in RePaint. The defaults are the checkpoint's.
             context_guidance_scale: Classifier-free guidance on the views; 1 is none.
             height, width: The result's size, by default the input's. With `padding_mask_crop`, the working size.
@@ -183,63 +222,81 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
             callback_on_step_end: Called as `(pipe, step, timestep, tensors)` after each network step. It may return
                 new "latents", or set `pipe._interrupt`.
             callback_on_step_end_tensor_inputs: Which of "latents", "mask" and "masked_image_latents" it is given.
-            prompt, negative_prompt, prompt_embeds, negative_prompt_embeds, guidance_scale, clip_skip: Ignored, with
-                one warning: the model reads no text.
+            prompt, negative_prompt, prompt_embeds, negative_prompt_embeds, guidance_scale, clip_skip: Go to the
+                `inpainter`, and are otherwise ignored with one warning: this model reads no text.
             masked_image_latents, ip_adapter_image, ip_adapter_image_embeds: Must be None: there is no VAE or adapter.
 
         Returns:
             An `InConDiffPipelineOutput`, or `(images, None)` without `return_dict`.
         """
         arguments = dict(locals())
-        self.check_inputs(arguments)
-        begin = plan_steps(
-            self.scheduler, self.config, num_inference_steps, timesteps, sigmas, strength, jump_length, jump_n_sample
+        other = None if inpainter is None else Inpainter(inpainter)
+        self.check_inputs(arguments, other)
+        scheduler, begin = self.prepare_scheduler(
+            num_inference_steps, timesteps, sigmas, strength, jump_length, jump_n_sample
         )
-        self._interrupt, self._num_timesteps = False, len(self.scheduler.timesteps) - begin
         requests = Requests(image, mask_image if mask is None else mask, context_image, context_mask, mask_grow)
         sizes, pixels = self.prepare_sizes(requests, height, width, padding_mask_crop, output_type)
-        count = len(requests) * (num_images_per_prompt or 1)
+        count, steps = len(requests) * (num_images_per_prompt or 1), len(scheduler.timesteps) - begin
         generators = split_generator(generator, count)
         noises = None if latents is None else split_latents(latents, count)
-        sampler = self.prepare_sampler(begin, eta, context_guidance_scale, cross_attention_kwargs, callback_on_step_end)
+        sampler = self.prepare_sampler(
+            scheduler, begin, eta, context_guidance_scale, cross_attention_kwargs, callback_on_step_end
+        )
+        texts = for_inpainter(arguments, other, len(requests)) if other else []
+
+        def finish(run: Run) -> Picture:
+            index = run.position % len(requests)
+            seeded = {"generator": generators[run.position]} if other and "generator" in other.accepted else {}
+            handover = partial(other.fill, arguments=seeded | texts[index]) if other else None
+            return run.finish(sizes[index], output_type, strength, None if self.interrupt else handover)
 
         # An image is aligned when its turn comes. Pictures are sampled one at a time, unless a callback sees them all.
-        jobs = (Job(requests[i], self.transformer, matcher, padding_mask_crop, pixels) for i in range(len(requests)))
+        jobs = self.prepare_jobs(requests, ignore_strangers, matcher, padding_mask_crop, pixels, alignment)
         runs = self.prepare_runs(jobs, len(requests), sampler, generators, noises, strength)
         groups = ([run] for run in runs) if callback_on_step_end is None else [sorted(runs, key=attrgetter("position"))]
         pictures: dict[int, Picture] = {}
         try:
-            with self.progress_bar(total=count * self.num_timesteps) as progress:
+            with self._calls.enter(steps), self.progress_bar(total=count * steps) as progress:
                 for group in groups:
-                    self.denoise(group, progress, callback_on_step_end, _shown_to_callback(arguments))
-                    for run in group:
-                        pictures[run.position] = run.finish(sizes[run.position % len(sizes)], output_type, strength)
+                    self.denoise(group, progress.update, callback_on_step_end, shown_to_callback(arguments))
+                    pictures |= {run.position: finish(run) for run in group}
         finally:
             self.maybe_free_model_hooks()
 
         output = gather([pictures[position] for position in range(count)], output_type)
-        _warn_of_unmatched([pictures[index].context_used for index in range(len(requests))])
+        warn_of_unmatched([pictures[index].reports for index in range(len(requests))])
         return output if return_dict else (output.images, None)
 
-    def check_inputs(self, arguments: dict[str, Any]) -> None:
+    def check_inputs(self, arguments: dict[str, Any], inpainter: Inpainter | None = None) -> None:
         """Refuse what is wrong among a call's `arguments`, before any picture is read."""
-        if new := [name for name in _TEXT if arguments[name] is not None and name not in self._warned_of]:
+        if new := [name for name in ignored_text(arguments, inpainter) if name not in self._warned_of]:
             self._warned_of.update(new)
-            message = f"Ignoring {', '.join(f'`{name}`' for name in new)}: `context_image` guides the fill, not text."
-            warnings.warn(message, IgnoredArgumentWarning, stacklevel=4)
-        if arguments["masked_image_latents"] is not None:
-            raise InputError("`masked_image_latents` belongs to a VAE, and there is none; `image` is enough.")
-        if arguments["ip_adapter_image"] is not None or arguments["ip_adapter_image_embeds"] is not None:
-            raise InputError("There is no IP-Adapter: pass the reference photo as `context_image`.")
-        if arguments["mask"] is not None and arguments["mask_image"] is not None:
-            raise InputError("Pass either `mask_image` or `mask`, not both.")
-        if (kind := arguments["output_type"]) not in OUTPUT_TYPES:
-            raise InputError(f"`output_type` must be one of {', '.join(OUTPUT_TYPES)}; got {kind!r}.")
-        if not set(shown := _shown_to_callback(arguments)) <= set(self._callback_tensor_inputs):
-            raise InputError(f"A callback can be given {self._callback_tensor_inputs}; it asks for {list(shown)}.")
-        for name, least in _WHOLE_NUMBERS.items():
-            if (value := arguments[name]) is not None and (not isinstance(value, Integral) or value < least):
-                raise InputError(f"`{name}` must be a whole number, {least} or more; got {value!r}.")
+            cause = "the `inpainter` does not take that" if inpainter else "`context_image` guides the fill, not text"
+            warnings.warn(
+                f"Ignoring {', '.join(f'`{name}`' for name in new)}: {cause}.", IgnoredArgumentWarning, stacklevel=4
+            )
+        check_arguments(arguments)
+
+    def prepare_scheduler(self, *sampling: Any) -> tuple[Any, int]:
+        """A call's own scheduler, set by these arguments of `plan_steps`, and the index of its first timestep."""
+        with _PLANNING:
+            check_scheduler(self.scheduler, self.transformer.kind)
+            begin = plan_steps(self.scheduler, self.config, *sampling)
+            return copy.deepcopy(self.scheduler), begin
+
+    def prepare_jobs(
+        self,
+        requests: Requests,
+        ignore_strangers: bool | Lookout,
+        matcher: Matcher | None = None,
+        padding_mask_crop: int | None = None,
+        pixels: int | None = None,
+        alignment: Alignment | None = None,
+    ) -> Iterator[Job]:
+        lookout = ignore_strangers if isinstance(ignore_strangers, Lookout) else Lookout() if ignore_strangers else None
+        settings = self.transformer, matcher, padding_mask_crop, pixels, lookout, str(self._execution_device), alignment
+        return (Job(requests[index], *settings) for index in range(len(requests)))
 
     @staticmethod
     def prepare_sizes(
@@ -259,15 +316,16 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
 
     def prepare_sampler(
         self,
+        scheduler: Any,
         begin: int,
-        eta: float | None,
-        guidance: float,
-        attention_kwargs: dict[str, Any] | None,
-        callback: StepCallback | None,
+        eta: float | None = None,
+        guidance: float = 1.0,
+        attention_kwargs: dict[str, Any] | None = None,
+        callback: StepCallback | None = None,
     ) -> Callable[..., Trajectory]:
         """What starts a trajectory with the call's settings, on the fastest path that gives the same result."""
-        scheduler, device = copy.deepcopy(self.scheduler), self._execution_device
-        tuned = tune(self.transformer, scheduler, device, self.num_timesteps, self.autocast, callback is not None)
+        device, calls = self._execution_device, len(scheduler.timesteps) - begin
+        tuned = tune(self.transformer, scheduler, device, calls, self.autocast, callback is not None)
         return partial(
             GraphedTrajectory if tuned.graphed else Trajectory,
             tuned.transformer,
@@ -285,8 +343,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         images: int,
         sampler: Callable[..., Trajectory],
         generators: Sequence[torch.Generator | None],
-        noises: Sequence[torch.Tensor] | None,
-        strength: float,
+        noises: Sequence[torch.Tensor] | None = None,
+        strength: float = 1.0,
     ) -> Iterator[Run]:
         """A run for each picture of the result. The fills of an image share its alignment and its encoding."""
         for index, job in enumerate(jobs):
@@ -306,15 +364,21 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
                 encoded = [trajectory.encoded for trajectory in trajectories]
                 yield Run(position, job, trajectories)
 
-    def denoise(self, runs: list[Run], progress: Any, callback: StepCallback | None, shown: Sequence[str]) -> None:
-        """Step these pictures side by side. Adaptive jumps may let some finish before the others."""
+    def denoise(
+        self,
+        runs: list[Run],
+        advance: Callable[[int], Any] = int,
+        callback: StepCallback | None = None,
+        shown: Sequence[str] = (),
+    ) -> None:
+        """Step these pictures side by side. Adaptive jumps may let some finish before the others. `advance` counts."""
         needed = [run for run in runs if callback is not None or run.job.request.hole.any()]
         step, taken = 0, 0
         while not self.interrupt and (running := [run for run in needed if not run.done]):
             timestep = running[0].timestep
             for run in running:
                 run.step()
-                progress.update()
+                advance(1)
             if callback is not None:
                 tensors = {name: batched([run.tensor(name) for run in needed]) for name in shown}
                 if "latents" in (returned := callback(self, step, timestep, tensors) or {}):
@@ -322,20 +386,17 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
                         run.set_latents(own)
             step, taken = step + 1, taken + len(running)
         if not self.interrupt:
-            progress.update(len(runs) * self.num_timesteps - taken)
-
-
-def _shown_to_callback(arguments: dict[str, Any]) -> Sequence[str]:
-    return getattr(arguments["callback_on_step_end"], "tensor_inputs", arguments["callback_on_step_end_tensor_inputs"])
+            advance(len(runs) * self.num_timesteps - taken)
 
 
 def _names_dtype(*args: Any, dtype: Any = None, torch_dtype: Any = None, **_: Any) -> bool:
     return dtype is not None or torch_dtype is not None or any(isinstance(value, torch.dtype) for value in args)
 
 
-def _warn_of_unmatched(context_used: list[list[bool]]) -> None:
-    for index, views in enumerate(context_used):
-        subject = f"image {index + 1}" if len(context_used) > 1 else "the image"
-        for view in (view for view, used in enumerate(views) if not used):
-            message = f"Context view {view + 1} does not match {subject} and was left out."
-            warnings.warn(message, UnmatchedContextWarning, stacklevel=4)
+def warn_of_unmatched(reports: list[list[ContextReport]]) -> None:
+    for index, views in enumerate(reports):
+        subject = f"image {index + 1}" if len(reports) > 1 else "the image"
+        for number, report in enumerate(views, 1):
+            if report.left_out:
+                message = f"Context view {number} {report.left_out} {subject} and was left out."
+                warnings.warn(message, UnmatchedContextWarning, stacklevel=4)

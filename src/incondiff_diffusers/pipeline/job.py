@@ -1,7 +1,7 @@
 """One photo's way into the denoiser, window by window, and back out at its own size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +10,23 @@ import numpy as np
 import torch
 
 from ..base.fields import pixel_grid, resize, resize_window
-from ..geometry import Guide, Matcher, View, build_guide, enlarge_fill, quilted
+from ..geometry import Guide, Matcher, View, enlarge_fill, quilted
+from ..geometry.grain import Grain, regrained
 from ..geometry.layers import Layer, seen_share
-from ..geometry.refinement import zoom
 from ..geometry.view import working_shape
-from ..geometry.windows import Window, plan_windows, window_around
+from ..geometry.windows import plan_windows, window_around
 from ..images import Photo, bounds
+from ..images.panorama import Cut
 from ..model.conditions import Conditions, build_conditions, pack_layers, to_signal
+from .aligning import Alignment
+from .handover import unseen_part
+from .parts import ContextReport, bare_parts, guided_parts
 from .request import Request
 from .sampling import Trajectory
+from .strangers import Lookout
+
+Handover = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From the filled photo and the part that no view saw to a photo with a better invention there."""
 
 _MOST_PIXELS = 1024 * 1024
 """The largest working area of a guided model, whose attention takes memory as its square."""
@@ -32,6 +40,7 @@ class Job:
     Args:
         crop_padding: Make one part of the hole's bounding box and this many pixels around it.
         pixels: The working area of that part, in place of the model's own.
+        lookout: Finds the strangers in the views, on the `device`. None lets them in.
     """
 
     def __init__(
@@ -41,9 +50,14 @@ class Job:
         matcher: Matcher | None = None,
         crop_padding: int | None = None,
         pixels: int | None = None,
+        lookout: Lookout | None = None,
+        device: str = "cpu",
+        alignment: Alignment | None = None,
     ) -> None:
+        self.given, self.cut = request, Cut.for_hole(request.photo, request.hole)
+        request = request.opened(self.cut) if self.cut else request
         self.request, self.kind, self.config = request, model.kind, model.config
-        rgb, hole, working = request.photo.rgb, request.hole, model.config.sample_size**2
+        hole, working = request.hole, model.config.sample_size**2
         pixels = pixels or working
         self.frame = window_around(hole, crop_padding, min(pixels, _MOST_PIXELS) if self.kind else pixels)
         """What the latents show."""
@@ -53,33 +67,31 @@ class Job:
             windows = plan_windows(hole, working)
         else:
             windows = [window_around(hole, max(crop_padding, _LEAST_PADDING), self.frame.pixels)]
-        views = [View(view, ignored, working if self.kind else windows[0].pixels) for view, ignored in request.views]
-        self.matched = [True] * len(views)
-        if not (self.kind and views and hole.any()):
-            guides = [Guide(View(rgb[window.box], hole[window.box], window.pixels), [], []) for window in windows]
+        if self.kind and request.views and hole.any():
+            aligned = (alignment or Alignment()).of(request.photo.rgb, hole, request.views, working, matcher)
+            self.parts, self.reports = guided_parts(request, windows, aligned, lookout, device)
         else:
-            whole = build_guide(View(rgb, hole, working), views, matcher)
-            self.matched = whole.matched
-            guides = [
-                whole if _is_whole(window, hole, working) else zoom(whole, rgb, hole, window) for window in windows
-            ]
-        self.views = [view for view, matched in zip(views, self.matched, strict=True) if matched]
-        guides = [quilted(guide) for guide in guides] if self.kind == "convolution" else guides
-        self.parts = list(zip(windows, guides, strict=True))
+            self.parts, self.reports = bare_parts(request, windows), [ContextReport() for _ in request.views]
+        for (view, _), report in zip(self.given.views, self.reports, strict=True):
+            report.shape, report.cut = view.shape[:2], self.cut if self.given.shares_shape(view) else None
+        if self.kind == "convolution":
+            self.parts = [part._replace(guide=quilted(part.guide)) for part in self.parts]
+        used = [view for view, report in zip(request.views, self.reports, strict=True) if not report.left_out]
+        self.views = used if self.kind != "attention" else []
+        """Those that the model reads whole."""
+        self._view_pixels = working if self.kind else windows[0].pixels
         self.is_one_frame = len(windows) == 1 and windows[0].box == self.frame.box
 
     def conditions(self, device: torch.device) -> list[Conditions]:
         """For each part."""
-        references = []
-        for view in self.views if self.kind != "attention" else []:
-            references.append(
-                _tensor(resize(view.rgb, working_shape(view.shape, self.config.reference_size**2)), device)
-            )
+        views = (View(*view, self._view_pixels) for view in self.views)
+        area = self.config.reference_size**2
+        references = [_tensor(resize(view.rgb, working_shape(view.shape, area)), device) for view in views]
         return [
             self._conditions(
                 guide.image, device, references, pack_layers(guide)[None].to(device) if self.kind else None
             )
-            for _, guide in self.parts
+            for _, guide, _ in self.parts
         ]
 
     @cached_property
@@ -92,16 +104,18 @@ class Job:
 
     def original(self, part: int, like: torch.Tensor) -> torch.Tensor:
         """A part with what is under its mask, which only a `strength` below 1 may read."""
-        window, guide = self.parts[part]
+        window, guide, _ = self.parts[part]
         picture, original = resize(self.request.photo.rgb[window.box], guide.image.shape), like.clone()
         original[..., : picture.shape[0], : picture.shape[1]] = to_signal(_tensor(picture, like.device))
         return original
 
-    def finish(self, trajectories: Sequence[Trajectory], strength: float) -> tuple[Photo, np.ndarray | None]:
+    def finish(
+        self, trajectories: Sequence[Trajectory], strength: float, handover: Handover | None = None
+    ) -> tuple[Photo, np.ndarray | None]:
         """The filled photo and its coverage, from each part's trajectory."""
         photo, hole = self.request.photo, self.request.hole
         filled, coverage = np.zeros(photo.rgb.shape, np.uint8), np.ones(hole.shape, np.float32) if self.kind else None
-        for (window, guide), trajectory in zip(self.parts, trajectories, strict=True):
+        for (window, guide, unknown), trajectory in zip(self.parts, trajectories, strict=True):
             shape = guide.image.shape
             fill = (_array(trajectory.result(), trajectory, shape).transpose(1, 2, 0) + 1) * 127.5
             if not np.isfinite(fill).all():
@@ -109,26 +123,43 @@ class Job:
                     "The denoiser returned NaN: its weights are damaged, or its dtype is too narrow."
                 )
             layers, colour, detail = _chosen(guide, trajectory, fill)
-            patch = enlarge_fill(guide.image, hole[window.box], fill, layers, detail)
+            patch = enlarge_fill(guide.image, unknown, fill, layers, detail)
             if self.kind == "convolution" and strength < 1:  # It ignores its sample, so a cosine schedule is imitated.
                 kept = math.cos(math.pi / 2 * strength) ** 2
                 patch = cv2.addWeighted(photo.rgb[window.box], kept, patch, 1 - kept, 0)
             box = bounds(window.own)
-            np.copyto(filled[window.box][box], patch[box], where=window.own[box][..., None])
+            patch = self._regrained(patch[box], window.own[box], guide) if strength == 1 else patch[box]
+            np.copyto(filled[window.box][box], patch, where=window.own[box][..., None])
             if coverage is not None and window.own.any():
                 seen = resize_window(seen_share(fill, layers, colour + detail), window.own.shape, box)
                 np.copyto(coverage[window.box][box], seen, where=window.own[box])
-        return photo.filled(filled, hole), coverage
+        if handover is not None:
+            filled = handover(np.where(hole[..., None], filled, photo.rgb), unseen_part(hole, coverage))
+        if self.cut:
+            width = self.given.photo.size[0]
+            filled, coverage = (
+                self.cut.joined(filled, width),
+                coverage if coverage is None else self.cut.joined(coverage, width),
+            )
+        return self.given.photo.filled(filled, self.given.hole), coverage
+
+    def _regrained(self, patch: np.ndarray, hole: np.ndarray, guide: Guide) -> np.ndarray:
+        if not (patch.size and self._grain):
+            return patch
+        return regrained(
+            patch, hole, self._grain, [view.grain for view in guide.by_view() if view.grain and view is not guide.image]
+        )
+
+    @cached_property
+    def _grain(self) -> Grain | None:
+        """An unguided model is left as it was published."""
+        return Grain.of(self.request.photo.rgb, ~self.request.hole) if self.kind else None
 
     def _conditions(
         self, image: View, device: torch.device, references: list[torch.Tensor], layers: torch.Tensor | None
     ) -> Conditions:
         picture, hole = _tensor(image.rgb, device), _tensor(~image.known[..., None], device)
         return build_conditions(picture, hole, references, layers, self.config.patch_size)
-
-
-def _is_whole(window: Window, hole: np.ndarray, working: int) -> bool:
-    return window.own.shape == hole.shape and min(window.pixels, hole.size) == min(working, hole.size)
 
 
 def _tensor(picture: np.ndarray, device: torch.device) -> torch.Tensor:

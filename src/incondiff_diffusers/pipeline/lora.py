@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HFValidationError
 
 from ..base import InputError, require
+from ..base.files import local
 from .checkpoint import HUB_OPTIONS, hub_options, read_safetensors
 
 
 class InConDiffLoraLoaderMixin(LoraBaseMixin):
-    """Adds loading to diffusers' `set_adapters`, `fuse_lora`, `unload_lora_weights` and the rest."""
+    """Adds loading and saving to diffusers' `set_adapters`, `fuse_lora`, `unload_lora_weights` and the rest."""
 
     _lora_loadable_modules = ["transformer"]  # noqa: RUF012
     transformer: Any
@@ -54,6 +56,25 @@ class InConDiffLoraLoaderMixin(LoraBaseMixin):
             state, prefix=None, adapter_name=adapter_name, metadata=config or None, _pipeline=self, **options
         )
 
+    @classmethod
+    def save_lora_weights(  # type: ignore[override]
+        cls,
+        save_directory: str | os.PathLike,
+        transformer_lora_layers: dict[str, torch.Tensor] | None = None,
+        is_main_process: bool = True,
+        weight_name: str | None = None,
+        save_function: Callable[..., None] | None = None,
+        safe_serialization: bool = True,
+        transformer_lora_adapter_metadata: dict[str, Any] | None = None,
+    ) -> None:
+        """As for Flux: `transformer_lora_layers` is what peft's `get_peft_model_state_dict` gives."""
+        if not transformer_lora_layers:
+            raise InputError("Pass `transformer_lora_layers=peft.get_peft_model_state_dict(pipe.transformer)`.")
+        if not safe_serialization:
+            raise InputError("Pickled weights are never read, so they are not written; leave `safe_serialization` out.")
+        layers, metadata = {"transformer": transformer_lora_layers}, {"transformer": transformer_lora_adapter_metadata}
+        cls._save_lora_weights(save_directory, layers, metadata, is_main_process, weight_name, save_function)
+
     def fuse_lora(self, components: list[str] | None = None, *args: Any, **kwargs: Any) -> None:
         super().fuse_lora(components or self._lora_loadable_modules, *args, **kwargs)
 
@@ -62,7 +83,7 @@ class InConDiffLoraLoaderMixin(LoraBaseMixin):
 
 
 def _find(source: str | os.PathLike, name: Path, options: dict[str, Any]) -> Path:
-    path = Path(source).expanduser()
+    path = local(source)
     if path.is_dir():
         return path / name
     if path.exists() or path.suffix == ".safetensors" or not isinstance(source, str):

@@ -9,6 +9,7 @@ from diffusers.utils import BaseOutput
 
 from ..base.fields import resize
 from ..images import Photo
+from .parts import ContextReport
 
 OUTPUT_TYPES = ("pil", "np", "pt", "latent", "photo")
 
@@ -21,7 +22,9 @@ class InConDiffPipelineOutput(BaseOutput):
     coverage: list[np.ndarray] | None = None
     """For each picture (H, W) float32: 1 where a photo saw the pixel, 0 where it was invented. Guided models only."""
     context_used: list[list[bool]] | None = None
-    """For each picture and each of its views, whether the view matched."""
+    """For each picture and each of its views, whether the view was used."""
+    context_reports: list[list[ContextReport]] | None = None
+    """Likewise: why it was left out, or the strangers that were kept out of it."""
 
 
 class Picture(NamedTuple):
@@ -29,7 +32,7 @@ class Picture(NamedTuple):
 
     image: Any
     coverage: np.ndarray | None
-    context_used: list[bool]
+    reports: list[ContextReport]
 
 
 def output_size(size: tuple[int, int], width: int | None, height: int | None) -> tuple[int, int]:
@@ -58,4 +61,6 @@ def gather(pictures: list[Picture], output_type: str) -> InConDiffPipelineOutput
     elif output_type in ("np", "pt"):
         images = np.stack(images) if output_type == "np" else torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
     coverage = [picture.coverage for picture in pictures if picture.coverage is not None]
-    return InConDiffPipelineOutput(images, None, coverage or None, [picture.context_used for picture in pictures])
+    reports = [picture.reports for picture in pictures]
+    used = [[not report.left_out for report in own] for own in reports]
+    return InConDiffPipelineOutput(images, None, coverage or None, used, reports)

@@ -8,16 +8,32 @@ from typing import Any
 from ..base import InputError
 from ..scheduler import InConDiffScheduler
 
+_SPACINGS = "use_karras_sigmas", "use_exponential_sigmas", "use_beta_sigmas", "use_lu_lambdas", "use_flow_sigmas"
+"""These spend most of their steps at noise levels too low to decide anything."""
+
+
+def check_scheduler(scheduler: Any, kind: str | None) -> None:
+    """Refuse one of diffusers' schedulers that would fail, or give a worse fill, with a model of this `kind`."""
+    name, config, known = type(scheduler).__name__, scheduler.config, InConDiffScheduler._compatibles
+    if isinstance(scheduler, InConDiffScheduler):
+        return
+    if not any(base.__name__ in known for base in type(scheduler).__mro__):
+        raise InputError(f"{name} cannot sample this model. Use InConDiffScheduler, or one of {', '.join(known)}.")
+    for option in (option for option in _SPACINGS if config.get(option)):
+        raise InputError(f"{name} with `{option}` cannot sample this model well; leave that option out.")
+    if kind and config.prediction_type != "sample":
+        raise InputError(f"This {name} is set up for another model; use {name}.from_config(pipe.scheduler.config).")
+
 
 def plan_steps(
     scheduler: Any,
     defaults: Any,
-    steps: int | None,
-    timesteps: Sequence[int] | None,
-    sigmas: Sequence[float] | None,
-    strength: float,
-    jump_length: int | None,
-    jump_n_sample: int | None,
+    steps: int | None = None,
+    timesteps: Sequence[int] | None = None,
+    sigmas: Sequence[float] | None = None,
+    strength: float = 1.0,
+    jump_length: int | None = None,
+    jump_n_sample: int | None = None,
 ) -> int:
     """Set the scheduler's timesteps, and return the index of the first one to run. `defaults` are the checkpoint's."""
     if not 0 < strength <= 1:

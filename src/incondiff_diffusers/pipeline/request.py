@@ -7,6 +7,7 @@ import numpy as np
 
 from ..base import InputError
 from ..images import Photo, grow_mask, read_context, read_mask, read_photo, split_batch, split_mask_batch
+from ..images.panorama import Cut
 
 _MOST_HELD = 256 * 2**20
 """Bytes of a batch that stay decoded between its check and their turn."""
@@ -20,6 +21,19 @@ class Request:
     hole: np.ndarray
     views: list[tuple[np.ndarray, np.ndarray | None]]
     """Each view's uint8 colours, and the pixels in it to ignore."""
+
+    def opened(self, cut: Cut) -> "Request":
+        """Of a 360° photo. Views of its shape are cut in the same place."""
+        views = [
+            (cut.opened(rgb), ignored if ignored is None else cut.opened(ignored))
+            if self.shares_shape(rgb)
+            else (rgb, ignored)
+            for rgb, ignored in self.views
+        ]
+        return Request(Photo(cut.opened(self.photo.rgb)), cut.opened(self.hole), views)
+
+    def shares_shape(self, view: np.ndarray) -> bool:
+        return abs(view.shape[1] / view.shape[0] * self.hole.shape[0] / self.hole.shape[1] - 1) < 0.01
 
     @property
     def nbytes(self) -> int:
@@ -68,7 +82,7 @@ class Requests:
             photo = read_photo(source)
             hole = grow_mask(read_mask(mask, photo.size), self._grow)
             pairs = zip(views, view_masks or [None] * len(views), strict=True)
-            return Request(photo, hole, [_read_view(view, ignore, photo, self._grow) for view, ignore in pairs])
+            return Request(photo, hole, [read_view(view, ignore, photo, self._grow) for view, ignore in pairs])
         except InputError as error:
             if len(self) == 1:
                 raise
@@ -95,7 +109,8 @@ def _for_each_image(value: Any, count: int, name: str, split: Any) -> list[list[
     return [items(entry) for entry in entries]
 
 
-def _read_view(source: Any, mask: Any, photo: Photo, grow: int) -> tuple[np.ndarray, np.ndarray | None]:
+def read_view(source: Any, mask: Any, photo: Photo, grow: int = 0) -> tuple[np.ndarray, np.ndarray | None]:
+    """A view in the colours of the `photo`, and the pixels in it to ignore."""
     rgb, ignored = read_context(source, photo)
     if mask is not None:
         masked = grow_mask(read_mask(mask, (rgb.shape[1], rgb.shape[0]), "context_mask"), grow)

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 
 from ..geometry.view import working_shape
 from ..geometry.windows import Window
+from .arguments import ABSENT_TENSORS
 from .batch import fit_latents
-from .job import Job
+from .job import Handover, Job
 from .output import Picture, present
 from .sampling import Trajectory
 
@@ -40,13 +41,19 @@ class Run:
         """One of the callback's tensors."""
         if name == "latents":
             return self._gather(lambda trajectory: trajectory.sample)
+        if name in ABSENT_TENSORS:
+            return self.trajectories[0].image.new_zeros(1, 0)
         source = self.trajectories[0] if self.job.is_one_frame else self.job.framed
         return (source.hole if name == "mask" else source.image).to(self.trajectories[0].image)
 
-    def finish(self, size: tuple[int, int], output_type: str, strength: float) -> Picture:
+    def finish(
+        self, size: tuple[int, int], output_type: str, strength: float = 1.0, handover: Handover | None = None
+    ) -> Picture:
         if output_type == "latent":
-            return Picture(self._gather(Trajectory.result), None, self.job.matched)
-        return Picture(*present(*self.job.finish(self.trajectories, strength), size, output_type), self.job.matched)
+            return Picture(self._gather(Trajectory.result), None, self.job.reports)
+        return Picture(
+            *present(*self.job.finish(self.trajectories, strength, handover), size, output_type), self.job.reports
+        )
 
     def set_latents(self, latents: torch.Tensor) -> None:
         """A part takes the change, and keeps the detail that the latents are too small to show."""
@@ -70,7 +77,7 @@ class Run:
     def _overlaps(self) -> list[tuple[Any, Any]]:
         """Where each part meets the frame: in the latents, and in its own sample."""
         frame = self.job.frame
-        return [(_within(frame, window), _within(window, frame)) for window, _ in self.job.parts]
+        return [(_within(frame, window), _within(window, frame)) for window, *_ in self.job.parts]
 
 
 def _within(window: Window, other: Window) -> tuple[Any, ...]:

@@ -2,7 +2,9 @@
 
 import copy
 import inspect
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from diffusers.utils.torch_utils import randn_tensor
 from ..model.conditions import Conditions
 from ..model.transformer import EncodedConditions, InConDiffTransformer2DModel, InConDiffTransformerOutput
 from ..scheduler import InConDiffScheduler
+
+_ADAPTERS = threading.RLock()
+"""A call's LoRA scale is written into the shared layers while they run."""
 
 
 class Trajectory:
@@ -83,10 +88,14 @@ class Trajectory:
         with self._running():
             return self.transformer.retouch(picture, self.hole, self.output).clamp(-1, 1)
 
-    def _running(self) -> AbstractContextManager:
-        if not self.autocast:
-            return nullcontext()
-        return torch.autocast(self.image.device.type, torch.bfloat16, cache_enabled=False)
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if getattr(self.transformer, "peft_config", None):
+                stack.enter_context(_ADAPTERS)
+            if self.autocast:
+                stack.enter_context(torch.autocast(self.image.device.type, torch.bfloat16, cache_enabled=False))
+            yield
 
     def _encode(self, conditions: Conditions) -> list[EncodedConditions]:
         """With the views, and for guidance also without them."""
@@ -116,7 +125,7 @@ class Trajectory:
 
     def _log_snr(self, timestep: torch.Tensor) -> torch.Tensor:
         if isinstance(self.scheduler, InConDiffScheduler):
-            return self.scheduler.levels[int(timestep)]
+            return self.scheduler.levels[int(timestep)].float()  # MPS has no float64.
         if hasattr(self.scheduler, "sigmas"):
             return -2 * self.scheduler.sigmas[self.index].log()
         return self.scheduler.alphas_cumprod[int(timestep)].logit()

@@ -3,27 +3,24 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
-from ..base.fields import touched
+from ..base.fields import dilate, nearest_pixels, resize, touched
+from ..detection.objects import Found, paint
 from ..geometry.overlay import Overlay, Sketch, overlay
 from ..geometry.view import WORKING_PIXELS
-from .objects import Found, paint
+from ..pipeline.aligning import Context
 
 _SAME = 0.72
 """The correlation above which a view shows the same thing."""
 
 
-def moved(rgb: np.ndarray, objects: Sequence[Found], views: Sequence[Sketch], unseen: bool = False) -> list[Found]:
-    """The objects of a photo that at least half of the views that see their place do not show there.
-
-    `unseen` is the verdict on those whose place no view sees.
-    """
+def moved(rgb: np.ndarray, objects: Sequence[Found], views: Sequence[Sketch]) -> list[Found]:
+    """The objects of a photo that at least half of the views that see their place do not show there."""
     image = sketch(rgb)
-    regions = [touched(paint([found._replace(sure=True)], rgb.shape), image.shape) for found in objects]
+    regions = [touched(paint([found], rgb.shape), image.shape) for found in objects]
     everything = np.any([np.zeros(image.shape, bool), *regions], 0)
-    overlays = [
-        laid for view in views if (laid := overlay(image, view, everything) or overlay(image, view, everything, True))
-    ]
+    overlays = [laid for view in views if (laid := _laid(image, view, everything))]
 
     # The clearest cases go first. What they cover is then not held against the things behind them.
     scores = [_likeness(region, overlays, 0) for region in regions]
@@ -32,10 +29,37 @@ def moved(rgb: np.ndarray, objects: Sequence[Found], views: Sequence[Sketch], un
         score, region = scores[index], regions[index]
         if score < _SAME and (region & gone).any():
             score = np.nan_to_num(_likeness(region & ~gone, overlays, 0.2 * region.sum()), nan=score)
-        if unseen if np.isnan(score) else score < _SAME:
+        if score < _SAME:
             result.append(objects[index])
-            gone |= region & objects[index].sure
+            gone |= region
     return result
+
+
+def without_standing(rgb: np.ndarray, objects: Sequence[Found], views: Context) -> Context:
+    """The views with these objects of the photo masked wherever they stand there too, or they would be put back."""
+    if not objects:
+        return views
+    image = sketch(rgb)
+    regions = [touched(paint([found], rgb.shape), image.shape) for found in objects]
+    everything, masked = np.any(regions, 0), []
+    for view, ignored in views:
+        small = sketch(view, ignored)
+        laid, there = _laid(image, small, everything), np.zeros(small.shape, bool)
+        for region in regions if laid else []:
+            assert laid is not None
+            score, shift = laid.find(region, 1 + round(3 * laid.parallax))
+            if score > _SAME:
+                there[nearest_pixels(laid.positions[ndimage.shift(region, shift, order=0)], small.shape)] = True
+        if there.any():
+            ignored = (resize(dilate(there, 3).view(np.uint8), view.shape) > 0) | (
+                False if ignored is None else ignored
+            )
+        masked.append((view, ignored))
+    return masked
+
+
+def _laid(image: Sketch, view: Sketch, hidden: np.ndarray) -> Overlay | None:
+    return overlay(image, view, hidden) or overlay(image, view, hidden, True)
 
 
 def sketch(rgb: np.ndarray, unknown: np.ndarray | None = None) -> Sketch:

@@ -12,6 +12,7 @@ from ..base.fields import reduced, resize
 from ..images import read_photo
 
 LONGEST_SIDE = 1024
+_HELD_VIEWS = 3
 
 
 def read_small(source: Any, side: int = LONGEST_SIDE) -> np.ndarray:
@@ -53,6 +54,23 @@ class Photos(Sequence[np.ndarray]):
         chosen = rng.choice(others, min(count, len(others)), replace=False, p=odds / odds.sum())
         return self[target], [self[int(index)] for index in chosen]
 
+    def hold_out(self, share: float) -> tuple["Photos", "Photos"] | None:
+        """The scene without this share of its photos, and those, each with views from the rest. None if too few."""
+        count = min(int(np.ceil(share * len(self))), (len(self) - 1) // 3)
+        held = {int((rank + 0.5) * len(self) / count) for rank in range(count)}
+        pairs = [
+            (index, other)
+            for index in sorted(held)
+            for other in self.partners(index)[:_HELD_VIEWS]
+            if other not in held
+        ]
+        if not pairs or (rest := self.without(held)) is None:
+            return None
+        return rest, HeldOutPhotos([(self.paths[a], self.paths[b]) for a, b in pairs], self.read)
+
+    def without(self, indices: set[int]) -> "Photos | None":
+        return Photos([path for index, path in enumerate(self.paths) if index not in indices], self.read)
+
 
 class PairedPhotos(Photos):
     """A scene in which only the listed pairs go together, either way round."""
@@ -75,6 +93,21 @@ class PairedPhotos(Photos):
             chosen += list(rng.permutation(np.setdiff1d(self.partners(target), chosen)))
         return self[int(target)], [self[int(index)] for index in chosen[:count]]
 
+    def without(self, indices: set[int]) -> Photos | None:
+        pairs = [(self.paths[a], self.paths[b]) for a, b in self.pairs.tolist() if not {a, b} & indices]
+        return PairedPhotos(pairs, self.read) if pairs else None
+
+
+class HeldOutPhotos(PairedPhotos):
+    """Only the first photo of each pair is filled, since training saw the second."""
+
+    def partners(self, index: int) -> list[int]:
+        return self.pairs[self.pairs[:, 0] == index, 1].tolist()
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        target = int(rng.choice(self.pairs[:, 0]))
+        return self[target], [self[index] for index in self.partners(target)[:count]]
+
 
 @dataclass(frozen=True)
 class Collection:
@@ -92,8 +125,15 @@ class Collection:
         return ", ".join(parts + [counted(*count) for count in counts if count[0]])
 
     def split(self, share: float) -> tuple["Collection", "Collection"]:
-        """Training and validation parts. Scenes are kept whole, and chosen by name, so the split is repeatable."""
+        """Training and validation parts. Scenes are kept whole, and chosen by name, so the split is repeatable.
+
+        Of a lone scene, some photos are held out.
+        """
         names = sorted(self.scenes, key=lot)
+        if len(names) == 1 and (parts := self.scenes[names[0]].hold_out(share)):
+            return Collection({names[0]: parts[0]}, self.singles, self.skipped), Collection(
+                {names[0]: parts[1]}, Photos([])
+            )
         held = min(int(np.ceil(share * len(names))), max(len(names) - 1, 0))
         training, validation = ({name: self.scenes[name] for name in part} for part in (names[held:], names[:held]))
         return Collection(training, self.singles, self.skipped), Collection(validation, Photos([]))

@@ -1,12 +1,13 @@
 """Tell what the files under a folder are."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from ..base import InputError
-from ..base.files import PHOTOS, natural_order
+from ..base.files import PHOTOS, local, natural_order, real
 
 VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm"}
 CAMERA_FILE = "_camera_params.json"
@@ -34,10 +35,10 @@ class Source:
 
 def find_sources(root: Path, manifests: bool = True) -> list[Source]:
     """What `root` holds. A manifest, poses.csv or COLMAP project stands for everything in and below its folder."""
-    given, root = root, root.expanduser().absolute()
+    given, root = root, local(root).absolute()
     if not root.exists():
         raise InputError(f"{given} does not exist; check the path.")
-    root = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
+    root = real(root) if root.is_dir() else real(root.parent) / root.name
     sources = _walk(root, root, manifests, set()) if root.is_dir() else _single_file(root)
     if not sources:
         raise InputError(f"{given}: no training data found. {EXPECTED}")
@@ -57,15 +58,16 @@ def _single_file(path: Path) -> list[Source]:
 
 
 def _walk(root: Path, folder: Path, manifests: bool, seen: set[Path]) -> list[Source]:
-    if folder.resolve() in seen:  # Links are followed, but never to one folder twice.
+    if real(folder) in seen:  # Links are followed, but never to one folder twice.
         return []
-    seen.add(folder.resolve())
+    seen.add(real(folder))
     scene, (files, folders) = folder.relative_to(root).as_posix(), _entries(folder)
     named = {path.name.lower(): path for path in files}
     if manifests and "pairs.csv" in named:
         return [Source("manifest", named["pairs.csv"], scene)]
     if (folder / "images").is_dir() and (models := _models(folder, _MODEL_DEPTH)):
-        return [Source("colmap", folder, scene, models)]
+        is_part = re.fullmatch(r"dense\d+", folder.name) and folder != root  # MegaDepth's parts of one landmark.
+        return [Source("colmap", folder, folder.parent.relative_to(root).as_posix() if is_part else scene, models)]
     if folder == root and (models := _models(folder, 2 if folder.name == "sparse" else 0)):
         for project in folder.parents[:_MODEL_DEPTH]:
             if (project / "images").is_dir():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from ..base import InputError
-from ..base.files import staged
+from ..base.files import real, staged
 from .tables import read_lines, read_table
 
 
@@ -27,7 +27,7 @@ class Pair(NamedTuple):
 
 def write_manifest(path: Path, pairs: Iterable[Pair]) -> None:
     """Every text cell starts with `./` or `../`, so that no spreadsheet takes it for a formula, number or date."""
-    folder, text = path.parent.resolve(), io.StringIO()
+    folder, text = real(path.parent), io.StringIO()
 
     def relative(photo: str) -> str:
         try:
@@ -50,7 +50,7 @@ def write_manifest(path: Path, pairs: Iterable[Pair]) -> None:
 
 def read_manifest(path: Path, skipped: list[str]) -> list[tuple[str, str, str]]:
     """(scene, image, context) for each pair whose photos exist; the missing ones are added to `skipped`."""
-    folder, absent = path.parent.resolve(), []
+    folder, absent = real(path.parent), []
 
     @cache
     def find(name: str) -> str | None:

@@ -3,20 +3,24 @@
 import copy
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
+from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 
 from ..base import InputError
 from ..pipeline.inpaint import InConDiffInpaintPipeline
+from ..pipeline.stubs import STUB
 
 FORMAT = 1
 INDEX, CARD, LORA = "model_index.json", "README.md", "pytorch_lora_weights.safetensors"
-RESULT = ("transformer", "scheduler", LORA, CARD, INDEX)
+RESULT = ("transformer", "scheduler", LORA, CARD, f"{STUB}.py", INDEX)
 """What a finished run puts in its output folder."""
 CARD_MARK = "<!-- Training rewrites this card. Delete this line to keep your changes. -->"
 _PROGRESS, _PARTIAL, _AVERAGE = "progress.json", ".partial", "state/average.safetensors"
@@ -30,6 +34,8 @@ class Progress:
     settings: dict[str, Any] = field(default_factory=dict)
     origin: dict[str, str] = field(default_factory=dict)
     """What the model card inherits from the pretrained model."""
+    before: dict[str, float] = field(default_factory=dict)
+    """That model's validation figures."""
 
 
 def read_progress(folder: Path) -> Progress:
@@ -69,6 +75,22 @@ def find_checkpoint(output_dir: Path, resume: str | None) -> Path | None:
     if not existing and (taken := [path for name in ("checkpoint-*", *RESULT) for path in output_dir.glob(name)]):
         raise InputError(f"{output_dir} already holds {taken[-1].name}: choose another --output_dir.")
     return folder
+
+
+@contextmanager
+def writing(output_dir: Path, is_main: bool = True) -> Iterator[None]:
+    """Whatever ends a save, nothing half-written stays; and a disk's refusal is told in one line."""
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:  # Each library has its own for a failed write.
+        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        last = [f" {folder.name} is intact." for folder in list_checkpoints(output_dir)[-1:]]
+        raise InputError(
+            f"Cannot write to {output_dir} ({cause}); free some space, or train elsewhere.{''.join(last)}"
+        ) from error
+    finally:
+        if is_main:
+            shutil.rmtree(output_dir / _PARTIAL, ignore_errors=True)
 
 
 def save_checkpoint(

@@ -2,6 +2,9 @@
 
 import logging
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 
 import torch
 from accelerate import Accelerator
@@ -41,6 +44,21 @@ def _tracker(name: str | None) -> str | None:
             f"--report_to {name} is not an installed tracker of accelerate: check the name, or install it."
         )
     return None
+
+
+@contextmanager
+def main_process_first(accelerator: Accelerator) -> Iterator[None]:
+    """As accelerate's, but the others wait as long as it takes. The group that trains would give up after minutes."""
+    if accelerator.num_processes == 1:
+        yield
+        return
+    patient = torch.distributed.new_group(backend="gloo", timeout=timedelta(days=20))
+    if not accelerator.is_main_process:
+        torch.distributed.barrier(patient)
+    yield
+    if accelerator.is_main_process:
+        torch.distributed.barrier(patient)
+    torch.distributed.barrier(patient)
 
 
 def prepare(

@@ -13,13 +13,22 @@ from diffusers.optimization import get_scheduler
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ..base import InputError
+from ..base.files import check_folder
 from ..data.batches import Batch, fresh_batches, replayed_batches
 from ..data.examples import Examples
 from ..data.masks import read_cutouts
 from ..evaluation.lpips import Lpips
 from ..mining.opening import open_collection
-from .checkpoints import Progress, find_checkpoint, load_checkpoint, read_progress, save_checkpoint, save_result
-from .devices import make_accelerator, prepare, whole
+from .checkpoints import (
+    Progress,
+    find_checkpoint,
+    load_checkpoint,
+    read_progress,
+    save_checkpoint,
+    save_result,
+    writing,
+)
+from .devices import main_process_first, make_accelerator, prepare, whole
 from .muon import Muon
 from .objective import contrast_loss, draw, perceptual_loss, predict_guided, predict_unguided
 from .options import SETTINGS
@@ -41,13 +50,14 @@ class Trainer:
     def __init__(self, given: Namespace) -> None:
         self.started = time.monotonic()
         resumed = find_checkpoint(given.output_dir, given.resume_from_checkpoint)
+        check_folder("--output_dir", given.output_dir)
         options, self.pipe = start(given, resumed)  # The pipeline holds the moving average of the weights.
         self.options, self.accelerator = options, make_accelerator(options)
         accelerator, source = self.accelerator, options.pretrained_model_name_or_path
         self.progress = read_progress(resumed) if resumed else Progress(origin=origin_of(source))
         self.progress.settings = {name: getattr(options, name) for name in SETTINGS}
         self.curve: list[dict[str, float]] = []
-        with accelerator.main_process_first():  # The others then find its downloads and caches.
+        with main_process_first(accelerator):  # The others then find its downloads and caches.
             self.examples, self.held_out = self._open_data()
             self.lpips = Lpips(options.perceptual_model).to(accelerator.device) if options.perceptual_weight else None
         if options.push_to_hub and accelerator.is_main_process:
@@ -112,9 +122,13 @@ class Trainer:
 
     def run(self) -> list[float]:
         options, accelerator, progress = self.options, self.accelerator, self.progress
-        accelerator.init_trackers("incondiff")
+        with writing(options.output_dir, accelerator.is_main_process):
+            accelerator.init_trackers("incondiff")
         batches, history, recent = self._batches(), [], []
         done = progress.step >= options.max_train_steps
+        if options.pretrained_model_name_or_path and not progress.step:
+            self._validate()
+            progress.before = self.curve.pop() if self.curve else {}
         while not done:
             recent.append(self._update(batches))
             done = progress.step >= options.max_train_steps or self._out_of_time()
@@ -129,14 +143,22 @@ class Trainer:
                 self._report({"train/loss": history[-1], "train/learning_rate": float(self.rate.get_last_lr()[0])})
                 recent.clear()
             if saving:
-                save_checkpoint(accelerator, self.pipe, options.output_dir, progress, options.checkpoints_total_limit)
+                with writing(options.output_dir, accelerator.is_main_process):
+                    save_checkpoint(
+                        accelerator, self.pipe, options.output_dir, progress, options.checkpoints_total_limit
+                    )
         del batches  # Stops the workers.
         self._validate()
         accelerator.wait_for_everyone()
         accelerator.end_training()
         if accelerator.is_main_process:
+            for name in (name for name in progress.before if name.startswith("validation/") and self.curve):
+                logger.info(
+                    "%s: %.4g before fine-tuning, %.4g after", name, progress.before[name], self.curve[-1][name]
+                )
             card = model_card(self.pipe, options, progress, self.curve[-1] if self.curve else {})
-            save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
+            with writing(options.output_dir):
+                save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
             logger.info("Saved step %d in %s", progress.step, options.output_dir)
             if self.examples.skipped:
                 logger.warning("%d photos could not be read and were skipped", self.examples.skipped)

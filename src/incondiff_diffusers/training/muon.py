@@ -26,6 +26,8 @@ class Muon(torch.optim.AdamW):
             else:
                 groups[weight.ndim > 1 and not any(part in name for part in _SCALED)].append(weight)
         super().__init__([{"params": group} for group in groups], fused=fused)
+        # A gradient scaler then unscales, and skips a step that overflowed. It would leave both to the fused kernel.
+        self._step_supports_amp_scaling = False
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]

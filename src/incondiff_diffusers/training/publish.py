@@ -65,6 +65,7 @@ def model_card(
     name = options.hub_model_id or "path/to/this/folder"
     facts = progress.settings | {flag: pipe.scheduler.config[flag] for flag in SCHEDULER_FLAGS}
     facts |= {figure: f"{value:.4g}" for figure, value in figures.items()}
+    facts |= {f"{name} before": f"{value:.4g}" for name, value in progress.before.items() if "validation/" in name}
     data = ModelCardData(
         library_name="diffusers",
         pipeline_tag="image-to-image",

@@ -1,6 +1,6 @@
 """Remove things from a video. Importing this does not import torch.
 
-A clip is read (`clip`), masked (`masks` or `tracking`), surveyed for camera motion and views (`survey`), filled through
+A clip is read (`clip`), masked (`masks` or `finding`), surveyed for camera motion and views (`survey`), filled through
 a window of frames (`filling`, on `motion` and `carry`) and written (`writer`).
 """
 
@@ -9,7 +9,8 @@ from ..base import require
 require("av", "video", "Video")
 
 from .clip import Clip  # noqa: E402
+from .folders import FrameFolder  # noqa: E402
 from .run import VideoResult, inpaint_video  # noqa: E402
 from .writer import VideoWarning, check_video_output  # noqa: E402
 
-__all__ = ["Clip", "VideoResult", "VideoWarning", "check_video_output", "inpaint_video"]
+__all__ = ["Clip", "FrameFolder", "VideoResult", "VideoWarning", "check_video_output", "inpaint_video"]

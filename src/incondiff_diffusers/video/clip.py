@@ -4,9 +4,9 @@ import os
 import struct
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import av
@@ -17,6 +17,9 @@ from tqdm import tqdm
 from ..base.containers import open_video
 from ..base.errors import InputError, check_size, describe
 from ..base.fields import reduced, resize
+from ..base.files import local
+from ..images import Photo
+from ..images.spaces import HDR, WIDE_GAMUTS, colour_from_codes
 
 Planes = list[np.ndarray]
 """Y, U and V, upright, each at its own size; uint8, or uint16 holding 10 or 12 bits."""
@@ -46,18 +49,38 @@ class Clip:
     """The main picture track of a local file. It is decoded once here, so that damage shows before any work."""
 
     def __init__(self, path: str | os.PathLike, name: str = "clip", progress: bool = False) -> None:
-        self.label, self.path, self.progress = describe(path, name), Path(path).expanduser().absolute(), progress
-        if not self.path.is_file():
+        self.label, self.path, self.progress = describe(path, name), local(path).absolute(), progress
+        self._to_planes, self._to_rgb, self._from_rgb = (VideoReformatter() for _ in range(3))
+        if not self.path.exists():
             fix = "download it first" if ":/" in str(path)[2:] else "check the path"
             raise InputError(f"{self.label} does not exist as a file; {fix}")
-        self._to_planes, self._to_rgb, self._from_rgb = (VideoReformatter() for _ in range(3))
+        self._survey()
+
+    @contextmanager
+    def container(self) -> Iterator[Any]:
+        """For its other tracks and its tags, or None if it can have neither."""
+        with open_video(self.path, self.label) as stream:
+            yield stream.container
+
+    def frame_names(self) -> list[str]:
+        """For a folder of pictures that stand for its frames."""
+        return [f"{number:0{max(5, len(str(self.count)))}}.png" for number in range(self.count)]
+
+    def photo(self, number: int, planes: Planes) -> Photo:
+        """A filled frame as a picture, with its depth and its colours."""
+        rgb = self.rgb(planes, "rgb48le" if self.bits > 8 else "rgb24")
+        codes = self.colour["color_primaries"], self.colour["color_trc"]
+        is_wide = codes[0] in WIDE_GAMUTS or codes[1] in HDR
+        return Photo(rgb, info=colour_from_codes(codes, False, self.label) if is_wide else {})
+
+    def _survey(self) -> None:
         with open_video(self.path, self.label) as stream:
             self.track, self.time_base = stream.index, stream.time_base
             rates = [rate for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= 1000]
             self.rate: Fraction = rates[0] if rates else Fraction(25)
             self.pixel_aspect: Fraction = stream.sample_aspect_ratio or Fraction(1)
             self.count = 0
-            with progress_bar("Reading", stream.frames or None, progress) as bar:
+            with progress_bar("Reading", stream.frames or None, self.progress) as bar:
                 for frame in self._decode(stream):
                     self._check(frame)
                     if not self.count:
@@ -82,10 +105,10 @@ class Clip:
         """A plane at working size, with 8 bits."""
         return (resize(plane, self.small_shape) >> (self.bits - 8)).astype(np.uint8)
 
-    def rgb(self, planes: Planes) -> np.ndarray:
+    def rgb(self, planes: Planes, layout: str = "rgb24") -> np.ndarray:
         """(H, W, 3) uint8, upright."""
         frame = self._to_rgb.reformat(
-            self.stored(planes), format="rgb24", src_color_range=self.colour["color_range"], interpolation=_EXACT
+            self.stored(planes), format=layout, src_color_range=self.colour["color_range"], interpolation=_EXACT
         )
         return self._upright(frame.to_ndarray())
 

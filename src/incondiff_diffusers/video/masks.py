@@ -12,11 +12,12 @@ from PIL import Image
 from ..base import InputError
 from ..base.errors import describe
 from ..base.fields import resize
-from ..base.files import PHOTOS, natural_order
+from ..base.files import PHOTOS, local
 from ..images import read_mask, split_mask_batch
 from ..images.mask import NOISE
 from ..images.read import decode
 from .clip import Clip, progress_bar
+from .folders import pictures_in
 
 
 def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
@@ -24,8 +25,8 @@ def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
     label, sources = describe(masks, "masks"), None
     if not isinstance(masks, str | os.PathLike):
         sources = split_mask_batch(masks, "masks")[0]
-    elif (path := Path(masks).expanduser()).is_dir():
-        sources = _pictures_in(path, label)
+    elif (path := local(masks)).is_dir():
+        sources = pictures_in(path, label)
     elif _is_still(path):
         sources = [masks]
 
@@ -42,13 +43,6 @@ def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
             for source in sources:
                 yield _fitted(source, clip, "mask")
                 bar.update()
-
-
-def _pictures_in(folder: Path, label: str) -> list[Path]:
-    if not os.access(folder, os.R_OK):
-        raise InputError(f"{label} is a folder that you cannot read; check its permissions")
-    files = (file for file in folder.iterdir() if file.suffix.lower() in PHOTOS and not file.name.startswith("."))
-    return sorted(files, key=lambda file: natural_order(file.name.lower()))
 
 
 def _is_still(path: Path) -> bool:

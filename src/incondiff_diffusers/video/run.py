@@ -4,6 +4,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,14 +13,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..base import InputError
-from ..images import grow_mask
-from ..removal import Segmenter
+from ..base.fields import resize
+from ..base.files import local, names_folder, real, staged_folder
+from ..detection import Segmenter
+from ..images import grow_mask, read_photo, save_photo
 from .clip import Clip
 from .filling import Filler
+from .finding import Finder, check_spots
+from .folders import FrameFolder, check_pictures_output, open_frame_writer
 from .masks import read_masks, resized_mask
 from .shelf import Shelf
 from .survey import Survey
-from .tracking import track_masks
 from .writer import VideoWarning, check_video_output, open_writer
 
 if TYPE_CHECKING:
@@ -44,41 +48,63 @@ def inpaint_video(
     masks: Any = None,
     remove: str | Sequence[str] | None = None,
     segmenter: Segmenter | None = None,
+    keep: Sequence[Sequence[int]] = (),
+    at: Sequence[Sequence[int]] = (),
+    save_mask: str | os.PathLike | None = None,
     mask_grow: int = 0,
     generator: "torch.Generator | None" = None,
+    metadata: bool = True,
     force: bool = False,
     progress: bool = True,
 ) -> VideoResult:
     """Write `clip` to `output` with the masked or named things filled from the frames that saw behind them.
 
     Args:
+        clip: A video file, a folder of frames, or a `FrameFolder`, which also takes their rate.
+        output: A video file; or a folder for PNG frames, which exists or ends with a slash.
         masks: A folder with a mask for each frame, a mask video, a list or stack of masks, or one mask for all frames.
         remove: Classes or presets, such as "person,car", in place of `masks`.
         segmenter: Finds them. By default, the default model on the pipeline's device.
+        keep, at: Points (x, y) of the first frame, or (x, y, frame). The thing at each is spared, or taken.
+        save_mask: A folder for the masks, before `mask_grow`, to edit and pass back as `masks`.
         mask_grow: Widen the masks by this many pixels.
+        metadata: False drops tags, chapters and subtitles, and with them the location.
         force: Replace an existing output. The clip and the masks are never replaced.
     """
-    if (masks is None) == (remove is None):
-        raise InputError("Pass either `masks` or `remove`: a mask for each frame, or the classes to find.")
+    if (masks is None) == (remove is None and not at) or (keep and masks is not None):
+        raise InputError("Pass either `masks`, or what to find: `remove` with `keep`, or `at`.")
     grow_mask(np.zeros((1, 1), bool), mask_grow)  # This refuses a bad value.
-    check_video_output(output, [clip.path if isinstance(clip, Clip) else clip, masks], force)
-    clip = clip if isinstance(clip, Clip) else Clip(clip, progress=progress)
-    if remove is not None:
+    clip = open_clip(clip, output, masks, save_mask, force, progress)
+    keep, at = check_spots(keep, "`keep`", clip), check_spots(at, "`at`", clip)
+    if masks is None:
         segmenter = segmenter or Segmenter(device=str(pipe.device))
-        classes = segmenter.resolve(remove)
-        segment = partial(segmenter.mask, classes=classes)
+    classes = segmenter.resolve(remove) if segmenter and remove is not None else []
 
-    # The scratch file has no name, so no run leaves it behind. The system's own folder for such files may be memory.
-    folder = Path(output).expanduser().resolve().parent
-    with open_writer(clip, output, force) as writer, tempfile.TemporaryFile(dir=folder) as scratch:
-        holes, grow = Shelf(scratch), -(-mask_grow * clip.small_shape[0] // clip.shape[0])
-        for number, hole in enumerate(
-            read_masks(masks, clip) if remove is None else track_masks(clip, segment, scratch)
-        ):
-            holes[number] = grow_mask(resized_mask(hole, clip.small_shape), grow)
+    with ExitStack() as stack:
+        mask_folder = stack.enter_context(staged_folder(save_mask)) if save_mask else None
+        writer: Any = stack.enter_context(
+            open_frame_writer(clip, output, metadata)
+            if names_folder(output)
+            else open_writer(clip, output, force, metadata)
+        )
+        # The scratch file has no name, so no run leaves it behind. The system's folder for such files may be memory.
+        scratch = stack.enter_context(
+            tempfile.TemporaryFile(dir=next(filter(Path.is_dir, (real(output), *real(output).parents))))
+        )
+        holes, finder = (
+            Shelf(scratch),
+            Finder(clip, segmenter, classes, keep, at, scratch) if masks is None and segmenter else None,
+        )
+        for number, hole in enumerate(finder.masks() if finder else read_masks(masks, clip)):
+            holes[number] = resized_mask(hole, clip.small_shape)
+        if finder is None:
+            _finish_masks(holes, clip, mask_folder, mask_grow)
         survey = Survey(clip, holes, Shelf(scratch))
+        if finder is not None:
+            finder.add_belongings(survey)
+            _finish_masks(holes, clip, mask_folder, mask_grow)
         if not survey.frames_with_holes:
-            cause = "the masks mark nothing" if remove is None else f"found no {' or '.join(classes)}"
+            cause = f"found no {' or '.join(classes)}" if finder else "the masks mark nothing"
             warnings.warn(f"{cause} in {clip.label}, so nothing is removed", VideoWarning, stacklevel=2)
         filler = Filler(survey, partial(_inpaint, pipe, generator))
         for frame in filler:
@@ -86,16 +112,44 @@ def inpaint_video(
     return VideoResult(clip.count, survey.frames_with_holes, int(survey.starts[:-1].sum()), filler.pipeline_calls)
 
 
+def open_clip(
+    clip: str | os.PathLike | Clip, output: str | os.PathLike, masks: Any, save_mask: Any, force: bool, progress: bool
+) -> Clip:
+    """The clip, once the outputs are known to be safe to write."""
+    inputs = [clip.path if isinstance(clip, Clip) else clip, masks]
+    if not names_folder(output):
+        check_video_output(output, inputs, force)
+    if not isinstance(clip, Clip):
+        clip = (FrameFolder if local(clip).is_dir() else Clip)(clip, progress=progress)
+    if save_mask and real(save_mask) == real(output):
+        raise InputError("The masks and the frames would have the same names; give each a folder of its own.")
+    for name, folder in {"output": output if names_folder(output) else None, "save_mask": save_mask}.items():
+        if folder:
+            check_pictures_output(folder, name, clip, inputs, force)
+    return clip
+
+
+def _finish_masks(holes: Shelf, clip: Clip, folder: Path | None, grow: int) -> None:
+    """Save them as they are, and then widen them."""
+    for number, name in enumerate(clip.frame_names() if folder or grow else []):
+        if folder:
+            save_photo(read_photo(resize(holes[number].astype(np.float32), clip.shape) > 0.5), folder / name)
+        holes[number] = grow_mask(holes[number], -(-grow * clip.small_shape[0] // clip.shape[0]))
+
+
 def _inpaint(
     pipe: Any, generator: Any, rgb: np.ndarray, hole: np.ndarray, views: list[np.ndarray], ignored: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     from ..pipeline.inpaint import UnmatchedContextWarning
 
+    # Whoever else is in the other frames belongs to the clip, so its views are not searched for strangers.
     settings = getattr(pipe, "_progress_bar_config", {})
     pipe.set_progress_bar_config(disable=True)
     try:
         with warnings.catch_warnings(action="ignore", category=UnmatchedContextWarning):
-            result = pipe(rgb, hole, views or None, context_mask=ignored or None, generator=generator)
+            result = pipe(
+                rgb, hole, views or None, context_mask=ignored or None, generator=generator, ignore_strangers=False
+            )
     finally:
         pipe.set_progress_bar_config(**settings)
     coverage = result.coverage[0] if result.coverage else (~hole).astype(np.float32)

@@ -1,5 +1,7 @@
 """A first look at the whole clip: how the camera moves, where it cuts, and which frames saw behind a hole."""
 
+from functools import reduce
+
 import numpy as np
 
 from ..base.fields import lookup, project
@@ -41,8 +43,38 @@ class Survey:
             return None
         return self.steps[number + 1] if direction > 0 else np.linalg.inv(self.steps[number])
 
+    def between(self, number: int, other: int) -> np.ndarray:
+        """The homography from a frame to another of its shot."""
+        onward = reduce(np.matmul, self.steps[max(number, other) : min(number, other) : -1], np.eye(3))
+        return onward if other > number else np.linalg.inv(onward)
+
     def views(self, number: int, points: np.ndarray) -> tuple[list[int], np.ndarray]:
         """The few stills of the shot that best see `points` (N, 2) of a frame, and which points any of them sees."""
+        scores = self._scores(number, points)
+        chosen: list[int] = []
+        best = np.zeros(len(points))
+        while scores and len(chosen) < _VIEWS:
+            gains = {other: np.maximum(score - best, 0).mean() for other, score in scores.items()}
+            other = max(gains, key=lambda other: gains[other])
+            if gains[other] <= (0.02 * best.mean() if chosen else 0):
+                break
+            chosen.append(other)
+            best = np.maximum(best, scores.pop(other))
+        return chosen, best > 0
+
+    def witnesses(self, number: int, figure: np.ndarray, near: np.ndarray) -> list[int]:
+        """Stills that see the points of a `figure`, and most of those `near` it: it has moved on, with its shadow."""
+        scores = self._scores(number, np.r_[figure, near])
+        seen = {
+            other: (own[len(figure) :] > 0).mean()
+            for other, own in scores.items()
+            if (own[: len(figure)] > 0).mean() > 0.7
+        }
+        clear = [other for other in seen if seen[other] > max(seen.values()) - 0.03]
+        return sorted(clear, key=lambda other: -scores[other].mean())[:_VIEWS]
+
+    def _scores(self, number: int, points: np.ndarray) -> dict[int, np.ndarray]:
+        """How well each still of the shot sees each of the points."""
         shape, scores = self.clip.small_shape, {}
         for direction in (-1, 1):
             homography, travelled, other, latest = np.eye(3), 0.0, number, 0.0
@@ -56,14 +88,4 @@ class Survey:
                     sees = lookup(~self.holes[other], project(points[None], homography))[0]
                     # Of the frames that see a point, the nearest differs least in viewpoint and light.
                     scores[other] = sees / (1 + 4 * away + 0.5 * travelled / max(shape) + 0.05 * seconds)
-
-        chosen: list[int] = []
-        best = np.zeros(len(points))
-        while scores and len(chosen) < _VIEWS:
-            gains = {other: np.maximum(score - best, 0).mean() for other, score in scores.items()}
-            other = max(gains, key=lambda other: gains[other])
-            if gains[other] <= (0.02 * best.mean() if chosen else 0):
-                break
-            chosen.append(other)
-            best = np.maximum(best, scores.pop(other))
-        return chosen, best > 0
+        return scores

@@ -13,10 +13,10 @@ from typing import Any
 
 import av
 
-from ..base.containers import open_video
 from ..base.errors import InputError, describe
 from ..base.files import check_file, is_among, staged
 from .clip import Clip, Frame
+from .tracks import Tracks, tags_of
 
 FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 _QUALITY = {
@@ -24,6 +24,8 @@ _QUALITY = {
     "libx265": {"crf": "12", "preset": "veryfast"},
     "libvpx-vp9": {"crf": "12", "deadline": "good", "cpu-used": "4", "row-mt": "1"},
 }
+_ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
+_REHEARSED_PACKETS = 200
 
 
 class VideoWarning(UserWarning):
@@ -38,20 +40,38 @@ def check_video_output(path: str | os.PathLike, inputs: Iterable[Any] = (), forc
 
 
 @contextmanager
-def open_writer(clip: Clip, path: str | os.PathLike, force: bool) -> Iterator["Writer"]:
+def open_writer(clip: Clip, path: str | os.PathLike, force: bool, metadata: bool = True) -> Iterator["Writer"]:
     """The file appears when the block ends without an error. A full disk within it is reported as the output's."""
     label, kind = describe(path, "output"), FORMATS[Path(path).suffix.lower()]
-    options = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}
+
+    @contextmanager
+    def opened(target: Any, is_final: bool) -> Iterator[Writer]:
+        with clip.container() as source, ExitStack() as stack:
+            options = _container_options(kind, source, is_final)
+            stack.callback(_abandon, output := av.open(target, "w", kind, container_options=options))
+            yield Writer(clip, source, output, label, metadata)
+
     try:
-        with staged(path, check=partial(check_video_output, force=force)) as (temporary,), ExitStack() as stack:
-            output = av.open(f"file:{temporary}", "w", kind, container_options=options)
-            stack.callback(_abandon, output)
-            writer = Writer(clip, stack.enter_context(open_video(clip.path, clip.label)).container, output, label)
+        with opened(io.BytesIO(), False) as rehearsal:  # Whatever cannot be written shows before any work.
+            rehearsal.write(next(clip.frames("Checking")))
+            rehearsal.finish(_REHEARSED_PACKETS)
+        if dropped := rehearsal.tracks.dropped:
+            warnings.warn(f"{label} leaves out {' and '.join(dropped)} of the clip", VideoWarning, stacklevel=4)
+        check = partial(check_video_output, force=force)
+        with staged(path, check=check) as (temporary,), opened(f"file:{temporary}", True) as writer:
             yield writer
             writer.finish()
     except (av.FFmpegError, OSError) as error:
         fix = "free some space or save elsewhere" if isinstance(error, OSError) else "try .mkv, which holds the most"
         raise InputError(f"{label} was not written ({error.strerror or error}); {fix}") from error
+
+
+def _container_options(kind: str, source: Any, is_final: bool) -> dict[str, str]:
+    if kind not in ("mp4", "mov"):
+        return {}
+    # A phone's tags have keys of their own, and the marking of a 360° clip is not yet official.
+    flags = "+faststart" * is_final + "+use_metadata_tags" * any("." in key for key in getattr(source, "metadata", ()))
+    return {"strict": "unofficial"} | ({"movflags": flags} if flags else {})
 
 
 def _abandon(output: Any) -> None:
@@ -62,22 +82,18 @@ def _abandon(output: Any) -> None:
 class Writer:
     """Encodes frames, and moves the packets of the other tracks along as their time comes."""
 
-    def __init__(self, clip: Clip, source: Any, output: Any, label: str) -> None:
-        self.clip, self.output = clip, output
-        self.start = Fraction(max(source.start_time or 0, 0), av.time_base)
-        self.video = self._add_video(label)
-        self.video.metadata.update(_tags(source.streams[clip.track]))
-        output.metadata.update(_tags(source))
-        output.set_chapters(source.chapters())
-        self.copied: dict[int, Any] = {}
-        self.encoded: dict[int, Any] = {}
-        for stream in source.streams:
-            if stream.type in ("audio", "subtitle"):
-                self._add_track(stream, label)
+    def __init__(self, clip: Clip, source: Any, output: Any, label: str, metadata: bool) -> None:
+        self.clip, self.output, picture = clip, output, source and source.streams[clip.track]
+        self.start = Fraction(max(getattr(source, "start_time", 0) or 0, 0), av.time_base)
+        self.video, self.encoder = self._add_video(
+            label, picture if metadata and "SPHERICAL" in clip.side_data else None
+        )
+        if metadata and source:
+            self.video.metadata.update(tags_of(picture))
+            output.metadata.update(tags_of(source))
+            output.set_chapters(source.chapters())
+        self.tracks = Tracks(clip, source, output, self.start, metadata)
         output.start_encoding()
-        tracks = [source.streams[index] for index in self.copied | self.encoded]
-        self._packets = source.demux(tracks) if tracks else iter(())
-        self._moved = -Fraction(1)
         self._durations: dict[int, int] = {}
 
     def write(self, frame: Frame) -> None:
@@ -85,86 +101,50 @@ class Writer:
         picture.pts, picture.time_base = frame.pts - round(self.start / time_base), time_base
         self._durations[picture.pts] = frame.duration
         self._encode(picture)
-        while self._moved < picture.pts * time_base and (packet := next(self._packets, None)) is not None:
-            self._move(packet)
+        self.tracks.move_until(picture.pts * time_base)
 
-    def finish(self) -> None:
+    def finish(self, most_packets: int | None = None) -> None:
         self._encode(None)
-        for packet in self._packets:
-            self._move(packet)
-        for stream in self.encoded.values():
-            self.output.mux(stream.encode())
+        self.tracks.finish(most_packets)
         self.output.close()
 
     def _encode(self, picture: Any) -> None:
-        for packet in self.video.encode(picture):
-            packet.duration = self._durations.pop(packet.pts, packet.duration)
+        for packet in self.encoder.encode(picture):
+            packet.duration, packet.stream = self._durations.pop(packet.pts, packet.duration), self.video
             self.output.mux(packet)
 
-    def _move(self, packet: Any) -> None:
-        index, shift = packet.stream.index, round(self.start / packet.stream.time_base)
-        packet.pts, packet.dts = (None if time is None else time - shift for time in (packet.pts, packet.dts))
-        if packet.pts is not None:
-            self._moved = packet.pts * packet.time_base
-        if index in self.encoded:
-            with suppress(av.InvalidDataError):  # A player skips a bad packet of sound too.
-                for sound in packet.decode():
-                    self.output.mux(self.encoded[index].encode(sound))
-        elif packet.size:
-            packet.stream = self.copied[index]
-            self.output.mux(packet)
-
-    def _add_video(self, label: str) -> Any:
+    def _add_video(self, label: str, spherical: Any) -> tuple[Any, Any]:
+        """The stream and its encoder. The marking of a `spherical` track can only be copied, with its codec."""
         clip, kind = self.clip, self.output.format.name
         if kind == "webm" and (clip.bits > 8 or clip.pixel_aspect != 1):
             lost = f"{clip.bits} bits" if clip.bits > 8 else "pixels that are not square"
             raise InputError(f"{label} would lose the clip's {lost}; save as .mp4, .mov or .mkv")
         codec = "libvpx-vp9" if kind == "webm" else "libx264" if clip.bits == 8 else "libx265"
+        if spherical is not None:
+            codec = _ENCODERS.get(spherical.codec_context.codec.canonical_name, "")
+            if not codec or kind == "mov" or (kind == "webm" and codec != "libvpx-vp9"):
+                fix = "save as .mp4 or .mkv" if codec else "convert the clip to H.264, HEVC or VP9"
+                raise InputError(f"{label} would lose the clip's 360° marking; {fix}, or drop it with --no-metadata")
         options = _QUALITY[codec] | ({"x265-params": _hdr_settings(clip.side_data)} if codec == "libx265" else {})
-        stream = self.output.add_stream(codec, clip.rate, options, time_base=clip.time_base, pix_fmt=clip.format)
-        stream.width, stream.height = clip.stored_size
-        stream.thread_type = "AUTO"
-        stream.codec_context.sample_aspect_ratio = clip.pixel_aspect
+        encoder: Any
+        if spherical is None:
+            stream = self.output.add_stream(codec, clip.rate, time_base=clip.time_base)
+            encoder = stream.codec_context
+        else:
+            stream, encoder = self.output.add_stream_from_template(spherical), av.CodecContext.create(codec, "w")
+            encoder.framerate, encoder.time_base = clip.rate, clip.time_base
+            encoder.flags |= av.codec.context.Flags.global_header
+        encoder.options, encoder.pix_fmt, encoder.thread_type = options, clip.format, "AUTO"
+        (encoder.width, encoder.height), encoder.sample_aspect_ratio = clip.stored_size, clip.pixel_aspect
         for name, value in clip.colour.items():
-            setattr(stream.codec_context, name, value)
+            setattr(encoder, name, value)
+        if spherical is not None:
+            encoder.open()
+            stream.codec_context.extradata = encoder.extradata
         if codec == "libx265" and kind != "matroska":
             stream.codec_context.codec_tag = "hvc1"  # Apple's players take no other.
         stream.set_display_matrix(clip.matrix)
-        return stream
-
-    def _add_track(self, stream: Any, label: str) -> None:
-        kind = self.output.format.name
-        if _holds(kind, stream):
-            added = self.copied[stream.index] = self.output.add_stream_from_template(stream)
-        elif stream.type == "audio" and stream.codec_context is not None and stream.rate:
-            codec, rate = ("libopus", 48000) if kind == "webm" else ("aac", stream.rate)
-            rate = rate if rate in (av.Codec(codec, "w").audio_rates or [rate]) else 48000
-            added = self.encoded[stream.index] = self.output.add_stream(
-                codec, rate, layout=f"{stream.channels}c", bit_rate=min(128_000, 4 * rate) * stream.channels
-            )
-        else:
-            message = f"{label} cannot hold track {stream.index} ({stream.type}) of the clip, so it is left out"
-            warnings.warn(message, VideoWarning, stacklevel=1)
-            return
-        added.metadata.update(_tags(stream))
-        added.disposition = stream.disposition.value
-
-
-def _holds(kind: str, stream: Any) -> bool:
-    """Whether such a container takes the track as it is. Only writing a header tells."""
-    try:
-        with av.open(io.BytesIO(), "w", kind) as trial:
-            trial.add_stream_from_template(stream)
-            trial.start_encoding()
-    except (av.FFmpegError, ValueError):
-        return False
-    return True
-
-
-def _tags(owner: Any) -> dict[str, str]:
-    """Without those that describe the old encoding."""
-    stale = "encoder", "duration", "bps", "number_of_", "_statistics", "major_brand", "minor_version", "compatible_"
-    return {key: value for key, value in owner.metadata.items() if not key.lower().startswith(stale)}
+        return stream, stream if spherical is None else encoder
 
 
 def _hdr_settings(side_data: dict[str, bytes]) -> str:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ..base import require
 from ..images import ImageLike, read_photo
 from .classes import lacking, resolve
 from .objects import Found, paint
-from .shadows import with_shadow
 
 
 class Segmenter:
@@ -17,18 +17,22 @@ class Segmenter:
 
     Args:
         model: A segmentation checkpoint of transformers, as a folder or Hub id. By default, the boxes of
-            `facebook/detr-resnet-50` are cut down to outlines with `facebook/dinov2-small`.
+            `facebook/detr-resnet-50` are cut down to outlines by `facebook/sam2.1-hiera-tiny`.
     """
 
     def __init__(self, model: str | os.PathLike | None = None, device: str = "cpu") -> None:
-        require("transformers", "remove", "Finding things by name")
         import torch
 
         from .named import NamedModel
-        from .outliner import Outliner
 
-        where = torch.device(device)
-        self._model = Outliner(where) if model is None else NamedModel(os.fspath(model), where)
+        self._device = torch.device(device)
+        self._model: Any = self._default if model is None else NamedModel(os.fspath(model), self._device)
+
+    @cached_property
+    def _default(self) -> Any:
+        from .default import DefaultModel
+
+        return DefaultModel(self._device)
 
     @property
     def classes(self) -> list[str]:
@@ -44,8 +48,20 @@ class Segmenter:
 
     def find(self, rgb: ImageLike, classes: str | Sequence[str]) -> list[Found]:
         """Each object of these classes."""
-        rgb = read_photo(rgb).rgb
-        return [with_shadow(rgb, found) for found in self._model(rgb, self.resolve(classes))]
+        return list(self._model(read_photo(rgb).rgb, self.resolve(classes)))
+
+    def glance(self, rgb: np.ndarray, classes: Sequence[str], within: np.ndarray) -> list[Found]:
+        """The clear things that touch the mask `within` of a small picture, of those `classes` that the model has."""
+        known = [name for name in classes if name in self._model.classes]
+        return list(self._model(rgb, known, within)) if known else []
+
+    def around(self, rgb: np.ndarray, corners: np.ndarray) -> Found:
+        """The thing in a box: left, top, right and bottom."""
+        return self._default.outliner.around(rgb, "thing", corners[None], quick=True)
+
+    def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
+        """The thing at (x, y), whatever it is. This always takes the default networks."""
+        return self._default.at(rgb, point)
 
     def mask(self, rgb: ImageLike, classes: str | Sequence[str], generous: bool = False) -> np.ndarray:
         """(H, W) bool, grown to leave no halo. A `generous` one, for a view, is wider and takes doubtful things too."""

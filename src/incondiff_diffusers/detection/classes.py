@@ -32,8 +32,13 @@ PRESETS = {
     "indoor": _PAPER["indoor"] + _split("swivel chair, stool, couch, coffee table, desk"),
 }
 
-CARRIED = _split("backpack, bag, handbag, suitcase, umbrella, cell phone, skateboard")
+CARRIED = _split(
+    "backpack, bag, handbag, suitcase, umbrella, cell phone, skateboard, cup, bottle, tennis racket, baseball bat, "
+    "baseball glove, frisbee, skis, snowboard, surfboard"
+)
 """Things that go with the person who holds them."""
+STRANGERS = _split("person, rider, bicycle, motorcycle, car, van, truck, bus, dog")
+"""Things that come and go."""
 
 _SYNONYMS = [
     _split("person, people, pedestrian"),

@@ -1,5 +1,6 @@
 """The default models on real photos, and small checkpoints of each kind that `--segmenter` can name."""
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -7,7 +8,11 @@ from PIL import Image
 from skimage import data
 
 from incondiff_diffusers import InputError, Segmenter
-from incondiff_diffusers.removal import DEFAULT_CLASSES
+from incondiff_diffusers.base.fields import dilate
+from incondiff_diffusers.detection import DEFAULT_CLASSES
+from incondiff_diffusers.detection.objects import paint
+
+from helpers.figures import with_astronaut
 
 transformers = pytest.importorskip("transformers")
 
@@ -15,26 +20,42 @@ LABELS = {"id2label": {0: "wall", 1: "Person, individual", 2: "table-merged"}}
 SQUARE = {"size": {"height": 64, "width": 64}}
 
 
-@pytest.fixture(scope="module")
-def default():
-    return Segmenter()
-
-
-def test_the_default_follows_a_persons_outline(default):
-    mask = default.mask(data.astronaut(), "people")
-    assert default.classes == list(DEFAULT_CLASSES) and len(DEFAULT_CLASSES) == 80
-    assert set(DEFAULT_CLASSES) < set(default._model.detector.model.config.label2id)
-    assert mask[25:60, 200:250].all() and mask[70:490, 170:270].all() and mask[300:460, 30:170].all()
+def test_the_default_follows_a_persons_outline(segmenter):
+    mask = segmenter.mask(data.astronaut(), "people")
+    assert segmenter.classes == list(DEFAULT_CLASSES) and len(DEFAULT_CLASSES) == 80
+    assert set(DEFAULT_CLASSES) < set(segmenter._model.detector.model.config.label2id)
+    assert mask[25:60, 200:250].all() and mask[70:490, 185:255].all() and mask[300:460, 40:170].all()
     # Beside her head, but within her box, are the flag and the wall. The shuttle is outside it.
+    assert not mask[145:165, 285:330].any(), "the wall beside her neck"
     assert not mask[:130, :100].any() and not mask[:140, 345:].any() and not mask[:270, 390:].any()
 
 
-def test_a_small_figure_in_a_large_photo_is_found_and_nothing_else(default):
+def test_a_small_figure_in_a_large_photo_is_found_and_nothing_else(segmenter):
     photo = np.array(Image.fromarray(data.rocket()).resize((2400, 800)))
     figure = np.s_[700:748, 1900:1948]
     photo[figure] = np.array(Image.fromarray(data.astronaut()).resize((48, 48)))
-    mask = default.mask(photo, "person")
+    mask = segmenter.mask(photo, "person")
     assert mask[712:744, 1914:1926].all() and mask.sum() < 2 * mask[figure].sum()
+
+
+def test_outlines_hug_a_figure(segmenter):
+    photo, body = with_astronaut(cv2.resize(data.rocket(), (900, 600)), 150, 280, 320)
+    mask = segmenter.mask(photo, "person")
+    assert mask[body].mean() > 0.97 and (mask & ~dilate(body, 8)).sum() < 0.03 * body.sum()
+
+
+def test_lamps_and_towers_are_no_people(segmenter):
+    assert not segmenter.mask(data.rocket(), "person").any()
+
+
+def test_a_point_takes_the_whole_thing_whatever_it_is(segmenter):
+    wall = cv2.cvtColor(data.brick(), cv2.COLOR_GRAY2RGB)
+    sign = cv2.fillPoly(np.zeros((512, 512), np.uint8), [np.array([[100, 380], [250, 120], [400, 380]])], (1,)) > 0
+    wall[sign] = 230, 190, 20
+    mask = paint([segmenter.at(wall, (250, 300))], wall.shape)  # It is larger than the first look around the point.
+    assert mask[sign].mean() > 0.98 and mask.sum() < 1.2 * sign.sum()
+    person = segmenter.at(data.astronaut(), (220, 120))  # On her face.
+    assert person.label == "person" and person.covers((100, 380), (512, 512))
 
 
 def resnet():

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from PIL import Image
 from scipy import ndimage
 from transformers.models.auto import modeling_auto
 
-from ..base.fields import reduced, resize
+from ..base.fields import dilate, reduced, resize
+from ..base.files import local
 from .classes import CARRIED, class_name
 from .networks import inference, load_weights, loading
 from .objects import Found, cut_out, is_carried, surroundings
@@ -24,7 +24,7 @@ _KINDS = "UNIVERSAL", "SEMANTIC", "INSTANCE", "IMAGE"
 class NamedModel:
     def __init__(self, name: str, device: torch.device) -> None:
         with loading(name):
-            source = str(folder) if (folder := Path(name).expanduser()).exists() else name
+            source = str(folder) if (folder := local(name)).exists() else name
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
             tables = (getattr(modeling_auto, f"MODEL_FOR_{kind}_SEGMENTATION_MAPPING") for kind in _KINDS)
             kinds = [table[type(config)] for table in tables if type(config) in table]
@@ -37,8 +37,8 @@ class NamedModel:
         self.labels = {int(index): class_name(label) for index, label in config.id2label.items()}
         self.classes: Sequence[str] = sorted(set(self.labels.values()) - {"", "n/a"})
 
-    def __call__(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Found]:
-        """Each connected region of these classes, and what the people among them carry."""
+    def __call__(self, rgb: np.ndarray, classes: Sequence[str], within: np.ndarray | None = None) -> Iterator[Found]:
+        """Each connected region of these classes, and what the people among them carry. It has no quick look."""
         small = resize(rgb, reduced(rgb.shape, max(1, np.sqrt(rgb[..., 0].size / _PIXELS))))
         segments = self._segment(small)
         stretch = np.array(rgb.shape[1::-1] * 2) / (small.shape[1::-1] * 2)
@@ -49,7 +49,7 @@ class NamedModel:
                 box = np.array([columns.start, rows.start, columns.stop, rows.stop]) * stretch
                 if label == "person":
                     people = np.r_[people, [box]]
-                if label in classes or is_carried(box, people):
+                if label in classes or is_carried(label, box, people):
                     window = surroundings(box, rgb.shape)
                     crop = cut_out(rgb, window)
                     y, x = (
@@ -57,7 +57,7 @@ class NamedModel:
                         for side, count, step in zip(window, crop.shape, stretch[1::-1], strict=False)
                     )
                     if (outline := parts[np.ix_(y, x)] == index).any():
-                        yield Found(label, window, outline)
+                        yield Found(label, window, dilate(outline, 1))  # Such a model works at a small size.
 
     def _segment(self, rgb: np.ndarray) -> np.ndarray:
         """(H, W): each pixel's class, or -1."""

@@ -7,12 +7,15 @@ import cv2
 import numpy as np
 
 from ..base.fields import reduced, resize
+from .classes import CARRIED
 
 Window = tuple[slice, slice]
 
 _OUTLINE_PIXELS = 512 * 512
-_HALO = 0.002
+_HALO = 0.0012
 """Blur, sharpening and JPEG ringing reach this share of the photo's side beyond an edge."""
+_ROUGHNESS = 0.007
+"""An outline may be off by this share of the thing's size."""
 
 
 class Found(NamedTuple):
@@ -31,8 +34,20 @@ class Found(NamedTuple):
         distance = cv2.distanceTransform((~self.outline).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
         distance *= np.sqrt(height * width / self.outline.size)
         size = np.sqrt(self.outline.mean() * height * width)
-        margin = max(2, _HALO * np.sqrt(shape[0] * shape[1])) + 0.012 * size
+        margin = max(2, _HALO * np.sqrt(shape[0] * shape[1])) + _ROUGHNESS * size
         return resize(distance, (height, width)) <= margin * (2.5 if generous else 1)
+
+    @property
+    def corners(self) -> np.ndarray:
+        """Its box in the photo: left, top, right and bottom."""
+        (rows, columns), (x, y, width, height) = self.window, cv2.boundingRect(self.outline.view(np.uint8))
+        step = np.array([columns.stop - columns.start, rows.stop - rows.start]) / self.outline.shape[::-1]
+        return np.array([x, y, x + width, y + height]) * np.tile(step, 2) + [columns.start, rows.start] * 2
+
+    def covers(self, point: tuple[int, int], shape: tuple[int, ...]) -> bool:
+        y, x = (at - side.start for at, side in zip(point[::-1], self.window, strict=True))
+        region = self.region(shape)
+        return 0 <= y < region.shape[0] and 0 <= x < region.shape[1] and bool(region[y, x])
 
 
 def paint(objects: Iterable[Found], shape: tuple[int, ...], generous: bool = False) -> np.ndarray:
@@ -45,11 +60,15 @@ def paint(objects: Iterable[Found], shape: tuple[int, ...], generous: bool = Fal
 
 
 def surroundings(box: np.ndarray, shape: tuple[int, ...]) -> Window:
-    """A box (left, top, right, bottom) with room for its background, its shadow and the growth of its mask."""
+    """A box (left, top, right, bottom) with room for its background and the growth of its mask."""
     sides = box[2:] - box[:2]
-    margin = max(0.2 * sides.max() + 0.1 * sides.min(), 6, 3 * _HALO * np.sqrt(shape[0] * shape[1]))
-    left, top = np.maximum(box[:2] - margin, 0).astype(int).tolist()
-    right, bottom = np.minimum(box[2:] + margin + 1, shape[1::-1]).astype(int).tolist()
+    margin = max(0.12 * sides.max() + 0.06 * sides.min(), 6, 3 * _HALO * np.sqrt(shape[0] * shape[1]))
+    return window_of(box + margin * np.array([-1, -1, 1, 1]), shape)
+
+
+def window_of(box: np.ndarray, shape: tuple[int, ...]) -> Window:
+    left, top = np.maximum(box[:2], 0).astype(int).tolist()
+    right, bottom = np.minimum(box[2:] + 1, shape[1::-1]).astype(int).tolist()
     return np.s_[top:bottom, left:right]
 
 
@@ -67,7 +86,8 @@ def shared_area(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return area(np.c_[np.maximum(box[:2], boxes[:, :2]), np.minimum(box[2:], boxes[:, 2:])])
 
 
-def is_carried(box: np.ndarray, people: np.ndarray) -> bool:
-    """Whether a bag or the like is at the side of one of the `people` (N, 4), and no larger than they are."""
+def is_carried(label: str, box: np.ndarray, people: np.ndarray) -> bool:
+    """Whether it is a bag or the like, at the side of one of the `people` (N, 4) and no larger than they are."""
     reach = 0.1 * (people[:, 3:] - people[:, 1:2]) * [-1, -1, 1, 1]
-    return bool(((shared_area(box, people + reach) > 0.25 * area(box)) & (area(box) < 1.5 * area(people))).any())
+    beside = (shared_area(box, people + reach) > 0.25 * area(box)) & (area(box) < 1.5 * area(people))
+    return label in CARRIED and bool(beside.any())

@@ -31,10 +31,18 @@ def loading(name: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def pretrained(kind: Any, name: str, **options: Any) -> Any:
+    """What was downloaded once is loaded without asking the Hub again, which takes long where there is no network."""
+    try:
+        return kind.from_pretrained(name, local_files_only=True, **options)
+    except OSError:
+        return kind.from_pretrained(name, **options)
+
+
 def load_weights(kind: Any, name: str, **options: Any) -> Any:
     """transformers would fill missing weights with noise, and the masks would be nonsense."""
-    model, report = kind.from_pretrained(
-        name, use_safetensors=True, output_loading_info=True, dtype=torch.float32, **options
+    model, report = pretrained(
+        kind, name, use_safetensors=True, output_loading_info=True, dtype=torch.float32, **options
     )
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"it has no weights for {missing[0]}, so it was not trained as a {type(model).__name__}")

@@ -1,0 +1,64 @@
+"""The default segmenter: DETR's boxes, cut down to outlines by SAM 2.1."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from .classes import DEFAULT_CLASSES
+from .detector import Box, Detector
+from .objects import Found, is_carried, window_of
+from .outliner import Outliner
+
+_LIKELY = 0.5
+"""The score that does for something that a person carries."""
+
+
+class DefaultModel:
+    classes: Sequence[str] = DEFAULT_CLASSES
+
+    def __init__(self, device: torch.device) -> None:
+        self.detector, self.device = Detector(device), device
+
+    @cached_property
+    def outliner(self) -> Outliner:
+        """Loaded when the first thing is found."""
+        return Outliner(self.device)
+
+    def __call__(self, rgb: np.ndarray, classes: Sequence[str], within: np.ndarray | None = None) -> Iterator[Found]:
+        """Each thing with what it carries. With a mask `within`: those that touch it, by one quick look."""
+        boxes = self.detector(rgb, classes) if within is None else self.detector.glance(rgb, classes)
+        for box in (box for box in boxes if box.label in classes):
+            if not box.sure:
+                yield Found(box.label, window_of(box.corners, rgb.shape), np.ones((1, 1), bool), sure=False)
+                continue
+            parts = _with_load(box, boxes)
+            if within is None or any(within[window_of(part.corners, rgb.shape)].any() for part in parts):
+                corners = np.array([part.corners for part in parts])
+                yield self.outliner.around(rgb, box.label, corners, quick=within is not None)
+
+    def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
+        """The thing at (x, y): one of a known class if there is one, since SAM alone may take a coat for its wearer."""
+        for found in sorted(self._named_at(rgb, point), key=lambda found: found.label != "person"):
+            if found.covers(point, rgb.shape):
+                return found
+        return self.outliner.at(rgb, point)
+
+    def _named_at(self, rgb: np.ndarray, point: tuple[int, int]) -> Iterator[Found]:
+        boxes = [box for box in self.detector(rgb, self.classes, point) if box.sure]
+        for box in sorted(boxes, key=lambda box: np.prod(box.corners[2:] - box.corners[:2])):
+            if (box.corners[:2] <= point).all() and (point <= box.corners[2:]).all():
+                parts = _with_load(box, boxes)
+                yield self.outliner.around(rgb, box.label, np.array([part.corners for part in parts]))
+
+
+def _with_load(owner: Box, boxes: Sequence[Box]) -> list[Box]:
+    """The box, and those of the things that it carries. In a crowd, a bag is that of the nearest person."""
+
+    def bearer(thing: Box) -> Box | None:
+        people = [box for box in boxes if box.label == "person" and box.sure]
+        people = [box for box in people if is_carried(thing.label, thing.corners, box.corners[None])]
+        return min(people, key=lambda box: abs((box.corners - thing.corners)[::2].sum()), default=None)
+
+    return [owner, *(thing for thing in boxes if thing.score >= _LIKELY and bearer(thing) is owner)]

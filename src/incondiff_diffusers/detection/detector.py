@@ -1,0 +1,171 @@
+"""Boxes from DETR, with a closer look at large photos for small things."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+from .classes import CARRIED
+from .networks import inference, load_weights, loading, normalized, pretrained
+from .objects import Window, area, shared_area, window_of
+
+DETECTOR = "facebook/detr-resnet-50"
+_ALONE, _WHOLE, _TILE = 640 * 850, 420 * 560, 500 * 660
+"""The area in pixels of a look: the only one at a small photo, that at all of a large one, and that at a tile of it."""
+_LONGEST = 1333
+_SMALL = 72
+"""The height or width, in the detector's pixels, below which it starts to miss things."""
+_TILE_SIDE = 1600
+"""The most of a photo's pixels across a tile."""
+_CERTAIN, _SURE, _FAINT = 0.98, 0.6, 0.25
+"""Scores: one that needs no closer look, one that counts, and one that is worth that look."""
+_SURE_AT_A_GLANCE = 0.93
+"""For all but people: in a small picture, a bush passes for a car."""
+_MOST_DOUBTED, _CLOSE_SIDE, _CONTEXT = 40, 192, 0.6
+"""Closer looks at one photo, their side in pixels, and their margin as a share of the box."""
+_CONFUSED = [{"car", "truck"}, {"chair", "couch"}, {"backpack", "handbag", "suitcase"}]
+
+
+class Box(NamedTuple):
+    label: str
+    corners: np.ndarray
+    """Left, top, right and bottom, in pixels."""
+    score: float
+
+    @property
+    def sure(self) -> bool:
+        return self.score >= _SURE
+
+
+class Detector:
+    def __init__(self, device: torch.device) -> None:
+        with loading(DETECTOR):
+            config = pretrained(DetrConfig, DETECTOR, backbone_config=ResNetConfig())
+            model = load_weights(DetrForObjectDetection, DETECTOR, config=config, key_mapping=_from_timm())
+        for unit in [unit for unit in model.modules() if hasattr(unit, "convolution")]:
+            conv, norm, unit.normalization = unit.convolution, unit.normalization, torch.nn.Identity()
+            statistics = norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias
+            conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, None, *statistics)
+        self.model, self.device = model.to(device, memory_format=torch.channels_last), device
+
+    def __call__(self, rgb: np.ndarray, classes: Sequence[str], point: tuple[int, int] | None = None) -> list[Box]:
+        """The things of these classes and what people carry, the surest first. A `point` (x, y) narrows the search."""
+        boxes = []
+        for window, pixels, largest in _looks(rgb.shape):
+            if point is None or all(side.start <= at < side.stop for side, at in zip(window[::-1], point, strict=True)):
+                found = self._look(rgb, window, classes, _scale(rgb[window].shape, pixels))
+                boxes += [box for box in found if (box.corners[2:] - box.corners[:2]).max() < largest]
+        boxes = _distinct(boxes)
+        doubted = [index for index, box in enumerate(boxes) if box.label in classes and box.score < _CERTAIN]
+        for index in doubted[:_MOST_DOUBTED]:
+            if _is_in_a_crowd(boxes[index], boxes[:index]):
+                boxes[index] = boxes[index]._replace(score=max(boxes[index].score, _SURE))
+            elif point is None or shared_area(np.r_[point, np.add(point, 1)], boxes[index].corners[None]):
+                boxes[index] = self._looked_at(rgb, boxes[index])
+        return _distinct(boxes)
+
+    def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> list[Box]:
+        """Those that one look at the picture's own size is sure of."""
+        boxes = _distinct(self._look(rgb, _whole(rgb.shape), classes, 1))
+        return [
+            box for box in boxes if box.score >= (_SURE if box.label in ("person", *CARRIED) else _SURE_AT_A_GLANCE)
+        ]
+
+    def _looked_at(self, rgb: np.ndarray, box: Box) -> Box:
+        """A doubtful box, seen from close by: there a distant figure is plainly one, and a lamp plainly is not."""
+        reach = max(_CONTEXT * (box.corners[2:] - box.corners[:2]).max(), 16)
+        window = window_of(box.corners + reach * np.array([-1, -1, 1, 1]), rgb.shape)
+        close = self._look(rgb, window, [box.label], _CLOSE_SIDE / np.sqrt(rgb[window][..., 0].size))
+        # A box from afar may hold only part of a figure.
+        same = [other for other in close if other.label == box.label and area(other.corners) < 4 * area(box.corners)]
+        whole = [own for own in same if shared_area(box.corners, own.corners[None]) > 0.75 * area(box.corners)]
+        best = max(whole or [own for own in same if _overlaps(own, [box], 0.3)], key=attrgetter("score"), default=None)
+        if best is None:
+            return box._replace(score=0.4 * box.score)
+        return Box(box.label, best.corners if whole and best.sure else box.corners, 0.4 * box.score + 0.6 * best.score**2)
+
+    def _look(self, rgb: np.ndarray, window: Window, classes: Sequence[str], scale: float) -> Iterator[Box]:
+        crop = rgb[window]
+        height, width = crop.shape[:2]
+        with inference(self.device):
+            output = self.model(
+                normalized(crop, (max(32, round(height * scale)), max(32, round(width * scale))), self.device)
+            )
+        centres, sides = np.split(output.pred_boxes[0].float().cpu().numpy(), 2, axis=1)
+        corners = np.c_[centres - sides / 2, centres + sides / 2].clip(0, 1) * [width, height, width, height]
+        corners += [window[1].start, window[0].start] * 2
+        chances, ids = output.logits[0].float().softmax(-1).cpu().numpy(), self.model.config.label2id
+
+        labels = [name for name in (*classes, *(CARRIED if "person" in classes else ())) if name in ids]
+        scores = chances[:, [ids[name] for name in labels]]
+        for column, name in enumerate(labels):  # A van that is half car and half truck is sure as either.
+            for kin in (kin for kin in _CONFUSED if name in kin):
+                scores[:, column] = np.minimum(3 * scores[:, column], chances[:, [ids[k] for k in sorted(kin)]].sum(1))
+        for box, row in zip(corners, scores, strict=True):
+            if row.max() >= _FAINT and area(box) >= 4:
+                yield Box(labels[row.argmax()], box, float(row.max()))
+
+
+def _distinct(boxes: Iterable[Box]) -> list[Box]:
+    kept: list[Box] = []
+    for box in sorted(boxes, key=lambda box: -box.score):
+        if box.score >= _FAINT and not _overlaps(box, [other for other in kept if other.label == box.label], 0.55):
+            kept.append(box)
+    return kept
+
+
+def _overlaps(box: Box, others: Sequence[Box], least: float) -> bool:
+    """Whether its intersection over union with one of the `others` is above `least`."""
+    corners = np.array([other.corners for other in others]).reshape(-1, 4)
+    shared = shared_area(box.corners, corners)
+    return bool((shared > least * (area(box.corners) + area(corners) - shared)).any())
+
+
+def _is_in_a_crowd(box: Box, surer: Sequence[Box]) -> bool:
+    """Someone who is mostly hidden by others scores low from any distance, and would leave a leg behind."""
+    others = np.array([other.corners for other in surer if other.label == box.label == "person" and other.sure])
+    return bool(len(others) and shared_area(box.corners, others).sum() > 0.7 * area(box.corners))
+
+
+def _whole(shape: tuple[int, ...]) -> Window:
+    return np.s_[0 : shape[0], 0 : shape[1]]
+
+
+def _scale(shape: Sequence[float], pixels: int) -> float:
+    """Small photos are enlarged, which finds more in them, up to a point."""
+    return min(np.sqrt(pixels / (shape[0] * shape[1])), _LONGEST / max(shape[:2]), 2)
+
+
+def _looks(shape: tuple[int, ...]) -> Iterator[tuple[Window, int, float]]:
+    """The whole photo, then tiles of a large one; each with the area of the look and the largest object to accept.
+
+    A tile is trusted only with what is too small for the whole: with less around them, statues pass for people.
+    """
+    is_large = _scale(shape, _ALONE) < 0.75
+    yield _whole(shape), _WHOLE if is_large else _ALONE, np.inf
+    if is_large:
+        largest, side = _SMALL / _scale(shape, _WHOLE), np.sqrt(shape[0] * shape[1])
+        side /= np.clip(np.ceil(side / _TILE_SIDE), 2, 4)
+        spans = []
+        for length in shape[:2]:
+            edges = np.linspace(0, length, max(1, round(length / side)) + 1)
+            ends = zip(edges[:-1] - largest / 3, edges[1:] + largest / 3, strict=True)
+            spans.append([slice(max(0, int(start)), min(length, int(stop))) for start, stop in ends])
+        for rows, columns in product(*spans):
+            yield (rows, columns), _TILE, largest
+
+
+def _from_timm() -> dict[str, str]:
+    """The weights are named for timm's ResNet, which needs torchvision. transformers has the same network."""
+    parts = {"conv": "convolution", "bn": "normalization"}
+    names = {rf"model\.{old}1\.": f"model.embedder.embedder.{new}." for old, new in parts.items()}
+    block = {rf"downsample\.{index}": f"shortcut.{new}" for index, new in enumerate(parts.values())}
+    block |= {f"{old}{index + 1}": f"layer.{index}.{new}" for index in range(3) for old, new in parts.items()}
+    for stage, (old, new) in product(range(4), block.items()):
+        names[rf"layer{stage + 1}\.(\d+)\.{old}\."] = rf"encoder.stages.{stage}.layers.\1.{new}."
+    return names

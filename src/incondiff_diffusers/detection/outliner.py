@@ -1,0 +1,109 @@
+"""Outlines from boxes and points, by SAM 2.1. Each thing is cut out first, so the network can run at a small size."""
+
+import copy
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from scipy import ndimage
+from transformers import Sam2Model
+
+from ..base.fields import resize
+from .networks import inference, load_weights, loading, normalized
+from .objects import Found, Window, cut_out, surroundings
+
+OUTLINER = "facebook/sam2.1-hiera-tiny"
+_SMALL, _LARGE = 224, 448
+"""Input sides that its attention windows divide evenly. The second takes 3.5 times as long, and is for large things."""
+_LARGE_FROM = 400
+"""The side of a window in pixels."""
+_EDGE = -1.0
+"""The logit at which an outline is drawn. A strap left behind shows more than some ground taken along."""
+_SLACK = 0.1
+"""How far a thing may reach out of its box, as a share of the box's size."""
+_CLEAR = 0.7
+"""The overlap that the network must predict for its own outline of something unnamed."""
+
+
+class Outliner:
+    def __init__(self, device: torch.device) -> None:
+        with loading(OUTLINER):
+            model = load_weights(Sam2Model, OUTLINER).to(device)
+        self.models, self.device = {side: _at_size(model, side) for side in (_SMALL, _LARGE)}, device
+
+    def around(self, rgb: np.ndarray, label: str, boxes: np.ndarray, quick: bool = False) -> Found:
+        """One thing made of the things in `boxes` (N, 4), such as a person and a bag."""
+        window = surroundings(np.r_[boxes[:, :2].min(0), boxes[:, 2:].max(0)], rgb.shape)
+        crop, corners = cut_out(rgb, window), _within(window, boxes.reshape(-1, 2)).reshape(-1, 4)
+        side = _LARGE if max(crop.shape) >= _LARGE_FROM and not quick else _SMALL
+        logits = self._run(crop, side, "input_boxes", corners)[0][:, 0]
+        outlines = [_tidied(resize(own, crop.shape) > _EDGE, box) for own, box in zip(logits, corners, strict=True)]
+        return Found(label, window, np.any(outlines, 0))
+
+    def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
+        """The whole thing at a point (x, y): the largest clear outline in the first surroundings that hold one."""
+        reach, size, best = max(max(rgb.shape) / 12, _SMALL / 2), np.array(rgb.shape[1::-1]), None
+        while True:
+            (left, top), (right, bottom) = (np.clip(np.add(point, way), 0, size).astype(int) for way in (-reach, reach))
+            window = np.s_[top:bottom, left:right]
+            crop, spot = cut_out(rgb, window), _within(window, np.array([point]) + 0.5)
+            (logits,), (scores,) = self._run(crop, _LARGE, "input_points", spot[None])
+            x, y = (spot[0] * crop.shape[1::-1]).astype(int)
+            is_cut = False
+            for own, score in zip(logits, scores, strict=True):
+                parts = ndimage.label(resize(own, crop.shape) > _EDGE)[0]
+                outline = ndimage.binary_fill_holes(parts == parts[y, x]) & (parts[y, x] > 0)
+                edges = outline[:, 0], outline[0], outline[:, -1], outline[-1]
+                inner = np.r_[left, top, size - (right, bottom)] > 0
+                if score < min(_CLEAR, scores.max()) or not outline.any():
+                    continue
+                if any(edge.any() and is_inner for edge, is_inner in zip(edges, inner, strict=True)):
+                    is_cut = True
+                elif best is None or outline.mean() * _area(window) > best.outline.mean() * _area(best.window):
+                    best = Found("thing", window, outline)
+            if not is_cut:
+                return best
+            reach *= 2.5
+
+    def _run(self, crop: np.ndarray, side: int, kind: str, prompts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each prompt, given from 0 to 1 across the crop: the logits of its outlines, and their scores."""
+        given = {kind: torch.tensor(prompts * side, dtype=torch.float32, device=self.device)[None]}
+        with inference(self.device):
+            pixels = normalized(crop, (side, side), self.device)
+            output = self.models[side](pixels, **given, multimask_output=kind == "input_points")
+        return output.pred_masks[0].float().cpu().numpy(), output.iou_scores[0].float().cpu().numpy()
+
+
+def _at_size(model: Any, side: int) -> Any:
+    """The same weights, for square pictures of this side."""
+    sized = copy.deepcopy(model, {id(part): part for part in (model.vision_encoder, model.mask_decoder)})
+    sized.backbone_feature_sizes = [(side // stride,) * 2 for stride in (4, 8, 16)]
+    sized.prompt_encoder.input_image_size, sized.prompt_encoder.image_embedding_size = side, (side // 16,) * 2
+    return sized
+
+
+def _area(window: Window) -> int:
+    return (window[0].stop - window[0].start) * (window[1].stop - window[1].start)
+
+
+def _within(window: Window, points: np.ndarray) -> np.ndarray:
+    """Points (N, 2), from 0 to 1 across the window."""
+    start, stop = np.array([[window[1].start, window[0].start], [window[1].stop, window[0].stop]])
+    return (points - start) / (stop - start)
+
+
+def _tidied(outline: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Without small gaps, or anything far out of its box. If little stands out, the box itself."""
+    corners = box.reshape(2, 2) * outline.shape[::-1]
+    slack = _SLACK * np.sqrt(np.ptp(corners, axis=0).prod())
+
+    def drawn(margin: float) -> np.ndarray:
+        first, last = (corners + np.array([[-margin], [margin]])).astype(int).tolist()
+        return cv2.rectangle(np.zeros(outline.shape, np.uint8), first, last, (1,), -1) > 0
+
+    outline, inside = outline & drawn(slack), drawn(0)
+    if outline.sum() < 0.1 * inside.sum():
+        return drawn(slack)
+    gaps = ndimage.label(ndimage.binary_fill_holes(outline) & ~outline)[0]
+    return outline | (np.bincount(gaps.ravel()) < 0.05 * outline.sum())[gaps]

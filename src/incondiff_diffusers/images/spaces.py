@@ -1,0 +1,124 @@
+"""Colour that a file gives as numbers (`nclx`, `cICP`, `gAMA`), as an ICC profile, which every format can carry."""
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import InputError
+
+Codes = tuple[int, int]
+"""The primaries and the transfer function, as ITU-T H.273 numbers them."""
+
+HDR = {16: "PQ", 18: "HLG"}
+WIDE_GAMUTS = 9, 11, 12
+_D65, _D50 = (0.3127, 0.3290), np.array([0.9642, 1.0, 0.8249])
+_P3, _BT709, _SMPTE = (
+    (0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
+    (0.64, 0.33, 0.3, 0.6, 0.15, 0.06),
+    (0.63, 0.34, 0.31, 0.595, 0.155, 0.07),
+)
+_PRIMARIES = {
+    1: (*_D65, *_BT709),
+    4: (0.31, 0.316, 0.67, 0.33, 0.21, 0.71, 0.14, 0.08),
+    5: (*_D65, 0.64, 0.33, 0.29, 0.6, 0.15, 0.06),
+    6: (*_D65, *_SMPTE),
+    7: (*_D65, *_SMPTE),
+    9: (*_D65, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
+    11: (0.314, 0.351, *_P3),
+    12: (*_D65, *_P3),
+}
+"""x and y of white, red, green and blue."""
+_BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
+_SRGB: Codes = 1, 13
+_SIGNAL = np.linspace(0, 1, 1024)
+
+
+def srgb_light(v: np.ndarray) -> np.ndarray:
+    return np.where(v <= 0.04045, v / 12.92, ((v + 0.055) / 1.055) ** 2.4)
+
+
+def _video_light(v: np.ndarray) -> np.ndarray:
+    return np.where(v < 0.081, v / 4.5, ((v + 0.099) / 1.099) ** (1 / 0.45))
+
+
+def _pq_light(v: np.ndarray) -> np.ndarray:
+    """ITU-R BT.2100. As for HLG, 1 is the reference white of BT.2408."""
+    power = v ** (1 / 78.84375)
+    return 10000 / 203 * (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578125)
+
+
+def _hlg_light(v: np.ndarray) -> np.ndarray:
+    return (np.where(v <= 0.5, v * v / 3, (np.exp((v - 0.55991073) / 0.17883277) + 0.28466892) / 12) / 0.26496) ** 1.2
+
+
+_TRANSFERS: dict[int, Callable[[np.ndarray], np.ndarray]] = dict.fromkeys((1, 6, 14, 15), _video_light)
+_TRANSFERS |= {4: lambda v: v**2.2, 5: lambda v: v**2.8, 8: lambda v: v, 13: srgb_light, 16: _pq_light, 18: _hlg_light}
+
+
+def colour_of(image: Any, header: bytes, is_grey: bool, label: str) -> dict[str, Any]:
+    """The `icc_profile` and the `cicp` of a Pillow image whose file starts with `header`, if numbers give them."""
+    info, codes = image.info, image.info.get("cicp")
+    if image.format == "PNG" and (
+        chunk := re.search(rb"\0\0\0\x04cICP(.)(.).(.)", header.partition(b"IDAT")[0], re.DOTALL)
+    ):
+        if chunk[3] == b"\0":
+            raise InputError(f"{label} has video levels, which viewers show in different ways; export it at full range")
+        codes = ord(chunk[1]), ord(chunk[2])
+    elif info.get("icc_profile") and not codes:
+        return {}
+    elif image.format == "AVIF" and (box := re.search(rb"colrnclx(....)", header, re.DOTALL)):
+        codes = struct.unpack(">HH", box[1])
+    elif nclx := info.get("nclx_profile"):
+        codes = nclx["color_primaries"], nclx["transfer_characteristics"]
+    if codes:
+        return colour_from_codes(codes, is_grey, label)
+    gamma, places = info.get("gamma") or 1 / 2.2, info.get("chromaticity", _PRIMARIES[1])
+    # Encoders write these two values to mean sRGB.
+    if "srgb" in info or (abs(gamma * 2.2 - 1) < 0.01 and np.allclose(places, _PRIMARIES[1], atol=0.002)):
+        return {}
+    return {"icc_profile": build_profile(_SIGNAL ** (1 / gamma), None if is_grey else places)}
+
+
+def colour_from_codes(codes: Codes, is_grey: bool, label: str) -> dict[str, Any]:
+    primaries, transfer = (usual if code in (0, 2) else code for code, usual in zip(codes, _SRGB, strict=True))
+    if (primaries, transfer) == _SRGB:
+        return {"icc_profile": None}
+    if primaries not in _PRIMARIES or transfer not in _TRANSFERS:
+        raise InputError(
+            f"{label} has a colour space that is not known (H.273 {primaries}/{transfer}); export it as sRGB"
+        )
+    profile = build_profile(_TRANSFERS[transfer](_SIGNAL), None if is_grey else _PRIMARIES[primaries])
+    return {"icc_profile": profile, "cicp": (primaries, transfer)}
+
+
+def build_profile(light: np.ndarray, places: Sequence[float] | None = _PRIMARIES[1]) -> bytes:
+    """A version 2 display profile from the `light` of evenly spaced values. Without `places` it is grey."""
+
+    def xyz(values: np.ndarray) -> bytes:
+        return b"XYZ \0\0\0\0" + np.rint(values * 65536).astype(">i4").tobytes()
+
+    curve = b"curv" + struct.pack(">II", 0, len(light)) + np.rint(light.clip(0, 1) * 65535).astype(">u2").tobytes()
+    name = b"The photo's colour space\0"
+    tags = {b"desc": b"desc" + struct.pack(">II", 0, len(name)) + name + bytes(78), b"cprt": b"text\0\0\0\0CC0\0"}
+    tags[b"wtpt"] = xyz(_D50)
+    if places is None:
+        tags[b"kTRC"] = curve
+    else:
+        x, y = np.reshape(places, (4, 2)).T
+        white, colours = np.hsplit(np.stack([x, y, 1 - x - y]) / y, [1])
+        adapted = np.linalg.solve(_BRADFORD, (_BRADFORD @ _D50)[:, None] / (_BRADFORD @ white) * _BRADFORD)
+        for channel, column in zip(b"rgb", (adapted @ (colours * np.linalg.solve(colours, white).T)).T, strict=True):
+            tags |= {bytes([channel]) + b"XYZ": xyz(column), bytes([channel]) + b"TRC": curve}
+    start, table, data, offsets = 132 + 12 * len(tags), b"", b"", dict[bytes, int]()
+    for signature, content in tags.items():
+        if content not in offsets:
+            offsets[content], data = start + len(data), data + content + bytes(-len(content) % 4)
+        table += signature + struct.pack(">II", offsets[content], len(content))
+    space = b"GRAY" if places is None else b"RGB "
+    header = struct.pack(
+        ">I4xI4s4s4s6H4s28x", start + len(data), 0x02400000, b"mntr", space, b"XYZ ", 2000, 1, 1, 0, 0, 0, b"acsp"
+    )
+    return (header + xyz(_D50)[8:]).ljust(128, b"\0") + struct.pack(">I", len(tags)) + table + data

@@ -1,0 +1,145 @@
+"""The pipeline as Modular Diffusers blocks. Their names have a prefix wherever another model's blocks have the same."""
+
+import os
+from typing import Any, ClassVar
+
+import torch
+from diffusers.modular_pipelines import (
+    ComponentSpec,
+    InputParam,
+    ModularPipelineBlocks,
+    OutputParam,
+    PipelineState,
+    SequentialPipelineBlocks,
+)
+from PIL import Image
+
+from .. import bundled_checkpoint
+from ..model.transformer import InConDiffTransformer2DModel
+from ..scheduler import InConDiffScheduler
+from .batch import split_generator
+from .handover import unseen_part
+from .inpaint import InConDiffInpaintPipeline, warn_of_unmatched
+from .output import gather
+from .request import Requests
+
+
+class _Block(ModularPipelineBlocks):
+    """One stage of `InConDiffInpaintPipeline`, run on the components of a modular pipeline."""
+
+    reads: ClassVar[dict[str, Any]]
+    """Its inputs and their defaults; `...` marks those that are required."""
+    writes: ClassVar[dict[str, str]]
+
+    def __init__(self, checkpoint: str | os.PathLike | None = None) -> None:
+        super().__init__()
+        self.checkpoint = os.fspath(checkpoint or bundled_checkpoint())
+
+    @property
+    def description(self) -> str:
+        return self.__doc__ or ""
+
+    @property
+    def expected_components(self) -> list[ComponentSpec]:
+        parts = {"transformer": InConDiffTransformer2DModel, "scheduler": InConDiffScheduler}
+        return [
+            ComponentSpec(f"incondiff_{name}", kind, pretrained_model_name_or_path=self.checkpoint, subfolder=name)
+            for name, kind in parts.items()
+        ]
+
+    @property
+    def inputs(self) -> list[InputParam]:
+        return [
+            InputParam(name, required=True) if value is ... else InputParam(name, default=value)
+            for name, value in self.reads.items()
+        ]
+
+    @property
+    def intermediate_outputs(self) -> list[OutputParam]:
+        return [OutputParam(name, description=text) for name, text in self.writes.items()]
+
+    @torch.no_grad()
+    def __call__(self, components: Any, state: PipelineState) -> tuple[Any, PipelineState]:
+        values = self.get_block_state(state)
+        self.run(InConDiffInpaintPipeline(components.incondiff_transformer, components.incondiff_scheduler), values)
+        self.set_block_state(state, values)
+        return components, state
+
+    def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
+        raise NotImplementedError
+
+
+class InConDiffAlignStep(_Block):
+    """Reads the pictures, aligns the views to each hole and leaves out their strangers."""
+
+    reads: ClassVar = {"image": ..., "mask_image": ..., "context_image": None, "context_mask": None}
+    reads |= {"mask_grow": 0, "ignore_strangers": True}
+    writes: ClassVar = {"incondiff_jobs": "Each image's windows, with its aligned views"}
+
+    def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
+        requests = Requests(
+            values.image, values.mask_image, values.context_image, values.context_mask, values.mask_grow
+        )
+        values.incondiff_jobs = list(pipe.prepare_jobs(requests, values.ignore_strangers))
+        warn_of_unmatched([job.reports for job in values.incondiff_jobs])
+
+
+class InConDiffDenoiseStep(_Block):
+    """Samples each window's hole."""
+
+    reads: ClassVar = {"incondiff_jobs": ..., "incondiff_steps": None, "context_guidance_scale": 1.0, "generator": None}
+    writes: ClassVar = {"incondiff_runs": "Each image's finished samples"}
+
+    def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
+        saved = InConDiffInpaintPipeline.load_config(self.checkpoint)
+        pipe.register_to_config(
+            **{name: saved[name] for name in ("num_inference_steps", "jump_length", "jump_n_sample")}
+        )
+        jobs, (scheduler, begin) = values.incondiff_jobs, pipe.prepare_scheduler(values.incondiff_steps)
+        sampler = pipe.prepare_sampler(scheduler, begin, guidance=values.context_guidance_scale)
+        values.incondiff_runs = list(
+            pipe.prepare_runs(iter(jobs), len(jobs), sampler, split_generator(values.generator, len(jobs)))
+        )
+        pipe.denoise(values.incondiff_runs)
+
+
+class InConDiffPasteStep(_Block):
+    """Pastes the fills into the photos, and leaves `image` and `mask_image` for the blocks of another inpainter."""
+
+    reads: ClassVar = {"incondiff_runs": ...}
+    writes: ClassVar = {
+        "images": "The filled pictures",
+        "coverage": "For each, how far a view saw each pixel",
+        "image": "The filled pictures again",
+        "mask_image": "White where no view saw the hole",
+    }
+
+    def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
+        runs = values.incondiff_runs
+        pictures = [run.finish(run.job.given.photo.size, "pil") for run in runs]
+        pairs = zip(runs, pictures, strict=True)
+        masks = [Image.fromarray(unseen_part(run.job.given.hole, own.coverage)).convert("L") for run, own in pairs]
+        output = gather(pictures, "pil")
+        values.images, values.coverage = output.images, output.coverage
+        values.image, values.mask_image = (own[0] if len(own) == 1 else own for own in (output.images, masks))
+
+
+class InConDiffInpaintBlocks(SequentialPipelineBlocks):
+    """Fills a hole with what other photos of the same place saw there. By default with the bundled weights."""
+
+    block_names: ClassVar[list[str]] = ["align", "denoise", "paste"]
+
+    def __init__(self, checkpoint: str | os.PathLike | None = None) -> None:
+        self.block_classes = [
+            step(checkpoint) for step in (InConDiffAlignStep, InConDiffDenoiseStep, InConDiffPasteStep)
+        ]
+        super().__init__()
+
+    @property
+    def description(self) -> str:
+        return self.__doc__ or ""
+
+    def init_pipeline(self, pretrained_model_name_or_path: str | os.PathLike | None = None, **kwargs: Any) -> Any:
+        """As in diffusers. A path or Hub id is a checkpoint of `InConDiffInpaintPipeline`."""
+        blocks = type(self)(pretrained_model_name_or_path) if pretrained_model_name_or_path else self
+        return SequentialPipelineBlocks.init_pipeline(blocks, **kwargs)

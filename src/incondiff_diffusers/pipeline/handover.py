@@ -1,0 +1,102 @@
+"""Hand what no view saw to another inpainter, and take its result into the photo."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from ..base import InputError
+from ..base.fields import dilate, erode, resize, touched
+from ..geometry import View
+from ..geometry.grain import Grain, regrained
+from ..geometry.layers import harmonize
+from ..geometry.windows import Box, plan_windows
+from ..images import bounds, read_photo
+
+_USUAL_SIDE = 512
+_SLIVER = 2
+"""Pixels. What is unseen but no thicker than twice this has nothing in it to invent."""
+
+
+class InpainterWarning(UserWarning):
+    """The inpainter's safety checker withheld a result, so that part keeps the pipeline's own fill."""
+
+
+def unseen_part(hole: np.ndarray, coverage: np.ndarray | None) -> np.ndarray:
+    unseen = hole if coverage is None else hole & (coverage < 0.5)
+    return unseen & dilate(erode(unseen, _SLIVER), 2 * _SLIVER)
+
+
+class Inpainter:
+    """A diffusers inpainting pipeline, or a function from a PIL image and mask to an image."""
+
+    def __init__(self, other: Any) -> None:
+        if not callable(other):
+            raise InputError(f"`inpainter` must be a loaded inpainting pipeline or a function; got {other!r}.")
+        self.other: Callable[..., Any] = other
+        self.is_pipeline = hasattr(other, "components")
+        self.accepted = set(inspect.signature(other.__call__).parameters) if self.is_pipeline else set()
+        if self.is_pipeline and not {"image", "mask_image"} <= self.accepted:
+            raise InputError(
+                f"`inpainter` is a {type(other).__name__}, which takes no mask; use AutoPipelineForInpainting."
+            )
+        denoiser = getattr(other, "unet", None) or getattr(other, "transformer", None)
+        cells = getattr(other, "default_sample_size", None) or getattr(
+            getattr(denoiser, "config", None), "sample_size", 0
+        )
+        self.side = int(np.max(cells)) * getattr(other, "vae_scale_factor", 1) or _USUAL_SIDE
+        """That of the square pictures that it was trained on."""
+
+    def fill(self, rgb: np.ndarray, unseen: np.ndarray, arguments: Mapping[str, Any]) -> np.ndarray:
+        """`rgb` is the photo with its holes filled already. The result differs from it only where `unseen`."""
+        result, grain = rgb.copy(), Grain.of(rgb, ~unseen) if unseen.any() else None
+        for window in plan_windows(unseen, self.side**2) if unseen.any() else []:
+            own = np.zeros_like(unseen)
+            own[window.box] = window.own
+            box = _squared(window.box, unseen.shape, self.side)
+            if (made := self._invent(result[box], own[box], arguments)) is None:
+                continue
+            # Its autoencoder shifts the colours, which shows wherever it was to change nothing.
+            made = harmonize(View(result[box], own[box], own[box].size), made, np.ones_like(own[box]))[0]
+            inner = bounds(own[box])
+            patch, hole = made[inner].round().astype(np.uint8), own[box][inner]
+            np.copyto(result[box][inner], regrained(patch, hole, grain, []) if grain else patch, where=hole[..., None])
+        return result
+
+    def _invent(self, rgb: np.ndarray, hole: np.ndarray, arguments: Mapping[str, Any]) -> np.ndarray | None:
+        """Float32 colours at the size of `rgb`, which is mirrored out to a square and resized for the inpainter."""
+        (height, width), side, shape = hole.shape, max(hole.shape), (self.side, self.side)
+        padding = (0, side - height), (0, side - width)
+        image = Image.fromarray(np.pad(rgb, (*padding, (0, 0)), "symmetric")).resize(shape, Image.Resampling.LANCZOS)
+        mask = Image.fromarray(touched(np.pad(hole, padding, "symmetric"), shape)).convert("L")
+        if self.is_pipeline:
+            usual = {"height": self.side, "width": self.side} | ({} if "prompt_embeds" in arguments else {"prompt": ""})
+            options = {name: value for name, value in usual.items() if name in self.accepted} | dict(arguments)
+            output = self.other(image=image, mask_image=mask, **options)
+            if any(getattr(output, "nsfw_content_detected", None) or []):
+                message = "The inpainter's safety checker withheld its result, so that part keeps the plain fill."
+                warnings.warn(message, InpainterWarning, stacklevel=1)
+                return None
+            made = output.images[0]
+        else:
+            made = self.other(image, mask, **arguments)
+        made = read_photo(made, "The result of `inpainter`").rgb
+        large = (
+            resize(made, (side, side))
+            if side < len(made)
+            else cv2.resize(made, (side, side), interpolation=cv2.INTER_LANCZOS4)
+        )
+        return large[:height, :width].astype(np.float32)
+
+
+def _squared(box: Box, shape: tuple[int, ...], least: int) -> Box:
+    """The box, widened as far as the photo allows to a square with at least that side."""
+    side, spans = max(least, *(span.stop - span.start for span in box)), []
+    for span, limit in zip(box, shape, strict=True):
+        start = max(min((span.start + span.stop - side) // 2, limit - side), 0)
+        spans.append(slice(start, min(start + side, limit)))
+    return spans[0], spans[1]

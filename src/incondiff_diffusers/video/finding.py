@@ -1,0 +1,137 @@
+"""The masks of a clip from names and points: what is taken, what is spared, and what belongs to what is taken."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from numbers import Integral
+from typing import IO, Any
+
+import cv2
+import numpy as np
+
+from ..base import InputError
+from ..base.fields import dilate, erode, lookup, project, rescale, resize, sample, touched
+from ..detection import Segmenter
+from ..detection.objects import paint
+from ..geometry.changes import belongings, reach_of
+from ..images import bounds
+from ..removal.masks import check_points
+from .clip import Clip, progress_bar
+from .masks import resized_mask
+from .motion import camera_step, positions_in
+from .points import advanced, drawn, points_of
+from .shelf import Shelf
+from .survey import Survey
+from .tracking import segmented_shape, track_masks
+
+Spot = tuple[int, int, int]
+"""x, y and a frame."""
+
+_OUTLINE_SECONDS = 0.2
+"""How often something that was pointed at is outlined afresh."""
+
+
+def check_spots(spots: Any, name: str, clip: Clip) -> list[Spot]:
+    checked = []
+    for spot in [spots] if spots and all(isinstance(value, Integral) for value in spots) else spots:
+        point, frame = (spot[:2], spot[2]) if np.shape(spot) == (3,) else (spot, 0)
+        if not isinstance(frame, Integral) or not 0 <= int(frame) < clip.count:
+            raise InputError(f"{name} names frame {frame!r}, but {clip.label} has frames 0 to {clip.count - 1}.")
+        checked.append((*check_points([point], name, clip.display_shape)[0], int(frame)))
+    return checked
+
+
+class Finder:
+    def __init__(
+        self,
+        clip: Clip,
+        segmenter: Segmenter,
+        classes: Sequence[str],
+        keep: list[Spot],
+        at: list[Spot],
+        file: IO[bytes],
+    ) -> None:
+        self.clip, self.segmenter, self.classes, self.file = clip, segmenter, classes, file
+        self._pictures, self._greys = Shelf(file), Shelf(file)
+        for number, frame in enumerate(clip.frames("Reading") if keep or at else []):
+            self._pictures[number] = resize(clip.rgb(frame.planes), segmented_shape(clip))
+            self._greys[number] = clip.small(frame.planes[0])
+        self._kept, self._pointed = ([self._follow(spot) for spot in spots] for spots in (keep, at))
+
+    def masks(self) -> Iterator[np.ndarray]:
+        """Each frame's, at working size."""
+        nothing = [np.zeros(self.clip.small_shape, bool)] * self.clip.count
+        for number, hole in enumerate(track_masks(self.clip, self._segment, self.file) if self.classes else nothing):
+            yield (hole | dilate(self._union(self._pointed, number), 3)) & ~self._union(self._kept, number)
+
+    def add_belongings(self, survey: Survey) -> None:
+        """Grow the survey's holes by the shadows and loads that the frames which saw behind them lack."""
+        clip, shape, grown = self.clip, self.clip.small_shape, Shelf(self.file)
+        still = lru_cache(8)(lambda number: resize(survey.stills[number], shape))
+        for number, frame in enumerate(clip.frames("Finding shadows")):
+            hole, kept = survey.holes[number], self._union(self._kept, number)
+            rgb, more, (count, parts) = (
+                resize(clip.rgb(frame.planes), shape),
+                hole.copy(),
+                cv2.connectedComponents(hole.view(np.uint8)),
+            )
+            for body in (parts == label for label in range(1, count)):
+                box, size = reach_of(bounds(body), shape)
+                places, others = resize(positions_in(box), size), []
+                inside = positions_in(box)[body[box]]
+                near = positions_in(bounds(body, int(np.ptp(inside[:, 1]))))
+                for view in survey.witnesses(number, inside[:: 1 + len(inside) // 300], near[::4, ::4].reshape(-1, 2)):
+                    there = project(places, survey.between(number, view))
+                    others.append((sample(still(view), there), lookup(~survey.holes[view], there)))
+                picture = resize(rgb[box], size), ~touched((hole | kept)[box], size)
+                own = belongings(picture, touched(body[box], size), others)
+                more[box] |= resize(own.astype(np.float32), more[box].shape) > 0.4
+            grown[number] = more & ~kept
+        for number in range(clip.count):
+            survey.holes[number] = grown[number]
+
+    def _segment(self, rgb: np.ndarray, number: int) -> np.ndarray:
+        kept = resized_mask(self._union(self._kept, number), rgb.shape[:2])
+        things = self.segmenter.find(rgb, self.classes)
+        return paint((found for found in things if kept[found.window][found.region(rgb.shape)].mean() < 0.5), rgb.shape)
+
+    def _union(self, things: Sequence[Shelf], number: int) -> np.ndarray:
+        return np.any([np.zeros(self.clip.small_shape, bool), *(own[number] for own in things if number in own)], 0)
+
+    def _follow(self, spot: Spot) -> Shelf:
+        """The masks of the thing at a spot, both ways in time until it leaves or the shot ends."""
+        (x, y, start), clip, masks = spot, self.clip, Shelf(self.file)
+        rgb = self._pictures[start]
+        column, row = (
+            rescale(np.array([[x, y]], np.float32), clip.display_shape, rgb.shape)[0].clip(0).astype(int).tolist()
+        )
+        if (found := self.segmenter.at(rgb, (column, row))) is None:
+            raise InputError(f"Found nothing at {x},{y} in frame {start}; point at its middle, or use masks.")
+        masks[start], every = (
+            resized_mask(paint([found], rgb.shape), clip.small_shape),
+            max(1, round(_OUTLINE_SECONDS * clip.rate)),
+        )
+        with progress_bar("Following", clip.count, clip.progress) as bar:
+            for frames in (range(start + 1, clip.count), range(start - 1, -1, -1)):
+                mask, before = masks[start], self._greys[start]
+                points = points_of(mask, before)
+                for number in frames:
+                    grey = self._greys[number]
+                    if camera_step(before, grey, mask) is None or not len(points := advanced(points, before, grey)):
+                        break
+                    mask, before = drawn(points, grey.shape), grey
+                    if (number - start) % every == 0 and (outline := self._outlined(number, mask)) is not None:
+                        mask, points = outline, points_of(outline, grey)
+                    masks[number] = mask
+                    bar.update()
+        return masks
+
+    def _outlined(self, number: int, tracked: np.ndarray) -> np.ndarray | None:
+        """The thing where it was `tracked` to, unless that outline is plainly of something else."""
+        if not (core := erode(tracked, 2)).any():
+            return None
+        rgb, (rows, columns) = self._pictures[number], bounds(core, 1)
+        corners = rescale(
+            np.array([[columns.start, rows.start], [columns.stop, rows.stop]], np.float32), core.shape, rgb.shape
+        )
+        outline = resized_mask(paint([self.segmenter.around(rgb, corners.ravel())], rgb.shape), core.shape)
+        return outline if (outline & tracked).sum() > 0.5 * (outline | tracked).sum() else None

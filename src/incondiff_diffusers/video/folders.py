@@ -1,0 +1,111 @@
+"""Folders of pictures in place of a video file: frames in, and frames or masks out."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from ..base import InputError
+from ..base.errors import describe
+from ..base.files import PHOTOS, check_folder, is_among, local, natural_order, staged_folder
+from ..images import Photo, read_context, read_photo, save_photo
+from .clip import Clip, Frame, Planes, progress_bar
+from .writer import VideoWarning
+
+_SRGB = Photo(np.zeros((1, 1, 3), np.uint8))
+
+
+def pictures_in(folder: Path, label: str) -> list[Path]:
+    if not os.access(folder, os.R_OK):
+        raise InputError(f"{label} is a folder that you cannot read; check its permissions")
+    files = (file for file in folder.iterdir() if file.suffix.lower() in PHOTOS and not file.name.startswith("."))
+    return sorted(files, key=lambda file: natural_order(file.name.lower()))
+
+
+class FrameFolder(Clip):
+    """The pictures of a folder, in natural order, at a `rate` of frames a second."""
+
+    def __init__(self, path: str | os.PathLike, rate: float | Fraction = 25, progress: bool = False) -> None:
+        if not 0 < rate <= 1000:
+            raise InputError(f"The frame rate must be above 0 and at most 1000; got {rate}.")
+        self.rate = Fraction(rate).limit_denominator(1001)
+        super().__init__(path, progress=progress)
+
+    @contextmanager
+    def container(self) -> Iterator[Any]:
+        yield None
+
+    def frames(self, label: str) -> Iterator[Frame]:
+        with progress_bar(label, self.count, self.progress) as bar:
+            for number, file in enumerate(self.files):
+                yield Frame(self.planes(self._read(file)), number, 1)
+                bar.update()
+
+    def frame_names(self) -> list[str]:
+        return [f"{file.stem}.png" for file in self.files]
+
+    def photo(self, number: int, planes: Planes) -> Photo:
+        """The frame's own file, with only the pixels that the fill changed."""
+        photo = read_photo(self.files[number], "frame")
+        changed = np.any(np.not_equal(planes, self.planes(self._read(photo))), 0)
+        return photo.filled(read_context(self.rgb(planes), photo)[0], changed) if changed.any() else photo
+
+    def _read(self, source: Path | Photo) -> np.ndarray:
+        return read_context(source, _SRGB, "frame")[0]
+
+    def _survey(self) -> None:
+        self.files = pictures_in(self.path, self.label)
+        self.count, self.track, self.time_base, self.pixel_aspect = len(self.files), 0, 1 / self.rate, Fraction(1)
+        if not self.files:
+            raise InputError(f"{self.label} is a folder without pictures; pass a video, or a folder of its frames")
+        if len({name.casefold() for name in self.frame_names()}) < self.count:
+            raise InputError(f"{self.label} has pictures whose names differ only in their ending; keep one of each")
+        self._describe(av.VideoFrame.from_ndarray(self._read(self.files[0]), format="rgb24"))
+        with progress_bar("Reading", self.count, self.progress) as bar:
+            for file in self.files:
+                if (size := read_photo(file, "frame").size) != self.stored_size:
+                    sizes = ("{}x{}".format(*own) for own in (size, self.stored_size))
+                    raise InputError(f"{file} is {next(sizes)} but the first frame is {next(sizes)}; move it away")
+                bar.update()
+
+
+def check_pictures_output(folder: str | os.PathLike, name: str, clip: Clip, inputs: Iterable[Any], force: bool) -> None:
+    """Refuse, before any work, a folder that could not or should not get a picture for each frame."""
+    label, path = describe(folder, name), local(folder)
+    check_folder(name, path)
+    if is_among(path, inputs):
+        raise InputError(f"{label} is one of the inputs; choose another folder")
+    present = {file.name for file in pictures_in(path, label)} if path.exists() else set()
+    if others := sorted(present - set(clip.frame_names())):
+        raise InputError(f"{label} holds {others[0]}, which would pass for a frame; choose another folder")
+    if present and not force:
+        raise InputError(f"{label} already holds frames; choose another, or overwrite them with --force (force=True)")
+
+
+class FrameWriter:
+    def __init__(self, clip: Clip, folder: Path, metadata: bool) -> None:
+        self.clip, self.folder, self.metadata, self._names = clip, folder, metadata, enumerate(clip.frame_names())
+
+    def write(self, frame: Frame) -> None:
+        number, name = next(self._names)
+        photo = self.clip.photo(number, frame.planes)
+        save_photo(photo if self.metadata else photo.without_metadata(), self.folder / name)
+
+
+@contextmanager
+def open_frame_writer(clip: Clip, folder: str | os.PathLike, metadata: bool) -> Iterator[FrameWriter]:
+    """The pictures appear when the block ends without an error."""
+    with clip.container() as source:
+        others = [
+            f"track {own.index} ({own.type})" for own in getattr(source, "streams", ()) if own.index != clip.track
+        ]
+    if others:
+        warnings.warn(f"pictures cannot hold {' and '.join(others)} of the clip", VideoWarning, stacklevel=4)
+    with staged_folder(folder) as temporary:
+        yield FrameWriter(clip, temporary, metadata)

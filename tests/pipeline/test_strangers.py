@@ -1,0 +1,126 @@
+"""What a view must not bring into a fill: strangers, the photo itself, and a mirror image."""
+
+import io
+
+import cv2
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+from skimage import data
+
+from incondiff_diffusers import Alignment, InputError
+from incondiff_diffusers.base.fields import dilate
+from incondiff_diffusers.pipeline import aligning, strangers
+from incondiff_diffusers.pipeline.inpaint import UnmatchedContextWarning
+from incondiff_diffusers.pipeline.strangers import Lookout, StrangerCheckWarning
+
+from helpers.figures import keyed_segmenter, pure, shot, with_astronaut
+from helpers.pipelines import difference, fill, seeded
+
+HOLE = np.pad(np.ones((56, 40), bool), ((52, 52), (80, 100)))  # Around a figure at column 150 of the scene.
+
+
+def greenness(picture, region):
+    return (picture[..., 1].astype(int) - picture[..., ::2].max(2))[region].mean()
+
+
+@pytest.fixture
+def lookout():
+    return Lookout(keyed_segmenter())
+
+
+@pytest.mark.detector
+def test_by_default_a_real_person_in_a_lone_view_stays_out(bundled):
+    scene = data.rocket()
+    (view, body), hole = with_astronaut(scene, 380, 130, 170), np.zeros(scene.shape[:2], bool)
+    hole[115:315, 375:515] = True
+    photo, view = np.where(hole[..., None], np.uint8(255), scene), np.roll(view, 9, 1)
+    result = bundled(photo, hole, view, generator=seeded())
+    brought = fill(bundled, photo, hole, view, ignore_strangers=False)
+    assert difference(np.asarray(result.images[0])[body], scene[body]) < 0.4 * difference(brought[body], scene[body])
+    assert result.coverage[0][body].mean() < 0.1 < 0.8 < result.coverage[0][hole & ~dilate(body, 20)].mean()
+    assert result.context_reports[0][0].mask()[np.roll(body, 9, 1)].mean() > 0.95
+
+
+def test_one_clean_view_of_two_gives_the_background(bundled, lookout):
+    truth, figure = shot(60), pure(shot(60, [150]))
+    filled = fill(bundled, shot(60, cars=[150]), HOLE, [shot(66, [150]), shot(45)], ignore_strangers=lookout)
+    assert difference(filled[figure], truth[figure]) < 8
+
+
+def test_someone_half_hidden_in_the_photo_is_restored(bundled, lookout):
+    truth = shot(60, [170])
+    filled = fill(bundled, truth, HOLE, shot(66, [170]), ignore_strangers=lookout)
+    assert greenness(filled, HOLE & pure(truth)) > 0.8 * greenness(truth, HOLE & pure(truth))
+
+
+def test_a_statue_is_restored_unless_its_class_is_unwanted(bundled, lookout):
+    truth, views = shot(60, [150]), [shot(66, [150]), shot(45, [150])]
+    statue = pure(truth)
+    assert greenness(fill(bundled, truth, HOLE, views, ignore_strangers=lookout), statue) > 100
+    assert lookout.segmenter._model.glances == 0, "views that agree need no detector"
+    assert (
+        greenness(fill(bundled, truth, HOLE, views, ignore_strangers=Lookout(lookout.segmenter, ["person"])), statue)
+        < 10
+    )
+
+
+@pytest.mark.detector
+def test_without_the_detector_the_call_works_and_says_so_once(bundled, monkeypatch):
+    def refuse(device):
+        raise InputError("There is no network.")
+
+    monkeypatch.setattr(strangers, "Segmenter", refuse)
+    strangers._shared_segmenter.cache_clear()
+    try:
+        with pytest.warns(StrangerCheckWarning, match="no network") as caught:
+            fills = [fill(bundled, shot(60, [150]), HOLE, shot(70)) for _ in range(2)]
+    finally:
+        strangers._shared_segmenter.cache_clear()
+    assert len(caught) == 1 and difference(fills[1][HOLE], shot(60)[HOLE]) < 5
+
+
+@pytest.mark.parametrize("size", [(220, 160), (154, 112), (440, 320)])
+def test_a_copy_of_the_photo_is_left_out(tiny_pipe, size):
+    photo = shot(60, [150])
+    Image.fromarray(photo).resize(size, Image.Resampling.LANCZOS).save(file := io.BytesIO(), "JPEG", quality=75)
+    with pytest.warns(UnmatchedContextWarning, match="view 1 is a copy of the image"):
+        result = tiny_pipe(photo, HOLE, Image.open(file))
+    assert result.context_used == [[False]] and not result.coverage[0][HOLE].any()
+
+
+def test_a_tripod_shot_from_which_a_speck_has_gone_is_no_copy(tiny_pipe):
+    view = cv2.resize(data.coffee(), (1500, 1000))
+    photo, hole = view.copy(), np.zeros(view.shape[:2], bool)
+    photo[500:504, 700:703], hole[495:510, 695:710] = (0, 255, 0), True
+    assert tiny_pipe(photo, hole, view).context_used == [[True]]
+
+
+def test_a_mirrored_view_of_a_nearly_symmetrical_place_is_left_out(tiny_pipe):
+    half = data.coffee()[:200, 150:300]
+    place = np.hstack([half, half[:, ::-1]])
+    place[120:] = data.chelsea()[100:180, 100:400]
+    hole = np.pad(np.ones((30, 30), bool), ((60, 110), (60, 200)))
+    with pytest.warns(UnmatchedContextWarning, match="view 1 does not match"):
+        assert tiny_pipe(place[:, :290], hole, [place[:, :9:-1], place[:, 10:]]).context_used == [[False, True]]
+
+
+def test_of_many_views_only_the_best_are_aligned(bundled, monkeypatch):
+    counts, real = [], aligning.build_guide
+    monkeypatch.setattr(aligning, "build_guide", lambda *both: counts.append(len(both[1])) or real(*both))
+    hole = HOLE | np.pad(np.ones((10, 10), bool), ((70, 80), (205, 5)))
+    views = [shot(4 * index, top=30 + index) for index in range(11)] + [shot(140)]
+    result = bundled(shot(60, [150]), hole, views, generator=seeded())
+    assert counts[0] <= 4 and all(result.context_used[0])
+    assert result.coverage[0][70:80, 205:215].mean() > 0.7, "only the last view saw the small hole"
+
+
+def test_an_alignment_is_kept_for_a_second_pass_and_for_nothing_else(tiny_pipe, monkeypatch):
+    counts, real, kept = [], aligning.build_guide, Alignment()
+    monkeypatch.setattr(aligning, "build_guide", lambda *both: counts.append(1) or real(*both))
+    first = fill(tiny_pipe, shot(60, [150]), HOLE, shot(70), alignment=kept)
+    fill(tiny_pipe, first, np.roll(HOLE, -60, 1), shot(70), alignment=kept)
+    assert len(counts) == 1
+    for photo, view in ((shot(50), shot(70)), (shot(50), shot(75))):
+        assert_array_equal(fill(tiny_pipe, photo, HOLE, view, alignment=kept), fill(tiny_pipe, photo, HOLE, view))

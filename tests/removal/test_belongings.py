@@ -1,0 +1,73 @@
+"""Shadows, reflections and loads go with their owner, and a fill has the photo's light and grain."""
+
+import cv2
+import numpy as np
+import pytest
+from skimage import data
+
+from incondiff_diffusers import remove_objects
+from incondiff_diffusers.base.fields import dilate
+
+from helpers.figures import SCENE, keyed_segmenter, pure, shot
+from helpers.pipelines import fill
+
+STREET = SCENE.copy()
+STREET[90:] = 130 + cv2.resize(data.gravel()[:160, :370], (370, 160))[..., None] // 5
+STREET[132:139, 100:149] //= 2  # Dark brickwork at the feet of a figure at column 150.
+
+
+def region(*box):
+    mask = np.zeros(STREET.shape[:2], bool)
+    mask[box] = True
+    return mask
+
+
+def changed(where, change):
+    scene = STREET.copy()
+    scene[where] = change(scene[where])
+    return scene
+
+
+BELONGINGS = {
+    "shadow": (region(slice(135, 141), slice(170, 235)), lambda ground: 0.55 * ground),
+    "reflection": (region(slice(140, 172), slice(151, 169)), lambda ground: 0.6 * ground + (10, 70, 10)),
+    "bag": (region(slice(112, 126), slice(170, 180)), lambda ground: (200, 40, 40)),
+}
+
+
+@pytest.mark.parametrize("kind", BELONGINGS)
+def test_what_the_view_lacks_goes_and_what_it_has_stays(tiny_pipe, kind):
+    where, change = BELONGINGS[kind]
+    photo, where = shot(60, [150], scene=changed(where, change)), where[40:200, 60:280]
+    mask = remove_objects(tiny_pipe, photo, "person", shot(72, scene=STREET), segmenter=keyed_segmenter()).mask
+    assert mask[where].mean() > 0.97
+    assert not mask[~dilate(where | pure(photo), 6)].any()
+
+
+def test_a_shadow_beside_a_mask_does_not_darken_the_fill(bundled):
+    shade = region(slice(124, 146), slice(170, 215))
+    photo, truth = shot(60, [150], scene=changed(shade, lambda ground: 0.7 * ground)), shot(60, scene=STREET)
+    hole = dilate(pure(photo), 3)
+    filled, beside = fill(bundled, photo, hole, shot(72, scene=STREET)), np.s_[86:102, 103:113]
+    assert abs(filled[beside].mean() - truth[beside].mean()) < 3  # The shadow is 45 levels deep.
+    assert (filled == photo)[~hole].all()
+
+
+@pytest.mark.parametrize(("own", "theirs", "softness"), [(6, 6, 0), (6, 0, 0), (6, None, 0), (2, 8, 0), (6, 0, 0.7)])
+def test_the_fill_has_the_photos_grain(bundled, own, theirs, softness):
+    rng, scene = np.random.default_rng(0), data.rocket()[:320, 200:600].astype(np.float32)
+
+    def noisy(picture, level):
+        noise = rng.standard_normal(picture.shape, np.float32)
+        noise = cv2.GaussianBlur(noise, (0, 0), softness) if softness else noise
+        return (picture + level * noise / noise.std()).clip(0, 255).round().astype(np.uint8)
+
+    def grain(picture):
+        values = picture.astype(np.float32)
+        return (values - cv2.GaussianBlur(values, (0, 0), 1.5))[95:165, 165:225].std()
+
+    moved = cv2.warpAffine(scene, np.float32([[1.01, 0.01, 6.4], [-0.01, 1.01, 3.5]]), (400, 320), borderMode=1)
+    photo, hole = noisy(scene, own), np.pad(np.ones((80, 70), bool), ((90, 150), (160, 170)))
+    assert (
+        0.8 < grain(fill(bundled, photo, hole, None if theirs is None else noisy(moved, theirs))) / grain(photo) < 1.25
+    )
