@@ -56,8 +56,8 @@ def read(path: Path) -> list[np.ndarray]:
     return [clip.rgb(frame.planes) for frame in clip.frames("")]
 
 
-def remove(truth: list[np.ndarray], times: int, folder: Path) -> tuple[float, float]:
-    """Run the command on the clip played back and forth `times` times. Returns its CPU seconds and peak megabytes."""
+def write_inputs(truth: list[np.ndarray], times: int, folder: Path) -> None:
+    """The clip with the obstacle, played back and forth `times` times, and its masks."""
     (folder / "masks").mkdir(parents=True, exist_ok=True)
     order = [number for turn in range(times) for number in range(len(truth))[:: -1 if turn % 2 else 1]]
     with av.open(str(folder / "in.mkv"), "w") as container:
@@ -69,6 +69,11 @@ def remove(truth: list[np.ndarray], times: int, folder: Path) -> tuple[float, fl
             Image.fromarray(hole).save(folder / "masks" / f"{position}.png")
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pasted(truth[number], hole))))
         container.mux(stream.encode())
+
+
+def remove(truth: list[np.ndarray], times: int, folder: Path) -> tuple[float, float]:
+    """Run the command on those. Returns its CPU seconds and peak megabytes."""
+    write_inputs(truth, times, folder)
     arguments = ["video", folder / "in.mkv", "--masks", folder / "masks", "-o", folder / "out.mp4", "--force"]
     done = subprocess.run([sys.executable, "-c", MEASURED, *map(str, arguments)], check=True, stdout=subprocess.PIPE)
     seconds, kilobytes = map(float, done.stdout.split()[-2:])

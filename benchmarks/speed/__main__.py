@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import calls
+import commands
 import growth
 import models
 import steps
@@ -17,6 +18,9 @@ from incondiff_diffusers.pipeline.tuning import has_bfloat16
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
     "call": calls.default_call,
+    "removal": commands.removal,
+    "commands": commands.commands,
+    "app": commands.second_pass,
     "rivals": models.rivals,
     "paper": models.paper,
     "sizes": growth.sizes,
@@ -45,6 +49,9 @@ def main() -> None:
     parser.add_argument(
         "--baselines", type=Path, help="a Python file to run, with a `flow(image, hole, views)` to time"
     )
+    parser.add_argument("--removal", type=Path, help="the folder of the removal benchmark, with its score.py")
+    parser.add_argument("--clips", type=Path, nargs="+", default=[], help="videos for `incondiff video`")
+    parser.add_argument("--yardstick", type=Path, help="the `incondiff` of another release, to compare commands with")
     options = parser.parse_args()
     options.call_seconds = None  # Set by the first section, for the ratios of the second.
 

@@ -15,13 +15,14 @@ from measure import Row, duration, ellipse, load, now, scene, seconds
 from incondiff_diffusers.evaluation.cases import open_cases
 from incondiff_diffusers.geometry import guide
 from incondiff_diffusers.images import read_mask
-from incondiff_diffusers.pipeline import job
+from incondiff_diffusers.pipeline import aligning, parts
 from incondiff_diffusers.pipeline.sampling import Trajectory
 
 Case = tuple[np.ndarray, np.ndarray, list[np.ndarray]]
 STAGES = {
     "matching the view": (guide, "align"),
-    "warping": (job, "build_guide"),
+    "warping": (aligning, "build_guide"),
+    "searching it for strangers": (parts, "without_strangers"),
     "encoding the views and the patches": (Trajectory, "_encode"),
     "denoising steps": (Trajectory, "step"),
 }
@@ -49,8 +50,8 @@ def default_call(options: Namespace) -> Iterator[Row]:
             stack.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
         ours = options.call_seconds = mean(pipe)
     yield Row(f"**Default call** with one view, mean of {len(cases)} cases", duration(ours))
-    parts = {stage: spent[stage] / len(cases) for stage in STAGES}
-    for stage, part in (parts | {"reading, pasting and the rest": ours - sum(parts.values())}).items():
+    shares = {stage: spent[stage] / len(cases) for stage in STAGES}
+    for stage, part in (shares | {"reading, pasting and the rest": ours - sum(shares.values())}).items():
         yield Row(f"… {stage}", duration(part), f"{part / ours:.0%} of the call")
 
     others: dict[str, Callable[..., Any]] = {"OpenCV's Telea, which uses no view": _telea}

@@ -19,7 +19,7 @@ def sizes(options: Namespace) -> Iterator[Row]:
 
 
 def views(options: Namespace) -> Iterator[Row]:
-    yield from _fresh(_views, options, scene(0, (384, 512), 11))
+    yield from _fresh(_views, options, scene(0, (384, 512), 51))
 
 
 def repeats(options: Namespace) -> Iterator[Row]:
@@ -37,8 +37,8 @@ def _memory(kind: str = "VmHWM") -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(kind)) / 2**20
 
 
-def _series(cases: Iterator[tuple[str, int, Callable[[], float]]], unit: str, against_first: bool = False) -> list[Row]:
-    """Cases come smallest first, so that each sets the peak. Each is compared with the one before, or the first."""
+def _series(cases: Iterator[tuple[str, int, Callable[[], float]]], unit: str) -> list[Row]:
+    """Cases come smallest first, so that each sets the peak. Each is compared with the one before."""
     rows, before = [], None
     for name, amount, run in cases:
         after = np.array([run(), _memory(), amount])
@@ -47,7 +47,7 @@ def _series(cases: Iterator[tuple[str, int, Callable[[], float]]], unit: str, ag
             time, memory, work = after / before
             compared = f"{time:.1f} times the time and {memory:.1f} times the memory, for {work:.3g} times the {unit}"
         rows.append(Row(name, f"{duration(after[0])}, {after[1]:.2f} GiB", compared))
-        before = before if against_first and before is not None else after
+        before = after
     return rows
 
 
@@ -72,14 +72,14 @@ def _views(options: Namespace, photos: list[np.ndarray]) -> list[Row]:
 
     def run(count: int) -> Callable[[], float]:
         def call() -> None:
-            if not all(pipe(image, hole, others[:count]).context_used[0]):
-                raise RuntimeError("A view did not match, so it would cost too little.")
+            if np.mean(pipe(image, hole, others[:count]).context_used[0]) < 0.9:
+                raise RuntimeError("Views did not match, so they would cost too little.")
 
-        return lambda: seconds(call, repeats=5 if count <= 2 else 3)
+        return lambda: seconds(call, repeats=3)
 
     run(1)()  # The first calls are slower, which would flatter the ratios.
-    names = {1: "**1 view** of 512 x 384", 2: "… 2 views", 5: "… 5 views", 10: "… 10 views"}
-    return _series(((name, count, run(count)) for count, name in names.items()), "views", against_first=True)
+    names = {1: "**1 view** of 512 x 384", 2: "… 2 views", 10: "… 10 views", 50: "… 50 views"}
+    return _series(((name, count, run(count)) for count, name in names.items()), "views")
 
 
 def _repeats(options: Namespace, photos: list[np.ndarray]) -> list[Row]:

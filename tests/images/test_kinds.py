@@ -39,7 +39,7 @@ XMP = f"""<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="
 @pytest.fixture(autouse=True)
 def inpaint(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("incondiff_diffusers.cli.inpaint.load_pipeline", lambda _: make_pipe("guided"))
+    monkeypatch.setattr("incondiff_diffusers.cli.remover.load_pipeline", lambda _: make_pipe("guided"))
     pytest.importorskip("pillow_heif").register_heif_opener()
     Image.fromarray(HOLE).save("mask.png")
     return lambda line: main(["inpaint", "--mask", "mask.png", *line.split()])
@@ -104,7 +104,7 @@ def test_hdr_is_kept_or_refused_before_any_work(inpaint, capsys, monkeypatch, tr
     assert_array_equal(read_photo("out.png").rgb[~HOLE], RGB[~HOLE])
     nearly_white = read_context(np.full((8, 8, 3), 252, np.uint8), read_photo("hdr.png"))[0]
     assert nearly_white[0, 0] / 255 == pytest.approx([white] * 3, abs=0.02)  # BT.2408
-    monkeypatch.setattr("incondiff_diffusers.cli.inpaint.load_pipeline", lambda _: pytest.fail("work began"))
+    monkeypatch.setattr("incondiff_diffusers.cli.remover.load_pipeline", lambda _: pytest.fail("work began"))
     assert inpaint("hdr.png -o out.jpg") == 1 and "cannot hold the photo's HDR colour" in capsys.readouterr().err
 
 

@@ -13,7 +13,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InputError
-from incondiff_diffusers.pipeline import job
+from incondiff_diffusers.pipeline import aligning
 from incondiff_diffusers.pipeline.inpaint import IgnoredArgumentWarning, UnmatchedContextWarning
 
 from helpers.pipelines import KINDS, difference, fill, make_pipe, seeded, visited
@@ -124,7 +124,7 @@ def test_a_misspelt_keyword_is_an_error(plain, small):
         ({"latents": torch.full((1, 3, 64, 64), torch.nan)}, "NaN"),
         ({"masked_image_latents": torch.zeros(1, 4, 8, 8)}, "VAE"),
         ({"ip_adapter_image": "photo.png"}, "context_image"),
-        ({"callback_on_step_end_tensor_inputs": ["prompt_embeds"]}, "can be given"),
+        ({"callback_on_step_end_tensor_inputs": ["noise_pred"]}, "can be given"),
         ({"context_mask": np.ones((64, 64))}, "1 masks for 0 views"),
     ],
 )
@@ -284,7 +284,7 @@ def test_several_fills_are_tiled(plain, small):
 
 
 def test_a_batch_aligns_each_image_once_and_lets_go_of_it(small, monkeypatch):
-    guides, alive, build_guide = [], [], job.build_guide
+    guides, alive, build_guide = [], [], aligning.build_guide
 
     def counted(*arguments):
         gc.collect(1)
@@ -292,7 +292,7 @@ def test_a_batch_aligns_each_image_once_and_lets_go_of_it(small, monkeypatch):
         guides.append(weakref.ref(guide := build_guide(*arguments)))
         return guide
 
-    monkeypatch.setattr(job, "build_guide", counted)
+    monkeypatch.setattr(aligning, "build_guide", counted)
     assert len(make_pipe("guided")([small[0]] * 4, small[1], small[0], num_images_per_prompt=2).images) == 8
     assert len(guides) == 4 and max(alive) <= 1
 

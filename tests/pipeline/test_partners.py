@@ -21,7 +21,7 @@ from incondiff_diffusers.pipeline.handover import InpainterWarning
 from incondiff_diffusers.pipeline.inpaint import IgnoredArgumentWarning
 
 from helpers import ROOT, others
-from helpers.figures import pure, shot
+from helpers.figures import shot
 from helpers.pipelines import difference, fill, make_pipe, seeded, visited
 
 PHOTO, VIEW = shot(60, [150]), shot(70)
@@ -41,7 +41,11 @@ def test_a_function_gets_what_was_seen_and_paints_only_the_rest(bundled):
 
     plain, both = (fill(bundled, PHOTO, HOLE, **HALF, inpainter=other) for other in (None, paint))
     ((image, mask),) = given
-    assert image.shape == (512, 512, 3) and set(np.unique(mask)) == {0, 255} and not (image[..., 1] > image[..., ::2].max(2).astype(int) + 50).any()
+    assert (
+        image.shape == (512, 512, 3)
+        and set(np.unique(mask)) == {0, 255}
+        and not (image[..., 1] > image[..., ::2].max(2).astype(int) + 50).any()
+    )
     assert_array_equal(both[SEEN], plain[SEEN])
     assert_array_equal(both[~HOLE], PHOTO[~HOLE])
     assert np.abs(both[UNSEEN].mean((0, 1)) - (200, 60, 60)).max() < 6

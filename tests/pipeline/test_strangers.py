@@ -9,8 +9,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from skimage import data
 
-from incondiff_diffusers import Alignment, InputError
+from incondiff_diffusers import Alignment, InputError, Segmenter
 from incondiff_diffusers.base.fields import dilate
+from incondiff_diffusers.detection.objects import paint
 from incondiff_diffusers.pipeline import aligning, strangers
 from incondiff_diffusers.pipeline.inpaint import UnmatchedContextWarning
 from incondiff_diffusers.pipeline.strangers import Lookout, StrangerCheckWarning
@@ -124,3 +125,13 @@ def test_an_alignment_is_kept_for_a_second_pass_and_for_nothing_else(tiny_pipe, 
     assert len(counts) == 1
     for photo, view in ((shot(50), shot(70)), (shot(50), shot(75))):
         assert_array_equal(fill(tiny_pipe, photo, HOLE, view, alignment=kept), fill(tiny_pipe, photo, HOLE, view))
+
+
+@pytest.mark.detector
+def test_a_box_does_where_only_the_detector_can_be_loaded(monkeypatch):
+    def refuse(device):
+        raise InputError("There is no network.")
+
+    monkeypatch.setattr("incondiff_diffusers.detection.default.Outliner", refuse)
+    view, body = with_astronaut(data.rocket()[100:350, 330:580], 40, 40, 170)
+    assert paint(Segmenter().glance(view, ["person"], body), view.shape, generous=True)[body].mean() > 0.97

@@ -61,7 +61,7 @@ def segmented(monkeypatch):
 
 @pytest.fixture
 def inpaint(segmented, monkeypatch):
-    monkeypatch.setattr("incondiff_diffusers.cli.inpaint.load_pipeline", lambda _: PIPE)
+    monkeypatch.setattr("incondiff_diffusers.cli.remover.load_pipeline", lambda _: PIPE)
     write(a=shot(60, [150]), b=shot(70, [165]), c=shot(45, [90]))
     return lambda line: main(["inpaint", *line.split()])
 

@@ -77,6 +77,11 @@ def is_among(path: str | os.PathLike, inputs: Iterable) -> bool:
     return os.path.exists(own) and any(other.exists() and own.samefile(other) for other in others)  # noqa: PTH110
 
 
+def nearest_folder(name: str | os.PathLike) -> Path:
+    """The path itself if it is a folder, or else the first above it that exists."""
+    return next(filter(Path.is_dir, (real(name), *real(name).parents)))
+
+
 def names_folder(name: str | os.PathLike) -> bool:
     return os.path.isdir(local(name)) or os.fspath(name).endswith(("/", os.sep))  # noqa: PTH112 (it does not raise)
 
@@ -85,8 +90,7 @@ def names_folder(name: str | os.PathLike) -> bool:
 def staged_folder(folder: str | os.PathLike) -> Iterator[Path]:
     """A folder to write into. Its files are moved into `folder`, which is made if need be, once all are there."""
     target = real(folder)
-    nearest = next(path for path in (target, *target.parents) if path.exists())
-    with tempfile.TemporaryDirectory(prefix=".incondiff-", dir=nearest) as temporary:
+    with tempfile.TemporaryDirectory(prefix=".incondiff-", dir=nearest_folder(target)) as temporary:
         yield Path(temporary)
         target.mkdir(parents=True, exist_ok=True)
         for file in Path(temporary).iterdir():

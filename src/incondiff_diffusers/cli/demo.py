@@ -41,7 +41,9 @@ def run(options: argparse.Namespace) -> None:
     truth, hole, context = demo_case()
     damaged = np.where(hole[..., None], np.array([255, 0, 255], np.uint8), truth)
     pipe = load_pipeline(options)
-    result = np.asarray(pipe(damaged, hole, context, generator=torch.Generator().manual_seed(options.seed)).images[0])
+    generator = torch.Generator().manual_seed(options.seed)
+    # Nobody stands in this pair, and the detector would need a download.
+    result = np.asarray(pipe(damaged, hole, context, ignore_strangers=False, generator=generator).images[0])
     path.parent.mkdir(parents=True, exist_ok=True)
     save_photo(read_photo(np.hstack([damaged, context, result, truth])), path, force=options.force)
     print(f"{path}: input | context | result | truth. PSNR in the hole: {cv2.PSNR(result[hole], truth[hole]):.1f} dB")

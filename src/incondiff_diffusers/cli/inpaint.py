@@ -2,23 +2,17 @@
 
 import argparse
 import shlex
-import warnings
-from collections.abc import Iterable
-from functools import lru_cache, partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..base import InputError
 from ..base.files import local
-from ..detection.objects import Found, paint
-from ..images import Photo, check_format, grow_mask, read_mask, read_photo, save_photos
-from ..pipeline.aligning import Alignment
-from ..pipeline.request import read_view
+from ..images import Photo, check_format, grow_mask, save_photos
 from ..removal.choice import Album
 from ..removal.masks import check_points
-from ..removal.motion import without_standing
 from ..removal.signature import signed
 from .files import Files, list_files
 from .model import (
@@ -27,15 +21,13 @@ from .model import (
     add_segmenter_argument,
     check_classes,
     check_inpainter,
-    load_handover,
-    load_masker,
-    load_pipeline,
     point,
     warn,
     whole,
 )
+from .remover import Input, Remover, read_input
 
-_KEPT_SKETCHES, _KEPT_VIEWS = 64, 4
+_KEPT_SKETCHES = 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,12 +63,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(refuse=parser.error)
 
 
-class _Input(NamedTuple):
-    path: Path
-    photo: Photo
-    mask: np.ndarray | None
-
-
 def run(options: argparse.Namespace) -> None:
     _check_flags(options)
     masks = [None if name == "-" else Path(name) for name in options.context_mask] or [None] * len(options.context)
@@ -93,17 +79,21 @@ def run(options: argparse.Namespace) -> None:
         _checked(files, options)
     for flag, points in {"--at": options.at, "--keep": options.keep}.items():
         check_points(points, flag, first[0].photo.colour.shape)
-    views = [_read(path, mask, "context_image", "context_mask") for path, mask in named]
+    views = [read_input(path, mask, "context_image", "context_mask") for path, mask in named]
     sources = [path for path, _ in context if path.is_dir()] + [files.photo for files in listed if len(listed) > 1]
     skip = [path for files in listed for path in (files.mask, *files.outputs.values()) if path] + others
     keep = _KEPT_SKETCHES if len(listed) > 1 or not options.mask else 0
     album = Album(sources, skip, keep, warn) if sources else None
 
-    remover = _Remover(options, views, album, listed)
+    remover = Remover(options, views, album, listed)
+    with ThreadPoolExecutor(1) as pool:  # Importing torch and diffusers takes seconds, in which OpenCV can align.
+        early = pool.submit(remover.align_early, first[0])
+        remover.load()
+        early.result()
     if options.save_mask and not options.mask:  # So that the masks, passed back, give the same pixels.
-        remover.settle_masks(first[0] if files is listed[0] else _read(files.photo, None) for files in listed)
+        remover.settle_masks(first[0] if files is listed[0] else read_input(files.photo, None) for files in listed)
     for files in listed:
-        outputs = remover.fill(first.pop() if first else _read(files.photo, files.mask))
+        outputs = remover.fill(first.pop() if first else read_input(files.photo, files.mask))
         for path in files.outputs.values():
             path.parent.mkdir(parents=True, exist_ok=True)
         save_photos(
@@ -139,121 +129,11 @@ def _check_flags(options: argparse.Namespace) -> None:
     check_classes(options, options.remove or options.ignore)
 
 
-def _read(path: Path, mask: Path | None, name: str = "image", mask_name: str = "mask_image") -> _Input:
-    photo = read_photo(path, name)
-    return _Input(path, photo, None if mask is None else read_mask(mask, photo.size, mask_name))
-
-
-def _checked(files: Files, options: argparse.Namespace) -> _Input:
-    picture = _read(files.photo, files.mask)
+def _checked(files: Files, options: argparse.Namespace) -> Input:
+    picture = read_input(files.photo, files.mask)
     check_format(_labelled(picture.photo, options), files.outputs["--output"])
     return picture
 
 
 def _labelled(photo: Photo, options: argparse.Namespace) -> Photo:
     return photo.without_metadata() if options.no_metadata else signed(photo)
-
-
-class _Remover:
-    """The models and the views, which all photos share."""
-
-    def __init__(
-        self, options: argparse.Namespace, named: list[_Input], album: Album | None, listed: list[Files]
-    ) -> None:
-        from ..geometry.learned import TransformersMatcher
-
-        self.options, self.named, self.album = options, named, album
-        self._read_view = lru_cache(_KEPT_VIEWS)(partial(_read, name="context_image"))
-        self.masks = {files.photo: files.mask for files in listed}
-        self._pointed: list[Found] = []
-        self._settled: dict[Path, np.ndarray] = {}
-        self.pipe = load_pipeline(options)
-        self.handover = load_handover(options)
-        if options.coverage and self.pipe.transformer.kind is None:
-            raise InputError("--coverage needs a guided checkpoint, such as the bundled one.")
-        self.matcher = TransformersMatcher.from_pretrained(options.matcher) if options.matcher else None
-        names = options.remove or options.ignore
-        self.masker = load_masker(options, names or (), options.only_moving) if names or options.at else None
-
-    def settle_masks(self, pictures: Iterable[_Input]) -> None:
-        """Find every photo's mask first. Each is then aligned, and serves as a view, as with `--mask`."""
-        self._settled = {own.path: np.packbits(self._hole(own, Alignment())[0], 1) for own in pictures}
-
-    def _with_settled_mask(self, picture: _Input) -> _Input:
-        if (packed := self._settled.get(picture.path)) is None:
-            return picture
-        return picture._replace(mask=np.unpackbits(packed, 1, picture.photo.size[0]).view(bool))
-
-    def fill(self, picture: _Input) -> dict[str, Photo]:
-        """What to write for each flag."""
-        import torch
-
-        from ..pipeline.inpaint import UnmatchedContextWarning
-
-        options, (path, photo, _) = self.options, picture
-        alignment = Alignment()
-        hole, views = self._hole(self._with_settled_mask(picture), alignment)
-        chosen = [str(view.path) for view in views if all(view is not named for named in self.named)]
-        if chosen:
-            print(f"{path}: chose {', '.join(chosen)}", flush=True)
-        elif self.album and hole.any():
-            warn(f"found no other photo that sees the hole in {path}; copies of it and earlier results do not count")
-
-        with warnings.catch_warnings(action="ignore", category=UnmatchedContextWarning):
-            result = self.pipe(
-                photo,
-                hole,
-                [view.photo for view in views],
-                context_mask=[self._ignored(view, hole) for view in views],
-                ignore_strangers=not options.keep_strangers and (self.masker.lookout if self.masker else True),
-                mask_grow=options.grow,
-                matcher=self.matcher,
-                alignment=alignment,
-                num_inference_steps=options.steps,
-                generator=torch.Generator().manual_seed(options.seed),
-                output_type="photo",
-                **self.handover,
-            )
-        for view, report in zip(views, result.context_reports[0], strict=True):
-            if report.left_out:
-                warn(f"{view.path} {report.left_out} {path} and was left out")
-        outputs = {"--output": result.images[0], "--save-mask": read_photo(hole)}
-        if options.coverage:
-            outputs["--coverage"] = read_photo((255 * result.coverage[0]).round().astype(np.uint8))
-        if result.coverage and hole.any():
-            guessed = 1 - result.coverage[0][hole].mean()
-            helps = guessed > 0.5 and options.remove and any(result.context_used[0]) and not options.only_moving
-            hint = " --only-moving keeps things that stand still, such as parked cars."
-            helps = helps and self.masker and self.masker.classes != ["person"]
-            print(f"{path}: {guessed:.0%} of the fill was invented, as no view saw it.{hint * bool(helps)}", flush=True)
-        return outputs
-
-    def _hole(self, picture: _Input, alignment: Alignment) -> tuple[np.ndarray, list[_Input]]:
-        path, photo, hole = picture
-        if hole is not None:
-            if not hole.any() and self.masks[path]:
-                warn(f"{self.masks[path]} marks nothing, so the photo is unchanged; paint the region to fill white")
-            return hole, self._views(picture, hole)
-        assert self.masker
-        selection = self.masker.select(photo.rgb, self.options.keep, self.options.at)
-        self._pointed = selection.pointed
-        views = self._views(picture, paint([*selection.named, *selection.pointed], photo.rgb.shape))
-        hole = self.masker.hole(
-            photo.rgb, [read_view(view.photo, view.mask, photo) for view in views], selection, alignment
-        )
-        if not hole.any():
-            warn(f"{path}: found no {self.masker.sought}, so the photo is unchanged")
-        return hole, views
-
-    def _views(self, picture: _Input, hole: np.ndarray) -> list[_Input]:
-        """Those that were named, then those that see the hole best. One of the photos comes with its own mask."""
-        named = [view for view in self.named if len(self.masks) == 1 or not view.path.samefile(picture.path)]
-        chosen = self.album.choose(picture.photo.rgb, hole, self.options.views, picture.path) if self.album else []
-        views = named + [self._with_settled_mask(self._read_view(path, self.masks.get(path))) for path in chosen]
-        masked = without_standing(picture.photo.rgb, self._pointed, [(view.photo.rgb, view.mask) for view in views])
-        return [view._replace(mask=mask) for view, (_, mask) in zip(views, masked, strict=True)]
-
-    def _ignored(self, view: _Input, hole: np.ndarray) -> np.ndarray | None:
-        if self.masker is None or self.options.keep_strangers:
-            return view.mask
-        return self.masker.ignored(self.pipe, (view.photo.rgb, view.mask), hole)

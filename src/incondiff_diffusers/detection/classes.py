@@ -39,6 +39,8 @@ CARRIED = _split(
 """Things that go with the person who holds them."""
 STRANGERS = _split("person, rider, bicycle, motorcycle, car, van, truck, bus, dog")
 """Things that come and go."""
+RIDDEN = "bicycle", "motorcycle"
+"""Those of them that are taken to be parked unless someone is with them."""
 
 _SYNONYMS = [
     _split("person, people, pedestrian"),

@@ -1,11 +1,13 @@
 """The default segmenter: DETR's boxes, cut down to outlines by SAM 2.1."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 import torch
 
+from ..base import InputError
 from .classes import DEFAULT_CLASSES
 from .detector import Box, Detector
 from .objects import Found, is_carried, window_of
@@ -26,12 +28,19 @@ class DefaultModel:
         """Loaded when the first thing is found."""
         return Outliner(self.device)
 
+    @cached_property
+    def _can_outline(self) -> bool:
+        """A call with a mask must work without a network, also where only the detector was ever downloaded."""
+        with suppress(InputError):
+            return self.outliner is not None
+        return False
+
     def __call__(self, rgb: np.ndarray, classes: Sequence[str], within: np.ndarray | None = None) -> Iterator[Found]:
         """Each thing with what it carries. With a mask `within`: those that touch it, by one quick look."""
         boxes = self.detector(rgb, classes) if within is None else self.detector.glance(rgb, classes)
         for box in (box for box in boxes if box.label in classes):
-            if not box.sure:
-                yield Found(box.label, window_of(box.corners, rgb.shape), np.ones((1, 1), bool), sure=False)
+            if not box.sure or (within is not None and not self._can_outline):
+                yield Found(box.label, window_of(box.corners, rgb.shape), np.ones((1, 1), bool), box.sure)
                 continue
             parts = _with_load(box, boxes)
             if within is None or any(within[window_of(part.corners, rgb.shape)].any() for part in parts):

@@ -59,7 +59,7 @@ class Detector:
         for window, pixels, largest in _looks(rgb.shape):
             if point is None or all(side.start <= at < side.stop for side, at in zip(window[::-1], point, strict=True)):
                 found = self._look(rgb, window, classes, _scale(rgb[window].shape, pixels))
-                boxes += [box for box in found if (box.corners[2:] - box.corners[:2]).max() < largest]
+                boxes += [box for box in found if _is_whole_in(box, window, rgb.shape, largest)]
         boxes = _distinct(boxes)
         doubted = [index for index, box in enumerate(boxes) if box.label in classes and box.score < _CERTAIN]
         for index in doubted[:_MOST_DOUBTED]:
@@ -87,7 +87,9 @@ class Detector:
         best = max(whole or [own for own in same if _overlaps(own, [box], 0.3)], key=attrgetter("score"), default=None)
         if best is None:
             return box._replace(score=0.4 * box.score)
-        return Box(box.label, best.corners if whole and best.sure else box.corners, 0.4 * box.score + 0.6 * best.score**2)
+        return Box(
+            box.label, best.corners if whole and best.sure else box.corners, 0.4 * box.score + 0.6 * best.score**2
+        )
 
     def _look(self, rgb: np.ndarray, window: Window, classes: Sequence[str], scale: float) -> Iterator[Box]:
         crop = rgb[window]
@@ -124,6 +126,16 @@ def _overlaps(box: Box, others: Sequence[Box], least: float) -> bool:
     corners = np.array([other.corners for other in others]).reshape(-1, 4)
     shared = shared_area(box.corners, corners)
     return bool((shared > least * (area(box.corners) + area(corners) - shared)).any())
+
+
+def _is_whole_in(box: Box, tile: Window, shape: tuple[int, ...], largest: float) -> bool:
+    """Whether it is small enough for a tile, and not cut off by an edge that only the tile has."""
+    edges, margin = (
+        np.array([tile[1].start, tile[0].start, tile[1].stop, tile[0].stop]),
+        (tile[0].stop - tile[0].start) / 200,
+    )
+    is_cut = (np.abs(box.corners - edges) < margin) & (edges != [0, 0, shape[1], shape[0]])
+    return bool((box.corners[2:] - box.corners[:2]).max() < largest and not is_cut.any())
 
 
 def _is_in_a_crowd(box: Box, surer: Sequence[Box]) -> bool:

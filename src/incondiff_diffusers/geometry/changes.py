@@ -116,7 +116,11 @@ def _shadow(darkening: np.ndarray, body: np.ndarray) -> np.ndarray:
     streaks = np.maximum(*(cv2.morphologyEx(darkening, cv2.MORPH_OPEN, np.ones(s, np.uint8)) for s in ((1, 7), (7, 3))))
     if not (core := _reached(streaks > _SHADE, foot)).any():
         return core
-    core = _reached(streaks > np.clip(0.35 * np.quantile(streaks[core], 0.75), _SHADE, 2 * _SHADE), foot)
+    # On grass a low bar lets the streak leak into the texture. A shadow of any size clears a high one.
+    depth = np.quantile(streaks[core], 0.95)
+    for share in (0.25, 0.4, 0.55):
+        if (core := _reached(streaks > max(share * depth, _SHADE), foot)).sum() < 0.5 * body.sum():
+            break
     return _grown(_reached((darkening > _PENUMBRA) & _grown(core, 3), core), 1)
 
 

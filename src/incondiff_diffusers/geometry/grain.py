@@ -12,8 +12,12 @@ _FINE = 1.8
 """The blur, in pixels, that takes grain out."""
 _PLAIN = 0.05, 0.25
 """Between these quantiles of their energy, blocks are taken to show nothing but grain."""
+_ON_THE_FLOOR = 0.05, 0.1
+"""The shares of blocks at the least energy from which it starts to count as grain, and counts in full."""
 _LEVELS = np.array([32, 96, 160, 224], np.float32)
 """The brightnesses at which grain is measured."""
+_UNCLIPPED = 2, 10, 242, 250
+"""A burnt-out sky or a black shadow has no grain, and tells nothing of it."""
 _LEAST, _MOST = 0.92**2, 1.1**2
 """The energy that a fill's grain is left with, over the photo's."""
 _SPREAD = 2.0
@@ -46,7 +50,7 @@ class Grain(NamedTuple):
         energy, level = np.square(fine).mean((1, 2, 3)) + 1e-3, blocks[inner].mean((1, 2, 3))
         spectrum = np.sort(np.abs(np.fft.rfft2(fine.mean(3))).reshape(len(fine), -1) ** 2)
         is_pattern = (spectrum[:, -4:].sum(1) > 0.6 * spectrum.sum(1)) & (energy > 4)
-        usable = (level > 8) & (level < 247)  # Clipping hides grain.
+        usable = (level > _UNCLIPPED[1]) & (level < _UNCLIPPED[2])
         if usable.sum() < 20:
             return None
 
@@ -61,7 +65,10 @@ class Grain(NamedTuple):
         bands = (usable & (np.abs(level - middle) <= 48) for middle in _LEVELS)
         energies = [np.quantile(energy[band], 0.15) if band.sum() >= 20 else usual for band in bands]
         unit = fine[plainest] / np.sqrt(energy[plainest])[:, None, None, None]
-        return cls(unit, np.where(np.less(energies, _SPREAD * usual), energies, usual).astype(np.float32))
+        # Grain sets a floor on which many blocks lie, or is coloured. Otherwise these are merely the faintest texture.
+        is_coloured = np.square(unit - unit.mean(3, keepdims=True)).mean() > 0.15
+        share = 1 if is_coloured else np.interp(plainest.sum() / usable.sum(), _ON_THE_FLOOR, (0.2, 1))
+        return cls(unit, (share * np.where(np.less(energies, _SPREAD * usual), energies, usual)).astype(np.float32))
 
     def drawn(self, shape: tuple[int, ...]) -> np.ndarray:
         """(H, W, 3) of unit energy."""
@@ -84,7 +91,7 @@ def regrained(picture: np.ndarray, hole: np.ndarray, grain: Grain, of_views: Seq
     floor = np.quantile((energy / wanted)[hole][:: 1 + hole.size // 20_000], 0.3) * wanted
     own = np.minimum(energy, floor)
     lacking = np.maximum(_LEAST * wanted - own, 0)
-    values += weighted(grain.drawn(hole.shape), np.sqrt(lacking))
+    values += weighted(grain.drawn(hole.shape), np.sqrt(lacking) * np.interp(brightness, _UNCLIPPED, (0, 1, 1, 0)))
     if of_views:
         theirs = np.interp(brightness, _LEVELS, np.max([other.energies for other in of_views], 0))
         excess = np.maximum(np.minimum(own, 1.3 * theirs) - _MOST * wanted, 0) * (theirs > 1.5 * wanted)

@@ -32,6 +32,7 @@ _AGREED = 12
 """Grey levels within which two views agree. More outvotes more strangers, and more views that are merely off."""
 _FAIR_ERROR = 8
 """The error, in grey levels, that leaves a layer a quarter of its trust."""
+_CLOSE_FIT = 6
 
 
 @dataclass
@@ -66,6 +67,10 @@ class Layer:
     @property
     def trust(self) -> np.ndarray:
         return self.prior * _fit(self.error)
+
+    def fits(self, where: np.ndarray) -> bool:
+        """Whether it is so well aligned and lit there that a patch of shade stands out from its errors."""
+        return bool(where.any() and np.median(self.error[where]) < _CLOSE_FIT)
 
     def without(self, cover: np.ndarray, image: View) -> Self:
         """With nothing left of what the source shows under `cover` (H, W), and no trust there."""

@@ -44,6 +44,8 @@ class Alignment:
         )
         key, last = (rgb.shape, pixels, matcher, *marks), self._last
         if last and key == self._key and _is_same(last.guide.image, image):
+            if np.array_equal(last.guide.image.known, image.known) and np.array_equal(last.guide.image.rgb, image.rgb):
+                return last
             layers = for_each(lambda index: last.guide.layers[index].fitted_to(image), range(len(last.guide.layers)))
             return last._replace(guide=replace(last.guide, image=image, layers=list(layers.values())))
 

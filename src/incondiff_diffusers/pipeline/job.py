@@ -152,8 +152,8 @@ class Job:
 
     @cached_property
     def _grain(self) -> Grain | None:
-        """An unguided model is left as it was published."""
-        return Grain.of(self.request.photo.rgb, ~self.request.hole) if self.kind else None
+        """Other kinds of model keep the fills that they were published with."""
+        return Grain.of(self.request.photo.rgb, ~self.request.hole) if self.kind == "attention" else None
 
     def _conditions(
         self, image: View, device: torch.device, references: list[torch.Tensor], layers: torch.Tensor | None

@@ -24,6 +24,8 @@ _FIRST_VIEWS, _ENOUGH = 2, 0.96
 """A window takes one more view while less than this share of its hole is seen."""
 _MOST_SHADOWS = 4
 """For the largest holes of a window."""
+_LARGEST_FIGURE = 0.2
+"""A hole over more of its window than this is not the outline of something that casts a shadow."""
 
 
 class Part(NamedTuple):
@@ -60,42 +62,50 @@ def bare_parts(request: Request, windows: Sequence[Window]) -> list[Part]:
 def guided_parts(
     request: Request, windows: Sequence[Window], aligned: Aligned, lookout: Lookout | None, device: str
 ) -> tuple[list[Part], list[ContextReport]]:
-    rgb, hole, whole = request.photo.rgb, request.hole, aligned.guide
     reports = [ContextReport(aligned.left_out.get(number)) for number in range(len(request.views))]
     parts = []
     for window in windows:
-        own = np.zeros_like(hole)
-        own[window.box] = window.own
-        guide = whole.best_for(touched(own, whole.image.shape))
-        is_whole = window.own.shape == hole.shape and working_shape(hole.shape, window.pixels) == whole.image.shape
-        # Zooming and searching a view is most of a window's work, so further views wait until they are needed.
-        waiting, layers = list(guide.by_view().values()), list[Layer]()
-        count = len(waiting) if is_whole else _FIRST_VIEWS
-        while True:
-            new = replace(whole, layers=[layer for pair in waiting[:count] for layer in pair])
-            new = new if is_whole else zoom(new, rgb, hole, window)
-            guide, own = replace(new, layers=layers + new.layers), touched(window.own, new.image.shape)
-            if lookout is not None:
-                guide, strangers = without_strangers(guide, list(new.by_view()), own, lookout, device)
-                for view, found in strangers.items():
-                    reports[aligned.numbers[view]].strangers += found
-            layers, waiting, count = guide.layers, waiting[count:], 1
-            if not waiting or np.max([layer.visible[own] for layer in layers], 0).mean() > _ENOUGH:
-                break
-        guide = without_passing_shade(guide, own) if lookout is not None else guide
-        parts.append(_out_of_the_shade(Part(window, guide, hole[window.box]), rgb[window.box], own))
+        guide, strangers = _guide_of(request, window, aligned.guide, lookout, device)
+        for view, found in strangers.items():
+            reports[aligned.numbers[view]].strangers += found
+        parts.append(_out_of_the_shade(Part(window, guide, request.hole[window.box]), request.photo.rgb[window.box]))
     return parts, reports
 
 
-def _out_of_the_shade(part: Part, rgb: np.ndarray, own: np.ndarray) -> Part:
+def _guide_of(
+    request: Request, window: Window, whole: Guide, lookout: Lookout | None, device: str
+) -> tuple[Guide, dict[View, list[Found]]]:
+    """Zooming and searching a view is most of a window's work, so further views wait until they are needed."""
+    rgb, hole, in_photo = request.photo.rgb, request.hole, np.zeros_like(request.hole)
+    in_photo[window.box] = window.own
+    waiting = list(whole.best_for(touched(in_photo, whole.image.shape)).by_view().values())
+    is_whole = window.own.shape == hole.shape and working_shape(hole.shape, window.pixels) == whole.image.shape
+    count, layers, strangers = len(waiting) if is_whole else _FIRST_VIEWS, list[Layer](), dict[View, list[Found]]()
+    while True:
+        new = replace(whole, layers=[layer for pair in waiting[:count] for layer in pair])
+        new = new if is_whole else zoom(new, rgb, hole, window)
+        guide, own = replace(new, layers=layers + new.layers), touched(window.own, new.image.shape)
+        if lookout is not None:
+            guide, found = without_strangers(guide, list(new.by_view()), own, lookout, device)
+            strangers |= found
+        layers, waiting, count = guide.layers, waiting[count:], 1
+        if not waiting or np.max([layer.visible[own] for layer in layers], 0).mean() > _ENOUGH:
+            return guide if lookout is None else without_passing_shade(guide, own), strangers
+
+
+def _out_of_the_shade(part: Part, rgb: np.ndarray) -> Part:
     window, guide, unknown = part
-    image, shade = guide.image, np.zeros_like(own)
-    others = [(layers[0].untinted, layers[0].prior > 0) for layers in guide.by_view().values()]
+    image, own = guide.image, touched(window.own, guide.image.shape)
+    shade = np.zeros_like(own)
+    layers = [pair[0] for pair in guide.by_view().values()]
     _, holes, stats, _ = cv2.connectedComponentsWithStats(own.view(np.uint8))
-    for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])[: _MOST_SHADOWS * bool(others)]:
+    for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])[:_MOST_SHADOWS]:
         body = holes == label
+        others = [(layer.untinted, layer.prior > 0) for layer in layers if layer.fits(dilate(body, 16) & image.known)]
+        if not others or body.mean() > _LARGEST_FIGURE:
+            continue
         found = shade_beside((image.rgb, image.known), body, others) & image.known
-        if found.sum() < 1.5 * body.sum():  # More is another light on the whole place.
+        if 0.1 * body.sum() < found.sum() < 1.5 * body.sum():  # More is another light on the whole place.
             shade |= found & dilate(body, 48)
     if not shade.any():
         return part

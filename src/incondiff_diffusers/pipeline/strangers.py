@@ -9,10 +9,22 @@ import cv2
 import numpy as np
 
 from ..base import InputError
-from ..base.fields import blur, channel_mean, dilate, erode, lookup, nearest_pixels, pixel_grid, reduced, rescale, resize, touched
+from ..base.fields import (
+    blur,
+    channel_mean,
+    dilate,
+    erode,
+    lookup,
+    nearest_pixels,
+    pixel_grid,
+    reduced,
+    rescale,
+    resize,
+    touched,
+)
 from ..detection import Segmenter
-from ..detection.classes import STRANGERS
-from ..detection.objects import Found, area, paint
+from ..detection.classes import RIDDEN, STRANGERS
+from ..detection.objects import Found, area, paint, shared_area
 from ..geometry import Guide, View
 from ..geometry.changes import Sight, find, shade_beside
 from ..geometry.layers import Layer
@@ -49,9 +61,11 @@ class Lookout:
 
     def find(self, rgb: np.ndarray, within: np.ndarray, device: str) -> list[Found]:
         classes = list(dict.fromkeys([*self.unwanted, *self.passing, *STRANGERS]))
-        if self.segmenter is not None:
-            return self.segmenter.glance(rgb, classes, within)
-        return shared.glance(rgb, classes, within) if (shared := _shared_segmenter(device)) else []
+        segmenter = self.segmenter or _shared_segmenter(device)
+        things = segmenter.glance(rgb, classes, within) if segmenter else []
+        people = np.array([found.corners for found in things if found.label == "person"]).reshape(-1, 4)
+        parked = set(RIDDEN) - {*self.unwanted, *self.passing}
+        return [found for found in things if found.label not in parked or shared_area(found.corners, people).any()]
 
 
 @cache
@@ -97,7 +111,7 @@ def without_passing_shade(guide: Guide, hole: np.ndarray) -> Guide:
 
     Whoever casts it may stand far from the hole.
     """
-    views, small = guide.by_view(), reduced(hole.shape, 4)
+    views, small = {view: own for view, own in guide.by_view().items() if own[0].fits(hole)}, reduced(hole.shape, 4)
     if len(views) < 2:
         return guide
     light = {view: _light(own[0].colours, small) for view, own in views.items()}
@@ -106,14 +120,14 @@ def without_passing_shade(guide: Guide, hole: np.ndarray) -> Guide:
         view: np.where(resize(own[0].visible, small) > 0.9, cv2.erode(light[view], np.ones((5, 5), np.uint8)), 0)
         for view, own in views.items()
     }
-    around, layers = _light(guide.image.rgb, small), []
+    around, cleared = _light(guide.image.rgb, small), guide.by_view()
     for view, own in views.items():
         darker = np.minimum(np.max([darkest[other] for other in views if other is not view], 0), around) - light[view]
         core = erode(darker > _SHADE, 1) & touched(hole & (own[0].prior > 0), small)
         shade = dilate(dilate(core, 6) & (darker > _SHADE / 3), 1)
         cover = resize(shade.astype(np.float32), hole.shape) > 0.5
-        layers += [layer.without(cover, guide.image) for layer in own] if core.sum() > 8 else own
-    return replace(guide, layers=layers)
+        cleared[view] = [layer.without(cover, guide.image) for layer in own] if core.sum() > 8 else own
+    return replace(guide, layers=[layer for own in cleared.values() for layer in own])
 
 
 def _light(colours: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

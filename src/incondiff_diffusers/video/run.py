@@ -14,7 +14,7 @@ import numpy as np
 
 from ..base import InputError
 from ..base.fields import resize
-from ..base.files import local, names_folder, real, staged_folder
+from ..base.files import local, names_folder, nearest_folder, real, staged_folder
 from ..detection import Segmenter
 from ..images import grow_mask, read_photo, save_photo
 from .clip import Clip
@@ -88,13 +88,9 @@ def inpaint_video(
             else open_writer(clip, output, force, metadata)
         )
         # The scratch file has no name, so no run leaves it behind. The system's folder for such files may be memory.
-        scratch = stack.enter_context(
-            tempfile.TemporaryFile(dir=next(filter(Path.is_dir, (real(output), *real(output).parents))))
-        )
-        holes, finder = (
-            Shelf(scratch),
-            Finder(clip, segmenter, classes, keep, at, scratch) if masks is None and segmenter else None,
-        )
+        scratch = stack.enter_context(tempfile.TemporaryFile(dir=nearest_folder(output)))
+        finder = Finder(clip, segmenter, classes, keep, at, scratch) if masks is None and segmenter else None
+        holes = Shelf(scratch)
         for number, hole in enumerate(finder.masks() if finder else read_masks(masks, clip)):
             holes[number] = resized_mask(hole, clip.small_shape)
         if finder is None:

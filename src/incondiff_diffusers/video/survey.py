@@ -12,7 +12,7 @@ from .shelf import Shelf
 _STILL_SECONDS, _STILL_TRAVEL = 0.4, 0.03
 """A frame is kept as a possible view after this long, or once the picture has moved by this share of its side."""
 _SEARCH_SECONDS = 60
-_VIEWS = 3
+_VIEWS, _WITNESSES = 2, 3
 
 
 class Survey:
@@ -71,7 +71,7 @@ class Survey:
             if (own[: len(figure)] > 0).mean() > 0.7
         }
         clear = [other for other in seen if seen[other] > max(seen.values()) - 0.03]
-        return sorted(clear, key=lambda other: -scores[other].mean())[:_VIEWS]
+        return sorted(clear, key=lambda other: -scores[other].mean())[:_WITNESSES]
 
     def _scores(self, number: int, points: np.ndarray) -> dict[int, np.ndarray]:
         """How well each still of the shot sees each of the points."""
