@@ -11,7 +11,7 @@ from skimage import data
 
 from incondiff_diffusers import Alignment, InputError, Segmenter
 from incondiff_diffusers.base.fields import dilate
-from incondiff_diffusers.detection.objects import paint
+from incondiff_diffusers.detection.objects import Found, paint
 from incondiff_diffusers.pipeline import aligning, strangers
 from incondiff_diffusers.pipeline.inpaint import UnmatchedContextWarning
 from incondiff_diffusers.pipeline.strangers import Lookout, StrangerCheckWarning
@@ -135,3 +135,16 @@ def test_a_box_does_where_only_the_detector_can_be_loaded(monkeypatch):
     monkeypatch.setattr("incondiff_diffusers.detection.default.Outliner", refuse)
     view, body = with_astronaut(data.rocket()[100:350, 330:580], 40, 40, 170)
     assert paint(Segmenter().glance(view, ["person"], body), view.shape, generous=True)[body].mean() > 0.97
+
+
+def test_a_bin_that_a_stranger_seems_to_carry_does_not_vouch_for_them(bundled, lookout, monkeypatch):
+    glance = lookout.segmenter.glance
+
+    def with_the_ground_beside(rgb, classes, within):
+        for found in glance(rgb, classes, within):
+            core = paint([found], rgb.shape)
+            yield Found(found.label, np.s_[0 : len(rgb), 0 : rgb.shape[1]], dilate(core, len(rgb) // 3), core=core)
+
+    monkeypatch.setattr(lookout.segmenter, "glance", lambda *given: list(with_the_ground_beside(*given)))
+    filled = fill(bundled, shot(60, cars=[150]), HOLE, shot(66, [150]), ignore_strangers=lookout)
+    assert greenness(filled, pure(shot(60, [150]))) < 20

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from skimage import data
 
-from incondiff_diffusers import remove_objects
+from incondiff_diffusers import Alignment, remove_objects
 from incondiff_diffusers.base.fields import dilate
+from incondiff_diffusers.detection.objects import Found
+from incondiff_diffusers.removal.extents import compose, extents
 
 from helpers.figures import SCENE, keyed_segmenter, pure, shot
 from helpers.pipelines import fill
@@ -71,3 +73,12 @@ def test_the_fill_has_the_photos_grain(bundled, own, theirs, softness):
     assert (
         0.8 < grain(fill(bundled, photo, hole, None if theirs is None else noisy(moved, theirs))) / grain(photo) < 1.25
     )
+
+
+@pytest.mark.parametrize(("lefts", "gaps_go"), [((40, 55, 70), True), ((20, 80, 140), False)])
+def test_the_gaps_in_a_knot_of_people_go_with_them(lefts, gaps_go):
+    rgb, outline = np.zeros((120, 200, 3), np.uint8), np.zeros((80, 40), bool)
+    outline[:10], outline[:, 18:22] = True, True
+    people = [Found("person", np.s_[20:100, left : left + 40], outline) for left in lefts]
+    hole = compose(rgb.shape, extents(rgb, [], people, [], Alignment()), [])
+    assert hole[80, lefts[1] + 12] == gaps_go and not hole[105:].any()

@@ -27,6 +27,8 @@ class Found(NamedTuple):
     """Bool, stretched over the window."""
     sure: bool = True
     """One that is not is left in the photo, but still masked in a view."""
+    core: np.ndarray | None = None
+    """The thing itself, if the outline holds more, such as what it carries."""
 
     def region(self, shape: tuple[int, ...], generous: bool = False) -> np.ndarray:
         """Its mask within its window of a photo of this `shape`, grown past its soft edge."""

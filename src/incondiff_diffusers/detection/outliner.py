@@ -39,7 +39,7 @@ class Outliner:
         side = _LARGE if max(crop.shape) >= _LARGE_FROM and not quick else _SMALL
         logits = self._run(crop, side, "input_boxes", corners)[0][:, 0]
         outlines = [_tidied(resize(own, crop.shape) > _EDGE, box) for own, box in zip(logits, corners, strict=True)]
-        return Found(label, window, np.any(outlines, 0))
+        return Found(label, window, np.any(outlines, 0), core=outlines[0] if len(outlines) > 1 else None)
 
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
         """The whole thing at a point (x, y): the largest clear outline in the first surroundings that hold one."""

@@ -49,7 +49,7 @@ def belongings(picture: Sight, body: np.ndarray, others: Sequence[Sight], only_s
 
     found = _shadow(np.minimum(_quantile(darker, votes, 0.5), dip) * judged, body)
     if not only_shade:
-        error = sum(part * vote for part, vote in zip(errors, votes, strict=True)) / (sum(votes) + 1e-9)
+        error = np.multiply(errors, votes).sum(0) / (sum(votes) + 1e-9)
         found |= _attached(_quantile(off, votes, 0.2) * judged, error, body)
     joined = cv2.morphologyEx((found | body).view(np.uint8), cv2.MORPH_CLOSE, _disk(3)) > 0
     return joined & _grown(found, 4)

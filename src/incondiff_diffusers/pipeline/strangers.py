@@ -191,6 +191,8 @@ def _agree(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _belongs(found: Found, look: _Look, layer: Layer, image: View, others: Sequence[Sight], is_unwanted: bool) -> bool:
     """Whether the photo shows the thing too; or else, if it has too little of its place in view, another view does."""
+    if found.core is not None:  # What it seems to carry may be a bin that is always there.
+        found = found._replace(outline=found.core)
     body = look.in_image(erode(paint([found], look.rgb.shape), 3))[0]
     photo = image.rgb.astype(np.float32), erode(image.known, 1)
     for witnesses in ([photo], [] if is_unwanted else others):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.fields import resize, touched
-from ..detection.objects import Found, Window, paint, window_of
+from ..detection.objects import Found, Window, area, paint, shared_area, window_of
 from ..geometry.changes import belongings, reach_of
 from ..geometry.refinement import laid_over
 from ..geometry.threads import for_each
@@ -28,14 +28,26 @@ def extents(
 
     def extent(index: int) -> Extent:
         found = things[index]
+        own = found.region(rgb.shape)
+        if _is_huddled(found, [*things, *others]):
+            own |= ~occupied[found.window]
         if guide is None or not guide.layers:
-            return Extent(found.window, found.region(rgb.shape))
+            return Extent(found.window, own)
         box, shape = reach_of(window_of(found.corners, rgb.shape), rgb.shape)
         picture, body = (resize(rgb[box], shape), ~touched(occupied[box], shape)), paint([found], rgb.shape)[box]
         more = belongings(picture, touched(body, shape), laid_over(guide, rgb.shape, box, shape))
-        return Extent(box, body | (resize(more.astype(np.float32), body.shape) > 0.4))
+        whole = np.zeros_like(occupied)
+        whole[found.window] = own
+        return Extent(box, whole[box] | (resize(more.astype(np.float32), body.shape) > 0.4))
 
     return list(for_each(extent, range(len(things))).values())
+
+
+def _is_huddled(found: Found, everything: Sequence[Found]) -> bool:
+    """In a knot of people, the gaps between the outlines hold limbs of those behind, which no box has."""
+    people = [other.corners for other in everything if other is not found and other.label == found.label == "person"]
+    shares = shared_area(found.corners, np.reshape(people, (-1, 4))) / max(area(found.corners), 1)
+    return bool((shares > 0.05).sum() >= 2 and shares.sum() > 0.4)
 
 
 def compose(shape: tuple[int, ...], taken: Iterable[Extent], spared: Iterable[Found]) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from ..base import InputError
 from ..detection import Segmenter
 from ..images import ImageLike, Photo, read_photo
-from ..pipeline.aligning import Alignment
+from ..pipeline.aligning import Alignment, Context
 from ..pipeline.request import Requests
 from .masks import Masker, Point, check_points
 from .motion import without_standing
@@ -77,7 +77,8 @@ def remove_objects(
     if masker.caveat:
         warnings.warn(masker.caveat, RemovalWarning, stacklevel=2)
 
-    alignment, hole, views = pipe_arguments.setdefault("alignment", Alignment()), request.hole, request.views
+    alignment, hole = pipe_arguments.setdefault("alignment", Alignment()), request.hole
+    views: Context = request.views
     if not given:
         selection = masker.select(photo.rgb, keep, at)
         views = without_standing(photo.rgb, selection.pointed, views)
