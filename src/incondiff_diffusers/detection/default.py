@@ -15,6 +15,8 @@ from .outliner import Outliner
 
 _LIKELY = 0.5
 """The score that does for something that a person carries."""
+_TINY = 48
+"""A quick look takes all around and above a thing of fewer pixels than this, since its box may lack the head."""
 
 
 class DefaultModel:
@@ -45,7 +47,11 @@ class DefaultModel:
             parts = _with_load(box, boxes)
             if within is None or any(within[window_of(part.corners, rgb.shape)].any() for part in parts):
                 corners = np.array([part.corners for part in parts])
-                yield self.outliner.around(rgb, box.label, corners, quick=within is not None)
+                if within is None or (size := np.ptp(box.corners.reshape(2, 2), axis=0).max()) >= _TINY:
+                    yield self.outliner.around(rgb, box.label, corners, quick=within is not None)
+                    continue
+                found = self.outliner.around(rgb, box.label, box.corners - [[0] * 4, [0, size / 5, 0, 0]], quick=True)
+                yield found._replace(outline=np.ones_like(found.outline))
 
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
         """The thing at (x, y): one of a known class if there is one, since SAM alone may take a coat for its wearer."""
