@@ -60,6 +60,7 @@ def test_flat_attention_costs_quality_with_one_view(pipe, score, photos):
 
 
 def test_one_step_is_worse_and_another_seed_invents_something_else_as_good(pipe, score, photos):
+    photos = [*photos, *(photo.swapaxes(0, 1).copy() for photo in photos)]  # The luck of five fills is 2% itself.
     settings = {}, {"generator": seeded(1)}, {"num_inference_steps": 1}
     fills = [[fill(pipe, photo, HOLE, **options) for options in settings] for photo in photos]
     distances = [[score(own, photo, HOLE)["lpips"] for own in row] for row, photo in zip(fills, photos, strict=True)]

@@ -258,7 +258,13 @@ def test_push_to_hub_sends_the_model_and_its_card_and_nothing_private(scenes_dir
             "from incondiff_diffusers import InConDiffInpaintPipeline as P; P.from_pretrained('me/model')"
         )
     files = hub.files("me/model")
-    assert {name.split("/")[0] for name in files} == {"README.md", "model_index.json", "scheduler", "transformer"}
+    assert {name.split("/")[0] for name in files} == {
+        "README.md",
+        "incondiff_pipeline.py",
+        "model_index.json",
+        "scheduler",
+        "transformer",
+    }
     assert hub.private == {"me/model"}
     assert not any(tmp_path.parent.name.encode() in data for data in files.values())
     card = files["README.md"].decode()

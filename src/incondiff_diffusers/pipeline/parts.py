@@ -19,9 +19,10 @@ from ..images.panorama import Cut
 from .aligning import Aligned
 from .request import Request
 from .strangers import Lookout, without_passing_shade, without_strangers
+from .votes import is_disputed, without_outvoted
 
 _FIRST_VIEWS, _ENOUGH = 2, 0.96
-"""A window takes one more view while less than this share of its hole is seen."""
+"""A window takes one more view while less than this share of its hole is seen, or two views disagree."""
 _MOST_SHADOWS = 4
 """For the largest holes of a window."""
 _LARGEST_FIGURE = 0.2
@@ -89,7 +90,9 @@ def _guide_of(
             guide, found = without_strangers(guide, list(new.by_view()), own, lookout, device)
             strangers |= found
         layers, waiting, count = guide.layers, waiting[count:], 1
-        if not waiting or np.max([layer.visible[own] for layer in layers], 0).mean() > _ENOUGH:
+        is_seen = not waiting or np.max([layer.visible[own] for layer in layers], 0).mean() > _ENOUGH
+        if not waiting or (is_seen and not is_disputed(guide, own)):
+            guide = without_outvoted(guide, own)
             return guide if lookout is None else without_passing_shade(guide, own), strangers
 
 
