@@ -17,7 +17,7 @@ _FEWEST_CELLS = 4
 def is_disputed(guide: Guide, hole: np.ndarray) -> bool:
     """Whether there are just two views, and they show other things in a part of the `hole`."""
     views = [own[0] for own in guide.by_view().values()]
-    return len(views) == 2 and _solid(_gap(*views) > _OTHER, hole).any()
+    return len(views) == 2 and bool(_solid(_gap(*views) > _OTHER, hole).any())
 
 
 def without_outvoted(guide: Guide, hole: np.ndarray) -> Guide:
