@@ -36,7 +36,11 @@ def project(points: np.ndarray, homography: np.ndarray) -> np.ndarray:
 def rescale(points: np.ndarray, shape: tuple[int, ...], new_shape: tuple[int, ...]) -> np.ndarray:
     """The positions of `points` once their picture is resized."""
     x, y = new_shape[1] / shape[1], new_shape[0] / shape[0]
-    return project(points, np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]))
+    if points.size == 0:
+        return points
+    return cv2.transform(points.reshape(-1, 1, 2), np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])).reshape(
+        points.shape
+    )
 
 
 def homogeneous(points: np.ndarray) -> np.ndarray:

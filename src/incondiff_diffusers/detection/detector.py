@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
 from .classes import CARRIED
-from .networks import inference, load_weights, loading, normalized, pretrained
+from .networks import inference, load_weights, loading, normalized, pretrained, tuned
 from .objects import Window, area, shared_area, window_of
 
 DETECTOR = "facebook/detr-resnet-50"
@@ -51,6 +51,7 @@ class Detector:
             conv, norm, unit.normalization = unit.convolution, unit.normalization, torch.nn.Identity()
             statistics = norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias
             conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, None, *statistics)
+        tuned(model.model, device)
         self.model, self.device = model.to(device, memory_format=torch.channels_last), device
 
     def __call__(self, rgb: np.ndarray, classes: Sequence[str], point: tuple[int, int] | None = None) -> list[Box]:
@@ -94,14 +95,16 @@ class Detector:
     def _look(self, rgb: np.ndarray, window: Window, classes: Sequence[str], scale: float) -> Iterator[Box]:
         crop = rgb[window]
         height, width = crop.shape[:2]
+        pixels = normalized(crop, (max(32, round(height * scale)), max(32, round(width * scale))), self.device)
         with inference(self.device):
-            output = self.model(
-                normalized(crop, (max(32, round(height * scale)), max(32, round(width * scale))), self.device)
-            )
-        centres, sides = np.split(output.pred_boxes[0].float().cpu().numpy(), 2, axis=1)
+            things = self.model.model(pixels).last_hidden_state[0].float()
+        # In bfloat16, a box would be rounded to a 256th of the picture.
+        with torch.autocast(self.device.type, enabled=False):
+            boxes, logits = self.model.bbox_predictor(things).sigmoid(), self.model.class_labels_classifier(things)
+        centres, sides = np.split(boxes.cpu().numpy(), 2, axis=1)
         corners = np.c_[centres - sides / 2, centres + sides / 2].clip(0, 1) * [width, height, width, height]
         corners += [window[1].start, window[0].start] * 2
-        chances, ids = output.logits[0].float().softmax(-1).cpu().numpy(), self.model.config.label2id
+        chances, ids = logits.softmax(-1).cpu().numpy(), self.model.config.label2id
 
         labels = [name for name in (*classes, *(CARRIED if "person" in classes else ())) if name in ids]
         scores = chances[:, [ids[name] for name in labels]]

@@ -49,11 +49,23 @@ def load_weights(kind: Any, name: str, **options: Any) -> Any:
     return model.requires_grad_(False)
 
 
+def _has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def tuned(model: torch.nn.Module, device: torch.device) -> None:
+    """Round its weights once, where `inference` would do so in every call, and let its activations work in place."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.ReLU):
+            layer.inplace = True
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear) and _has_bfloat16(device):
+            layer.bfloat16()
+
+
 @contextmanager
 def inference(device: torch.device) -> Iterator[None]:
     """No gradients, and bfloat16 on a CPU that computes in it."""
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=native):
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=_has_bfloat16(device)):
         yield
 
 

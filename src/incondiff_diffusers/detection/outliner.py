@@ -10,8 +10,8 @@ from scipy import ndimage
 from transformers import Sam2Model
 
 from ..base.fields import resize
-from .networks import inference, load_weights, loading, normalized
-from .objects import Found, Window, cut_out, surroundings
+from .networks import inference, load_weights, loading, normalized, tuned
+from .objects import Found, Window, area, cut_out, surroundings
 
 OUTLINER = "facebook/sam2.1-hiera-tiny"
 _SMALL, _LARGE = 224, 448
@@ -20,6 +20,8 @@ _LARGE_FROM = 400
 """The side of a window in pixels."""
 _EDGE = -1.0
 """The logit at which an outline is drawn. A strap left behind shows more than some ground taken along."""
+_ROOM = 0.045
+"""The network cuts off an elbow outside its box, so that grows by this share of its size."""
 _SLACK = 0.1
 """How far a thing may reach out of its box, as a share of the box's size."""
 _CLEAR = 0.7
@@ -30,14 +32,18 @@ class Outliner:
     def __init__(self, device: torch.device) -> None:
         with loading(OUTLINER):
             model = load_weights(Sam2Model, OUTLINER).to(device)
+        tuned(model, device)
         self.models, self.device = {side: _at_size(model, side) for side in (_SMALL, _LARGE)}, device
 
     def around(self, rgb: np.ndarray, label: str, boxes: np.ndarray, quick: bool = False) -> Found:
         """One thing made of the things in `boxes` (N, 4), such as a person and a bag."""
         window = surroundings(np.r_[boxes[:, :2].min(0), boxes[:, 2:].max(0)], rgb.shape)
-        crop, corners = cut_out(rgb, window), _within(window, boxes.reshape(-1, 2)).reshape(-1, 4)
+        prompts = boxes.astype(float)
+        prompts[0] += _ROOM * np.sqrt(area(boxes[0])) * np.array([-1, -1, 1, 1])
+        crop = cut_out(rgb, window)
+        corners, prompts = (_within(window, own.reshape(-1, 2)).reshape(-1, 4) for own in (boxes, prompts))
         side = _LARGE if max(crop.shape) >= _LARGE_FROM and not quick else _SMALL
-        logits = self._run(crop, side, "input_boxes", corners)[0][:, 0]
+        logits = self._run(crop, side, "input_boxes", prompts)[0][:, 0]
         outlines = [_tidied(resize(own, crop.shape) > _EDGE, box) for own, box in zip(logits, corners, strict=True)]
         return Found(label, window, np.any(outlines, 0), core=outlines[0] if len(outlines) > 1 else None)
 

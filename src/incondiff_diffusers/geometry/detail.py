@@ -24,6 +24,7 @@ from .layers import Layer
 from .view import View
 
 _TILE = 512
+_LEAST_SHARE = 0.02
 _PROBES, _PROBE = 24, 32
 """How many blocks, of what side in pixels, compare a view's sharpness with the photo's."""
 _FAINT = 2.0
@@ -46,7 +47,8 @@ def enlarge_fill(
     if hole.shape == image.shape:
         return fill.round().clip(0, 255).astype(np.uint8)
     sources = [] if weights is None or not layers else list(zip(layers, _winners(weights), strict=True))
-    details = [_Detail(layer, share, image, hole.shape) for layer, share in sources if share[~image.known].any()]
+    sources = [(layer, share) for layer, share in sources if (share[~image.known] >= _LEAST_SHARE).any()]
+    details = [_Detail(layer, share, image, hole.shape) for layer, share in sources]
     result, wanted = np.zeros((*hole.shape, 3), np.uint8), dilate(hole, 2)
     windows, filled, rims = list(_windows(wanted)), (~image.known).astype(np.float32), []
     for window in windows:
@@ -106,7 +108,7 @@ class _Detail:
     def __init__(self, layer: Layer, share: np.ndarray, image: View, shape: tuple[int, ...]) -> None:
         self.layer, self.share, self.quilted = layer, share, layer.source is image
         self.motion = layer.positions - pixel_grid(share.shape)
-        self.coarse = (image.rgb if self.quilted else layer.source.render(layer.positions)).astype(np.float32)
+        self.coarse = (image.rgb if self.quilted else layer.rendered).astype(np.float32)
         self.gain = np.diag(layer.gain)
         if not self.quilted:
             self.gain = self.gain * self._sharpness(image, shape)
@@ -114,7 +116,7 @@ class _Detail:
     def at(self, points: np.ndarray) -> np.ndarray | float:
         """The detail at `points` of the image's working size, weighted by the layer's share."""
         share = sample(self.share, points)
-        return weighted(self._read(points), share) if share.max() >= 0.02 else 0.0
+        return weighted(self._read(points), share) if share.max() >= _LEAST_SHARE else 0.0
 
     def _read(self, points: np.ndarray) -> np.ndarray:
         # A quilt is cut into patches, so its coarse part is read in the source, where it has no seams.

@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from ..base.fields import blur, erode, lookup, pixel_grid, project, sample
+from ..base.fields import blur, channel_mean, erode, lookup, pixel_grid, project, sample
 from .layers import colour_transfer
 from .stereo import Correspondences
 from .surface import smooth_surface
@@ -54,23 +54,25 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
         rectified[..., 1] += drift * shear * below  # A façade alone fixes the epipole badly.
         return project(rectified, matches.geometry.plane)
 
-    def errors(grounds: np.ndarray) -> np.ndarray:
-        positions = locate(grounds, points)
-        difference = np.minimum(np.abs(sample(other, positions) - own) @ np.full(3, 1 / 3, np.float32), _WRONG)
+    def errors(grounds: np.ndarray, count: int = _POINTS) -> np.ndarray:
+        positions = locate(grounds, points[:count])
+        difference = np.minimum(channel_mean(np.abs(sample(other, positions) - own[:count])), _WRONG)
         return np.where(lookup(view.known, positions), difference, np.nan)
 
-    def gains(grounds: np.ndarray) -> np.ndarray:
-        return np.nansum(before - errors(grounds), 1)
+    def best(grounds: np.ndarray, most: int, count: int = _POINTS) -> np.ndarray:
+        """Judged by the first `count` points."""
+        return grounds[np.argsort(-np.nansum(before[:count] - errors(grounds, count), 1))[:most]]
 
     before = errors(np.array([[image.shape[0], 0, 0, 0]]))[0]
     if (before > _WRONG / 2).mean() < _LEAST_SHARE / 2:
         return matches
     trials = np.array(list(product(_HINGES * image.shape[0], _TILTS, np.r_[-_SHEARS, _SHEARS], [0])))
+    trials = best(trials, 100, _POINTS // 5)
     for scale in (1, 1, 0.5, 0.5, 0.25, 0.1):
-        best = trials[np.argsort(-gains(trials))[:4]].repeat(40, 0)
-        steps = scale * _STEPS * np.where([0, 0, 1, 0], np.abs(best[:, 2:3]), 1) * rng.standard_normal(best.shape)
-        trials = np.r_[best[::40], best + steps]
-    ground = trials[None, gains(trials).argmax()]
+        kept = best(trials, 4).repeat(40, 0)
+        steps = scale * _STEPS * np.where([0, 0, 1, 0], np.abs(kept[:, 2:3]), 1) * rng.standard_normal(kept.shape)
+        trials = np.r_[kept[::40], best(kept + steps, 30, _POINTS // 4)]
+    ground = best(trials, 1)
     after = errors(ground)[0]
     judged = (depth_below(ground, points)[0] > 0) & np.isfinite(before - after)
     if judged.mean() < _LEAST_SHARE or after[judged].sum() > (1 - _LEAST_GAIN) * before[judged].sum() - judged.sum():

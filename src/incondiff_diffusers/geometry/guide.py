@@ -28,6 +28,10 @@ class Guide:
     def by_view(self) -> dict[View, list[Layer]]:
         return {view: list(layers) for view, layers in groupby(self.layers, attrgetter("source"))}
 
+    def seen(self, hole: np.ndarray) -> float:
+        """The share of a `hole` of the guide's size that some view saw."""
+        return float(np.max([layer.visible[hole] for layer in self.layers], 0).mean()) if self.layers else 0.0
+
     def best_for(self, hole: np.ndarray) -> "Guide":
         """With only the views that add most to each other in a `hole` of the guide's size; the best first."""
         views = self.by_view()

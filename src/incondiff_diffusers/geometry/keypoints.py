@@ -12,6 +12,7 @@ from .view import View
 
 Matches = tuple[np.ndarray, np.ndarray]
 """Float32 points (N, 2) in the image, and the same points in the view."""
+_AMPLE = 250
 _ALIKE = 0.75
 """Descriptors that are less similar do not match, however few the rivals."""
 
@@ -26,7 +27,7 @@ class Keypoints:
 
 def detect(grey: np.ndarray, known: np.ndarray) -> Keypoints:
     """RootSIFT keypoints."""
-    sift = cv2.SIFT.create(3000, contrastThreshold=0.01, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(2000, contrastThreshold=0.015, enable_precise_upscale=True)
     keys, descriptors = sift.detectAndCompute(grey, erode(known, 2).view(np.uint8))
     descriptors = descriptors if keys else np.zeros((0, 128), np.float32)
     return Keypoints(
@@ -82,12 +83,12 @@ def match_warped(
     return p, project(q, homography)
 
 
-def match_on_lines(image: View, view: View, a: Keypoints, b: Keypoints, geometry: Epipolar, ample: float) -> Matches:
-    """Match along epipolar lines only, where few rivals let more stand out. Short of `ample`, also rectified."""
+def match_on_lines(image: View, view: View, a: Keypoints, b: Keypoints, geometry: Epipolar) -> Matches:
+    """Match along epipolar lines only, where few rivals let more stand out. If they are few, also rectified."""
     lines = np.cross(homogeneous(a.points), geometry.epipole)
     lines = (lines / (length(lines)[:, None] + 1e-9)).astype(np.float32)
     p, q = plain = pool(match_keypoints(a, b, np.abs(lines @ homogeneous(geometry.rectify(b.points)).T) < 2))
-    if len(p) < ample:
+    if len(p) < _AMPLE:
         warped = _detect_warped(view, geometry.plane, image.shape)
         p, q = match_keypoints(a, warped, np.abs(lines @ homogeneous(warped.points).T) < 2)
         p, q = pool(plain, (p, project(q, geometry.plane)))

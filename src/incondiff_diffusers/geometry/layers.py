@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
 
+import cv2
 import numpy as np
 
 from ..base.fields import (
@@ -42,6 +43,8 @@ class Layer:
     source: View
     positions: np.ndarray
     """(H, W, 2): where in `source` each pixel is read."""
+    rendered: np.ndarray
+    """(H, W, 3): what it holds there."""
     gain: np.ndarray
     """Per channel, the contrast of the image over that of the source."""
     offset: np.ndarray
@@ -62,7 +65,7 @@ class Layer:
     def patched(cls, image: View, positions: np.ndarray, colours: np.ndarray, error: np.ndarray, trust: float) -> Self:
         """Patches of the image itself, with the same trust everywhere."""
         zeros, (offset, gain) = np.zeros_like(error), np.array([[0] * 3, [1] * 3], np.float32)
-        return cls(image, positions, gain, offset, colours, colours, trust / _fit(error), error, zeros, zeros)
+        return cls(image, positions, colours, gain, offset, colours, colours, trust / _fit(error), error, zeros, zeros)
 
     @property
     def trust(self) -> np.ndarray:
@@ -106,9 +109,11 @@ def warp_layer(
 ) -> Layer:
     """The view read at `positions`, without any trust where they leave what it knows."""
     seen = lookup(erode(view.known, 1), positions)
-    untinted, inside = view.render(positions) * gain + offset, _inside(seen, 2)
+    rendered, inside = view.render(positions), _inside(seen, 2)
+    untinted = cv2.transform(rendered.astype(np.float32), np.c_[np.diag(gain), offset])
     colours, error = harmonize(image, untinted, seen)
-    return Layer(view, positions, gain, offset, colours, untinted, prior * inside, error, support, visible * inside)
+    prior, visible = prior * inside, visible * inside
+    return Layer(view, positions, rendered, gain, offset, colours, untinted, prior, error, support, visible)
 
 
 def view_layers(image: View, view: View, matches: Correspondences) -> tuple[Layer, Layer]:

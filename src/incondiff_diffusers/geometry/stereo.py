@@ -28,6 +28,8 @@ _SURE = 0.7
 """The local correlation above which a match is kept."""
 _SMOOTHNESS = {"blockSize": 5, "P1": 300, "P2": 5000, "preFilterCap": 63}
 """Of semi-global matching. Larger ones bridge plain surfaces, and round off depth edges."""
+_LINE_GAP = 1.5
+"""Pixels between the epipolar lines that are searched."""
 _CHECKS = {"disp12MaxDiff": 1, "uniquenessRatio": 10, "speckleWindowSize": 100, "speckleRange": 2}
 
 Flow = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -96,14 +98,12 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
     low, high = np.percentile(np.r_[parallax[score > _SURE][::20], keypoint_parallax], [0.2, 99.8]).clip(-98, 98)
 
     # Search from the plane, which finds depth edges; then from the surface so far, which follows slanted surfaces.
-    for from_plane, flow in (
-        (True, partial(_scanline_flow, geometry, low - 30, high + 30)),
-        (False, partial(_scanline_flow, geometry, -24, 24)),
-        (False, optical_flow),
-    ):
-        sure = score[::2, ::2] > _SURE
-        surface = interpolate(grid[::2, ::2][sure], parallax[::2, ::2][sure], image.shape)
-        found, found_score = search(project(grid, geometry.plane) if from_plane else geometry.locate(surface), flow)
+    for from_plane, span in ((True, (low - 16, high + 16)), (False, (-16, 16))):
+        start = project(grid, geometry.plane)
+        if not from_plane:
+            sure = score[::2, ::2] > _SURE
+            start = geometry.locate(interpolate(grid[::2, ::2][sure], parallax[::2, ::2][sure], image.shape))
+        found, found_score = search(start, partial(_scanline_flow, geometry, *span))
         found_parallax, found_score = _on_epipolar_lines(geometry, found, found_score)
         better = (found_score > score).view(np.uint8)
         for new, old in ((found, positions), (found_score, score), (found_parallax, parallax)):
@@ -178,7 +178,7 @@ def _scanline_flow(
 
     count = 16 * int(np.ceil((high - low) / 16))
     least = -int(np.ceil(high))  # OpenCV's disparity is the column in `a` minus the column in `b`.
-    first, step = float(radius.min()) - max(least + count, 0), 1 / float(radius.mean())
+    first, step = float(radius.min()) - max(least + count, 0), _LINE_GAP / float(radius.mean())
     radii = np.arange(first, radius.max() + max(-least, 0) + 2)
     polar = pole + np.outer(heading * np.exp(1j * np.arange(angle.min(), angle.max() + step, step)), radii)
     rows = [cv2.remap(x, _points(polar), None, cv2.INTER_LINEAR, borderValue=128) for x in (a, b)]  # type: ignore[call-overload]

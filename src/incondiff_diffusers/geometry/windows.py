@@ -26,6 +26,12 @@ class Window:
     pixels: int
     """The largest area at which it is worked on."""
 
+    def tightened(self) -> "Window":
+        """With half the margin, at the same scale."""
+        inner = bounds(self.own, int(max(_MARGIN * np.sqrt(self.own.sum()), _LEAST_MARGIN) / 2))
+        rows, columns = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.box, inner, strict=True))
+        return Window((rows, columns), self.own[inner], -(-self.pixels * self.own[inner].size // self.own.size))
+
 
 def window_around(hole: np.ndarray, padding: int | None, pixels: int) -> Window:
     """One window for the whole mask: its bounding box with this `padding`, or else the whole photo."""

@@ -1,6 +1,7 @@
 """Attention with 2D rotary positions, and the transformer block."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ class Rotary(NamedTuple):
     sin: torch.Tensor
     """Signed for `_rotate`."""
     penalty: torch.Tensor | None = None
-    """(1, heads, tokens, tokens), added to the logits of self-attention."""
+    """(heads, 2 * rows - 1, 2 * columns - 1): for each offset between tokens, added to the logits of self-attention."""
 
 
 class KeysValues(NamedTuple):
@@ -43,10 +44,16 @@ def rotary_positions(rows: int, columns: int, head_dim: int, base: float, device
 
 def distance_penalty(rows: int, columns: int, heads: int, device: torch.device) -> torch.Tensor:
     """Keeps each head within a range of its own, so that what is learned on crops holds for whole pictures."""
-    y, x = torch.arange(rows, device=device).float(), torch.arange(columns, device=device).float()
-    distance = torch.hypot((y[:, None] - y)[:, None, :, None], (x[:, None] - x)[None, :, None, :])
-    slopes = torch.logspace(0.3, -0.5, heads, device=device)
-    return -slopes[None, :, None, None] * distance.reshape(rows * columns, -1)
+    y, x = (torch.arange(1 - side, side, device=device).float() for side in (rows, columns))
+    return -torch.logspace(0.3, -0.5, heads, device=device)[:, None, None] * torch.hypot(y[:, None], x)
+
+
+def _for_pairs(by_offset: torch.Tensor) -> torch.Tensor:
+    """A `Rotary.penalty` as (1, heads, tokens, tokens)."""
+    rows, columns = ((side + 1) // 2 for side in by_offset.shape[1:])
+    band = by_offset.unfold(2, columns, 1).flip(2).transpose(1, 2).contiguous()
+    pairs = torch.stack([band.narrow(2, rows - 1 - row, rows) for row in range(rows)], 1)
+    return pairs.view(1, len(pairs), rows * columns, -1)
 
 
 def _rotate(x: torch.Tensor, rotary: Rotary) -> torch.Tensor:
@@ -55,13 +62,17 @@ def _rotate(x: torch.Tensor, rotary: Rotary) -> torch.Tensor:
     return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)
 
 
-def attend_by_products(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+def attend_by_products(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, penalty: torch.Tensor | None = None
+) -> torch.Tensor:
     """Attention over (B, tokens, heads, head_dim), a head at a time so that its scores stay in the cache."""
-    result = torch.empty_like(query)
-    for item in zip(result, query * query.shape[-1] ** -0.5, key, value, strict=True):
-        for outputs, queries, keys, values in zip(*(part.unbind(1) for part in item), strict=True):
-            for output, rows in zip(outputs.split(_MOST_QUERIES), queries.split(_MOST_QUERIES), strict=True):
-                output.copy_((rows @ keys.T).softmax(-1) @ values)
+    result, query = torch.empty_like(query), query * query.shape[-1] ** -0.5
+    for item, head, start in product(range(len(key)), range(key.shape[2]), range(0, query.shape[1], _MOST_QUERIES)):
+        rows = slice(start, start + _MOST_QUERIES)
+        scores = query[item, rows, head] @ key[item, :, head].T
+        if penalty is not None:
+            scores += penalty[0, head, rows]
+        result[item, rows, head] = scores.softmax(-1) @ value[item, :, head]
     return result
 
 
@@ -90,9 +101,9 @@ class InConDiffAttnProcessor:
             query = attn.split_heads(attn.to_q(x))
             key, value, _ = attn.keys_values(x, rotary) if reference is None else reference
         query, backend, parallel = _rotate(query, rotary), self._attention_backend, self._parallel_config
-        penalty = None if rotary.penalty is None else rotary.penalty.to(query.dtype)
-        if backend is None and parallel is None and penalty is None and _products_are_faster(query, key):
-            attended = attend_by_products(query, key, value)
+        penalty = None if rotary.penalty is None else _for_pairs(rotary.penalty.to(query.dtype))
+        if backend is None and parallel is None and _products_are_faster(query, key):
+            attended = attend_by_products(query, key, value, penalty)
         else:
             attended = dispatch_attention_fn(query, key, value, penalty, backend=backend, parallel_config=parallel)
         return attn.to_out[0](attended.flatten(2))

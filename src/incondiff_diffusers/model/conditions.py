@@ -71,7 +71,7 @@ def shares(root_trust: torch.Tensor) -> torch.Tensor:
 
 
 def to_signal(pixels: torch.Tensor) -> torch.Tensor:
-    return pixels.float() / 127.5 - 1
+    return pixels.contiguous().float() / 127.5 - 1
 
 
 def build_conditions(

@@ -28,7 +28,7 @@ class Library(NamedTuple):
     """One picture's patches and queries. None of it depends on the sampling step. Places are top left corners."""
 
     colours: torch.Tensor
-    """(H + 8, W + 8, 3), padded so that each query's own patch starts at `STRIDE` times its block."""
+    """(3, H + 8, W + 8), padded so that each query's own patch starts at `STRIDE` times its block."""
     detail: torch.Tensor
     """(H + 8, W + 8): the fine band in grey."""
     unknown: torch.Tensor
@@ -81,10 +81,10 @@ def open_library(
     places = places_of(keys[:: 1 + len(keys) // 512], hole.shape[2]).float()
     reach = torch.cdist(STRIDE * blocks.float(), places).amin(1, keepdim=True) + 2 * SIDE
 
-    colours = F.pad(picture, padding, "replicate").permute(1, 2, 0).contiguous()
+    colours = F.pad(picture, padding, "replicate")
     shifted, fits, continued, clues = _continue(picture, colours, hole, blocks)
 
-    cells = describe(pool(picture[None])[0]).flatten(1).T.unflatten(1, (3, -1))
+    cells = describe(pool(picture[None])[0]).flatten(1).T.contiguous().unflatten(1, (3, -1))
     cells, variances = centred(cells)
     detail, clear = grey(fine), 1 - F.max_pool2d(pool(1 - known[None]), 3, 1, 1).ceil()
     detail = F.pad(detail, padding)[0]
@@ -145,7 +145,7 @@ def describe(cells: torch.Tensor, stride: int = 1) -> torch.Tensor:
 def centred(cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Descriptions (N, 3, INNER + OUTER) without part of their mean colour, and the variance (N, 2) of each part."""
     parts = cells.split([INNER, OUTER], 2)
-    variances = [(part - part.mean(2, keepdim=True)).square().sum(1).mean(1) for part in parts]
+    variances = [(part - part.mean(2, keepdim=True)).square().sum((1, 2)) / part.shape[2] for part in parts]
     return cells - _FREE_COLOUR * parts[0].mean(2, keepdim=True), torch.stack(variances, 1)
 
 
@@ -164,7 +164,12 @@ def clamped(places: torch.Tensor, unknown: torch.Tensor) -> torch.Tensor:
 
 
 def cut(picture: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-    return picture.unfold(0, SIDE, 1).unfold(1, SIDE, 1)[places[..., 0], places[..., 1]]
+    """The patches (..., [C,] SIDE, SIDE) of a `picture` ([C,] H, W), copied a row at a time."""
+    width = picture.shape[-1]
+    rows = torch.arange(0, picture.numel(), width, device=places.device).view(picture.shape[:-1])[..., :SIDE]
+    starts = (places[..., 0] * width + places[..., 1])[..., None] + rows.flatten()
+    runs = picture.flatten().unfold(0, SIDE, 1).index_select(0, starts.flatten())
+    return runs.view(*places.shape[:-1], *rows.shape, SIDE)
 
 
 def halved(patches: torch.Tensor) -> torch.Tensor:
@@ -177,7 +182,7 @@ def take(places: torch.Tensor, order: torch.Tensor) -> torch.Tensor:
 
 def blend(patches: torch.Tensor, blocks: torch.Tensor, colours: torch.Tensor) -> torch.Tensor:
     """The library's `colours` as (3, H, W), with each of the `patches` faded in around its block."""
-    rows, columns, (y, x) = len(colours) // STRIDE, colours.shape[1] // STRIDE, blocks.T[..., None, None]
+    (rows, columns), (y, x) = (side // STRIDE for side in colours.shape[1:]), blocks.T[..., None, None]
     ramp = torch.sin((torch.arange(SIDE, device=y.device) + 0.5) * torch.pi / SIDE) ** 3
     tiles = F.pad(patches.view(-1, 3, SIDE, SIDE), (0, 0, 0, 0, 0, 1), value=1.0) * (ramp[:, None] * ramp)
     quarters = tiles.unflatten(2, (2, STRIDE)).unflatten(4, (2, STRIDE)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
@@ -185,4 +190,4 @@ def blend(patches: torch.Tensor, blocks: torch.Tensor, colours: torch.Tensor) ->
     index = ((y + steps[:, None]) * columns + x + steps).flatten()
     total = quarters.new_zeros(rows * columns, *quarters.shape[1:]).index_add(0, index, quarters)
     total = total.unflatten(0, (rows, columns)).permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
-    return ((total[:3] + 1e-4 * colours.permute(2, 0, 1)) / (total[3:] + 1e-4))[:, MARGIN:-MARGIN, MARGIN:-MARGIN]
+    return ((total[:3] + 1e-4 * colours) / (total[3:] + 1e-4))[:, MARGIN:-MARGIN, MARGIN:-MARGIN]

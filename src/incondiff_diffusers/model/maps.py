@@ -15,12 +15,21 @@ def pool(x: torch.Tensor, factor: int = CELL) -> torch.Tensor:
 
 
 def enlarge(x: torch.Tensor, factor: int = CELL) -> torch.Tensor:
-    return F.interpolate(x.flatten(1, -3), scale_factor=factor, mode="bilinear").unflatten(1, x.shape[1:-2])
+    """Bilinearly, by an even factor. On a CPU, mixing whole rows is several times as fast as `interpolate`."""
+    weights = torch.linspace(0.5 / factor, 1 - 0.5 / factor, factor, dtype=x.dtype, device=x.device)[:, None]
+    for _ in range(2):
+        rows = torch.cat([x[..., :1], x, x[..., -1:]], -1).mT.contiguous()[..., None, :]
+        x = torch.lerp(rows[..., :-1, :, :], rows[..., 1:, :, :], weights).flatten(-3, -2)
+        x = x[..., factor // 2 : -factor // 2, :]
+    return x
 
 
 def reduce(x: torch.Tensor) -> torch.Tensor:
     """To a quarter of the size, with less aliasing than `pool`."""
-    return F.avg_pool2d(x.flatten(1, -3), 8, 4, 2, count_include_pad=False).unflatten(1, x.shape[1:-2])
+    for _ in range(2):
+        sums, counts = (F.pad(y, (0, 0, 2, 2)).unflatten(-2, (-1, 4)).sum(-2) for y in (x, x.new_ones(x.shape[-2], 1)))
+        x = ((sums[..., 1:, :] + sums[..., :-1, :]) / (counts[1:] + counts[:-1])).mT.contiguous()
+    return x
 
 
 def blur(x: torch.Tensor) -> torch.Tensor:

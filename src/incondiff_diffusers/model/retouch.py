@@ -61,8 +61,9 @@ class Retouch(nn.Module):
         energy = enlarge(blur(pool(shade.square()))).detach()
         clues = [detail / (energy + 2e-4).sqrt(), 2 * hole - 1, log_contrast(energy), local]
         dtype = self.read.weight.dtype
-        x = self.read(channels_last(torch.cat(clues, 1), dtype)) + enlarge(self.read_style(style[:, 1:].to(dtype)))
-        gains = enlarge(self.write(self.blocks(x)).float().tanh() * enlarge(style[:, :1]), 2)
+        x = self.read(channels_last(torch.cat(clues, 1), dtype))
+        x = x + self.read_style(channels_last(enlarge(style[:, 1:]), dtype))
+        gains = enlarge(self.write(self.blocks(x)).contiguous().float().tanh() * enlarge(style[:, :1]), 2)
 
         at = neighbours(picture)
         filters = [

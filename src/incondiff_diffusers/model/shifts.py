@@ -49,11 +49,11 @@ def judge_shifts(picture: torch.Tensor, known: torch.Tensor, shifts: torch.Tenso
     points = points[torch.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS), device=known.device).long()]
     # Half of a difference in broad colour is forgiven, since it can be corrected.
     features = blur(picture[None])[0] - enlarge(split_bands(picture[None]).broad)[0] / 2
-    table = F.pad(torch.cat([features, known[None]]), (margin,) * 4).flatten(1).T.contiguous()
+    table = F.pad(torch.stack([*features, known], -1), (0, 0, *(margin,) * 4)).flatten(0, 1)
     steps = shifts.new_tensor([width + 2 * margin, 1])
     rows = ((points + margin) * steps).sum(1, keepdim=True)
     moved, own = F.embedding(rows + (shifts * steps).sum(1), table), F.embedding(rows, table)
-    squares = (moved - own).square_()[..., :3].mean(2) * moved[..., 3]
+    squares = (moved - own).square_() @ own.new_tensor([1 / 3, 1 / 3, 1 / 3, 0]) * moved[..., 3]
 
     tokens, count = points[:, 0] // 16 * (width // 16) + points[:, 1] // 16, height // 16 * (width // 16)
     moments = torch.cat([own[:, 0, :3], own[:, 0, :3].square()], 1)

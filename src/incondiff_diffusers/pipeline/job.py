@@ -69,7 +69,8 @@ class Job:
             windows = [window_around(hole, max(crop_padding, _LEAST_PADDING), self.frame.pixels)]
         if self.kind and request.views and hole.any():
             aligned = (alignment or Alignment()).of(request.photo.rgb, hole, request.views, working, matcher)
-            self.parts, self.reports = guided_parts(request, windows, aligned, lookout, device)
+            tighten = self.kind == "attention" and crop_padding is None and hole.size > working
+            self.parts, self.reports = guided_parts(request, windows, aligned, lookout, device, tighten)
         else:
             self.parts, self.reports = bare_parts(request, windows), [ContextReport() for _ in request.views]
         for (view, _), report in zip(self.given.views, self.reports, strict=True):
@@ -80,7 +81,7 @@ class Job:
         self.views = used if self.kind != "attention" else []
         """Those that the model reads whole."""
         self._view_pixels = working if self.kind else windows[0].pixels
-        self.is_one_frame = len(windows) == 1 and windows[0].box == self.frame.box
+        self.is_one_frame = len(windows) == 1 and self.parts[0].window.box == self.frame.box
 
     def conditions(self, device: torch.device) -> list[Conditions]:
         """For each part."""

@@ -23,6 +23,7 @@ from .votes import is_disputed, without_outvoted
 
 _FIRST_VIEWS, _ENOUGH = 2, 0.96
 """A window takes one more view while less than this share of its hole is seen, or two views disagree."""
+_SEEN = 0.8
 _MOST_SHADOWS = 4
 """For the largest holes of a window."""
 _LARGEST_FIGURE = 0.2
@@ -61,12 +62,19 @@ def bare_parts(request: Request, windows: Sequence[Window]) -> list[Part]:
 
 
 def guided_parts(
-    request: Request, windows: Sequence[Window], aligned: Aligned, lookout: Lookout | None, device: str
+    request: Request, windows: Sequence[Window], aligned: Aligned, lookout: Lookout | None, device: str, tighten: bool
 ) -> tuple[list[Part], list[ContextReport]]:
+    """With `tighten`, a hole that the views saw gets a smaller window, since it needs few patches."""
     reports = [ContextReport(aligned.left_out.get(number)) for number in range(len(request.views))]
     parts = []
-    for window in windows:
-        guide, strangers = _guide_of(request, window, aligned.guide, lookout, device)
+    for wide in windows:
+        in_photo = np.zeros_like(request.hole)
+        in_photo[wide.box] = wide.own
+        whole = aligned.guide.best_for(own := touched(in_photo, aligned.guide.image.shape))
+        for window in [wide.tightened(), wide] if tighten and whole.seen(own) > _SEEN else [wide]:
+            guide, strangers = _guide_of(request, window, whole, lookout, device)
+            if guide.seen(touched(window.own, guide.image.shape)) > _SEEN:  # Strangers may have hidden it.
+                break
         for view, found in strangers.items():
             reports[aligned.numbers[view]].strangers += found
         parts.append(_out_of_the_shade(Part(window, guide, request.hole[window.box]), request.photo.rgb[window.box]))
@@ -77,9 +85,7 @@ def _guide_of(
     request: Request, window: Window, whole: Guide, lookout: Lookout | None, device: str
 ) -> tuple[Guide, dict[View, list[Found]]]:
     """Zooming and searching a view is most of a window's work, so further views wait until they are needed."""
-    rgb, hole, in_photo = request.photo.rgb, request.hole, np.zeros_like(request.hole)
-    in_photo[window.box] = window.own
-    waiting = list(whole.best_for(touched(in_photo, whole.image.shape)).by_view().values())
+    rgb, hole, waiting = request.photo.rgb, request.hole, list(whole.by_view().values())
     is_whole = window.own.shape == hole.shape and working_shape(hole.shape, window.pixels) == whole.image.shape
     count, layers, strangers = len(waiting) if is_whole else _FIRST_VIEWS, list[Layer](), dict[View, list[Found]]()
     while True:
@@ -90,8 +96,7 @@ def _guide_of(
             guide, found = without_strangers(guide, list(new.by_view()), own, lookout, device)
             strangers |= found
         layers, waiting, count = guide.layers, waiting[count:], 1
-        is_seen = not waiting or np.max([layer.visible[own] for layer in layers], 0).mean() > _ENOUGH
-        if not waiting or (is_seen and not is_disputed(guide, own)):
+        if not waiting or (guide.seen(own) > _ENOUGH and not is_disputed(guide, own)):
             guide = without_outvoted(guide, own)
             return guide if lookout is None else without_passing_shade(guide, own), strangers
 

@@ -36,8 +36,8 @@ _MARGIN = 0.2
 """Around that part, as a share of its size: a figure is found only if enough of it shows."""
 _AGREED = 16
 """Grey levels within which two pictures show the same."""
-_SAME = 0.7
-"""The correlation above which they do, even in another light."""
+_SAME, _UNLIKE = 0.7, 36
+"""The correlation above which they do, even in another light; unless they differ by this many levels."""
 _SHADE = 0.08
 """By how much, as a log, a shadow darkens the ground at the least."""
 _EVIDENCE, _FEWEST_PIXELS = 0.12, 150
@@ -206,7 +206,7 @@ def _belongs(found: Found, look: _Look, layer: Layer, image: View, others: Seque
 
 def _shows(a: np.ndarray, b: np.ndarray, region: np.ndarray) -> bool:
     difference = channel_mean(np.abs(a - b))[region].mean()
-    if not _AGREED / 2 < difference < 3 * _AGREED:
+    if not _AGREED / 2 < difference < _UNLIKE:
         return bool(difference < _AGREED)
     reach = 1 + int(np.sqrt(region.sum()) / 25)
     return find(blur(channel_mean(a), 1), blur(channel_mean(b), 1), region, reach)[0] > _SAME
