@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
 from .classes import CARRIED
-from .networks import inference, load_weights, loading, normalized, pretrained, tuned
+from .networks import exactly, inference, load_weights, loading, normalized, pretrained, tuned
 from .objects import Window, area, shared_area, window_of
 
 DETECTOR = "facebook/detr-resnet-50"
@@ -98,8 +98,7 @@ class Detector:
         pixels = normalized(crop, (max(32, round(height * scale)), max(32, round(width * scale))), self.device)
         with inference(self.device):
             things = self.model.model(pixels).last_hidden_state[0].float()
-        # In bfloat16, a box would be rounded to a 256th of the picture.
-        with torch.autocast(self.device.type, enabled=False):
+        with exactly(self.device):
             boxes, logits = self.model.bbox_predictor(things).sigmoid(), self.model.class_labels_classifier(things)
         centres, sides = np.split(boxes.cpu().numpy(), 2, axis=1)
         corners = np.c_[centres - sides / 2, centres + sides / 2].clip(0, 1) * [width, height, width, height]
@@ -144,7 +143,8 @@ def _is_whole_in(box: Box, tile: Window, shape: tuple[int, ...], largest: float)
 def _is_in_a_crowd(box: Box, surer: Sequence[Box]) -> bool:
     """Someone who is mostly hidden by others scores low from any distance, and would leave a leg behind."""
     others = np.array([other.corners for other in surer if other.label == box.label == "person" and other.sure])
-    return bool(len(others) and shared_area(box.corners, others).sum() > 0.7 * area(box.corners))
+    shared = shared_area(box.corners, others.reshape(-1, 4))
+    return bool(np.count_nonzero(shared) > 1 and shared.sum() > 0.7 * area(box.corners))
 
 
 def _whole(shape: tuple[int, ...]) -> Window:

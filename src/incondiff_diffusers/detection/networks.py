@@ -69,6 +69,13 @@ def inference(device: torch.device) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def exactly(device: torch.device) -> Iterator[None]:
+    """For the layers that work with places: bfloat16 would round those to a 256th of the picture."""
+    with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+        yield
+
+
 def normalized(rgb: np.ndarray, shape: tuple[int, int], device: torch.device) -> torch.Tensor:
     """(1, 3, *shape), channels last in memory."""
     pixels = torch.from_numpy(resize(rgb, shape))[None].permute(0, 3, 1, 2)

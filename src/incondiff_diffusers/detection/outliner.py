@@ -10,7 +10,7 @@ from scipy import ndimage
 from transformers import Sam2Model
 
 from ..base.fields import resize
-from .networks import inference, load_weights, loading, normalized, tuned
+from .networks import exactly, inference, load_weights, loading, normalized, tuned
 from .objects import Found, Window, area, cut_out, surroundings
 
 OUTLINER = "facebook/sam2.1-hiera-tiny"
@@ -21,7 +21,7 @@ _LARGE_FROM = 400
 _EDGE = -1.0
 """The logit at which an outline is drawn. A strap left behind shows more than some ground taken along."""
 _ROOM = 0.045
-"""The network cuts off an elbow outside its box, so that grows by this share of its size."""
+"""The network cuts off an elbow outside its box, so it is also given one that is larger by this share."""
 _SLACK = 0.1
 """How far a thing may reach out of its box, as a share of the box's size."""
 _CLEAR = 0.7
@@ -32,19 +32,22 @@ class Outliner:
     def __init__(self, device: torch.device) -> None:
         with loading(OUTLINER):
             model = load_weights(Sam2Model, OUTLINER).to(device)
-        tuned(model, device)
+        tuned(model.vision_encoder, device)
         self.models, self.device = {side: _at_size(model, side) for side in (_SMALL, _LARGE)}, device
 
     def around(self, rgb: np.ndarray, label: str, boxes: np.ndarray, quick: bool = False) -> Found:
         """One thing made of the things in `boxes` (N, 4), such as a person and a bag."""
         window = surroundings(np.r_[boxes[:, :2].min(0), boxes[:, 2:].max(0)], rgb.shape)
-        prompts = boxes.astype(float)
-        prompts[0] += _ROOM * np.sqrt(area(boxes[0])) * np.array([-1, -1, 1, 1])
-        crop = cut_out(rgb, window)
-        corners, prompts = (_within(window, own.reshape(-1, 2)).reshape(-1, 4) for own in (boxes, prompts))
+        roomy = boxes[0] + _ROOM * np.sqrt(area(boxes[0])) * np.array([-1, -1, 1, 1])
+        crop, corners = cut_out(rgb, window), _within(window, np.r_[[roomy], boxes].reshape(-1, 2)).reshape(-1, 4)
         side = _LARGE if max(crop.shape) >= _LARGE_FROM and not quick else _SMALL
-        logits = self._run(crop, side, "input_boxes", prompts)[0][:, 0]
-        outlines = [_tidied(resize(own, crop.shape) > _EDGE, box) for own, box in zip(logits, corners, strict=True)]
+        logits = self._run(crop, side, "input_boxes", corners)[0][:, 0]
+        wide, *outlines = (
+            _tidied(resize(own, crop.shape) > _EDGE, box) for own, box in zip(logits, corners, strict=True)
+        )
+        # In place of a thing, either outline may be the background all around it.
+        if wide.sum() < 1.25 * outlines[0].sum():
+            outlines[0] = wide if outlines[0].mean() > area(corners[1]) else outlines[0] | wide
         return Found(label, window, np.any(outlines, 0), core=outlines[0] if len(outlines) > 1 else None)
 
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
@@ -74,11 +77,13 @@ class Outliner:
 
     def _run(self, crop: np.ndarray, side: int, kind: str, prompts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each prompt, given from 0 to 1 across the crop: the logits of its outlines, and their scores."""
-        given = {kind: torch.tensor(prompts * side, dtype=torch.float32, device=self.device)[None]}
+        given: dict[str, Any] = {kind: torch.tensor(prompts * side, dtype=torch.float32, device=self.device)[None]}
         with inference(self.device):
-            pixels = normalized(crop, (side, side), self.device)
-            output = self.models[side](pixels, **given, multimask_output=kind == "input_points")
-        return output.pred_masks[0].float().cpu().numpy(), output.iou_scores[0].float().cpu().numpy()
+            features = self.models[side].get_image_embeddings(normalized(crop, (side, side), self.device))
+        with exactly(self.device):
+            given["image_embeddings"] = [feature.float() for feature in features]
+            output = self.models[side](**given, multimask_output=kind == "input_points")
+        return output.pred_masks[0].cpu().numpy(), output.iou_scores[0].cpu().numpy()
 
 
 def _at_size(model: Any, side: int) -> Any:
