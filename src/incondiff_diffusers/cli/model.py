@@ -1,10 +1,12 @@
 """The flags that choose the models and a device, and what else the commands share."""
 
 import argparse
+import gc
 import math
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .. import bundled_checkpoint
@@ -87,8 +89,22 @@ def prepare_to_load(options: argparse.Namespace) -> None:
     logging.disable_progress_bar()
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """diffusers makes millions of objects that stay. Searching them for garbage, now and at exit, takes seconds."""
+    is_first = "diffusers" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+        gc.enable()
+
+
 def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
-    from ..pipeline.inpaint import InConDiffInpaintPipeline
+    with _importing():
+        from ..pipeline.inpaint import InConDiffInpaintPipeline
 
     prepare_to_load(options)
     pipe = InConDiffInpaintPipeline.from_pretrained(options.checkpoint or bundled_checkpoint())

@@ -46,9 +46,9 @@ def run(options: argparse.Namespace) -> None:
     clip = open_clip(source, options.output, options.masks, options.save_mask, options.force, progress=True)
     keep, at = check_spots(options.keep, "--keep", clip), check_spots(options.at, "--at", clip)
 
+    pipe = load_pipeline(options)
     import torch
 
-    pipe = load_pipeline(options)
     with warnings.catch_warnings(action="always", category=VideoWarning):
         inpaint_video(
             pipe,

@@ -12,10 +12,14 @@ _MOST_THREADS = 6
 """Each holds a view's working arrays, so this bounds the memory."""
 
 
+def thread_count() -> int:
+    return max(1, min(cv2.getNumThreads(), _MOST_THREADS))
+
+
 def for_each(work: Callable[[_Key], _Result], keys: Iterable[_Key]) -> dict[_Key, _Result]:
     """The result for each key, in their order, on as many threads as OpenCV may use."""
     keys = list(keys)
-    threads = min(len(keys), cv2.getNumThreads(), _MOST_THREADS)
+    threads = min(len(keys), thread_count())
     if threads < 2:
         return {key: work(key) for key in keys}
     with ThreadPoolExecutor(threads) as pool:

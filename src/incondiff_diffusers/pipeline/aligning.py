@@ -28,9 +28,14 @@ class Aligned(NamedTuple):
 
 
 class Alignment:
-    """Pass one to several calls on a photo and its views, such as a second pass over a result, to align them once."""
+    """Pass one to several calls on a photo and its views, such as a second pass over a result, to align them once.
 
-    def __init__(self) -> None:
+    Args:
+        most_pixels: Match at no more than this area. Each window is then corrected at its own.
+    """
+
+    def __init__(self, most_pixels: int | None = None) -> None:
+        self._most_pixels = most_pixels
         self._key: tuple = ()
         self._last: Aligned | None = None
 
@@ -38,6 +43,7 @@ class Alignment:
         self, rgb: np.ndarray, hole: np.ndarray, views: Context, pixels: int, matcher: Matcher | None = None
     ) -> Aligned:
         """At an area of `pixels`. Other views, or another photo, are aligned afresh."""
+        pixels = min(pixels, self._most_pixels or pixels)
         image = View(rgb, hole, pixels)
         marks = (
             (view.shape, thumbnail(view).tobytes(), own if own is None else hash(own.tobytes())) for view, own in views

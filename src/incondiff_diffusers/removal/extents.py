@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.fields import resize, touched
+from ..base.fields import dilate, erode, resize, touched
 from ..detection.objects import Found, Window, area, paint, shared_area, window_of
 from ..geometry.changes import belongings, reach_of
 from ..geometry.refinement import laid_over
 from ..geometry.threads import for_each
 from ..geometry.view import WORKING_PIXELS
 from ..pipeline.aligning import Alignment, Context
+
+_SLIT = 2
+"""Half its width, at the size of `reach_of`."""
 
 
 class Extent(NamedTuple):
@@ -38,7 +41,10 @@ def extents(
         more = belongings(picture, touched(body, shape), laid_over(guide, rgb.shape, box, shape))
         whole = np.zeros_like(occupied)
         whole[found.window] = own
-        return Extent(box, whole[box] | (resize(more.astype(np.float32), body.shape) > 0.4))
+        mask = whole[box] | (resize(more.astype(np.float32), body.shape) > 0.4)
+        # A slit, as between the feet, holds scraps of shadow that are too small to be found.
+        slit = round(_SLIT * len(mask) / shape[0])
+        return Extent(box, erode(dilate(mask, slit), slit))
 
     return list(for_each(extent, range(len(things))).values())
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.fields import dilate, erode, resize
+from ..geometry.threads import for_each, thread_count
 from .carry import Fill, HeldFrame, Source, merge, render, trace
 from .clip import Frame
 from .motion import Step, positions_in, travel
@@ -40,8 +41,8 @@ class Filler:
             while done < number and min((key := self._key_after(done)) + _LOOK_AHEAD, self.clip.count - 1) <= number:
                 self._measure(-1)
                 self._measure(1)
-                self._fill(window[key], is_key=True)
-                yield from (self._fill(window[between], is_key=False) for between in range(done + 1, key + 1))
+                self._fill_key(window[key])
+                yield from self._fill_between(range(done + 1, key + 1))
                 for old in range(done, key):
                     window.pop(old, None)
                 done = key
@@ -57,16 +58,23 @@ class Filler:
 
     def _measure(self, direction: int) -> None:
         """Find each frame's step toward one side. Those on that side go first, and hand on the relief they saw."""
-        for number in sorted(self._window, reverse=direction > 0):
-            picture, other = self._window[number], self._window.get(number + direction)
-            camera = None if other is None or picture.clear is None else self.survey.step(number, direction)
-            if other is None or camera is None:
-                continue
-            if direction not in picture.steps:
-                picture.steps[direction] = Step(picture.grey, other.grey, picture.hole, other.hole, camera)
-            elif direction < 0:
-                continue
-            if direction in other.steps:
+        window = self._window
+        pairs = {
+            number: (window[number], window[number + direction], camera)
+            for number in sorted(window, reverse=direction > 0)
+            if number + direction in window and window[number].clear is not None
+            if (camera := self.survey.step(number, direction)) is not None
+        }
+
+        def measure(number: int) -> Step:
+            picture, other, camera = pairs[number]
+            return Step(picture.grey, other.grey, picture.hole, other.hole, camera)
+
+        new = for_each(measure, (number for number in pairs if direction not in window[number].steps))
+        for number, (picture, other, _) in pairs.items():
+            if number in new:
+                picture.steps[direction] = new[number]
+            if direction in other.steps and (number in new or direction > 0):
                 picture.steps[direction].follow(other.steps[direction])
 
     def _path(self, picture: HeldFrame, direction: int) -> Iterator[tuple[Step, HeldFrame]]:
@@ -75,19 +83,31 @@ class Filler:
             picture = self._window[picture.number + direction]
             yield step, picture
 
-    def _fill(self, picture: HeldFrame, is_key: bool) -> Frame:
-        """A frame that its neighbours cannot fill is made a key. A key is kept whole, for others to read."""
+    def _fill_between(self, numbers: range) -> Iterator[Frame]:
+        """A few at a time. One that its neighbours cannot fill is made a key, from which those after it then read."""
+        while numbers:
+            for number, frame in for_each(self._carried, numbers[: thread_count()]).items():
+                numbers = numbers[1:]
+                yield frame or self._fill_key(self._window[number])
+                if frame is None:
+                    break
+
+    def _carried(self, number: int) -> Frame | None:
+        if (picture := self._window[number]).clear is None:
+            return picture.frame
+        past, future = (trace(picture, self._path(picture, direction)) for direction in (-1, 1))
+        if erode((picture.clear[picture.box] < 1) & (np.maximum(past.found, future.found) < 0.5), 4).any():
+            return None
+        # Weighted by nearness alone, a pixel fades evenly from where it was last known to where it is next.
+        fill = merge(past, future, 1 / (past.drift + 1e-3), 1 / (future.drift + 1e-3), picture.box)
+        return replace(picture.frame, planes=render(picture, fill, self.clip.bits)) if fill.sources else None
+
+    def _fill_key(self, picture: HeldFrame) -> Frame:
+        """A key is kept whole, for others to read."""
         if picture.clear is None:
             return picture.frame
         box = picture.box
-        wanted = picture.clear[box] < 1
         past, future = (trace(picture, self._path(picture, direction)) for direction in (-1, 1))
-        if not is_key and not erode(wanted & (np.maximum(past.found, future.found) < 0.5), 4).any():
-            # Weighted by nearness alone, a pixel fades evenly from where it was last known to where it is next.
-            fill = merge(past, future, 1 / (past.drift + 1e-3), 1 / (future.drift + 1e-3), box)
-            if fill.sources:
-                return replace(picture.frame, planes=render(picture, fill, self.clip.bits))
-
         fill = merge(past, future, _trust(past.doubt), _trust(future.doubt), box)
         if fresh := self._from_pipeline(picture, np.where(fill.found > 0.5, fill.doubt, np.inf)):
             fill = merge(fill, fresh, _trust(fill.doubt), _trust(fresh.drift), box)

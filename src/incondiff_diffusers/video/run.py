@@ -17,6 +17,7 @@ from ..base.fields import resize
 from ..base.files import local, names_folder, nearest_folder, real, staged_folder
 from ..detection import Segmenter
 from ..images import grow_mask, read_photo, save_photo
+from ..pipeline.aligning import Alignment
 from .clip import Clip
 from .filling import Filler
 from .finding import Finder, check_spots
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
     import torch
 
     from ..pipeline.inpaint import InConDiffInpaintPipeline
+
+_MATCHED_PIXELS = 360 * 360
+"""Frames are softer than photos, and gain nothing from being matched at a larger size."""
 
 
 @dataclass(frozen=True)
@@ -143,9 +147,8 @@ def _inpaint(
     pipe.set_progress_bar_config(disable=True)
     try:
         with warnings.catch_warnings(action="ignore", category=UnmatchedContextWarning):
-            result = pipe(
-                rgb, hole, views or None, context_mask=ignored or None, generator=generator, ignore_strangers=False
-            )
+            options = {"generator": generator, "ignore_strangers": False, "alignment": Alignment(_MATCHED_PIXELS)}
+            result = pipe(rgb, hole, views or None, context_mask=ignored or None, **options)
     finally:
         pipe.set_progress_bar_config(**settings)
     coverage = result.coverage[0] if result.coverage else (~hole).astype(np.float32)
