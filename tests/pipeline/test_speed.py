@@ -68,6 +68,9 @@ def test_attention_by_products_is_attention():
     query, key, value = (torch.randn(2, count, 3, 8, generator=seeded(count)) for count in (1100, 70, 70))
     expected = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in (query, key, -value.flip(1))))
     torch.testing.assert_close(attend_by_products(query, key, -value.flip(1)), expected.transpose(1, 2))
+    penalty = torch.randn(1, 3, 1100, 70, generator=seeded())
+    expected = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in (query, key, value)), penalty)
+    torch.testing.assert_close(attend_by_products(query, key, value, penalty), expected.transpose(1, 2))
 
 
 def test_rotation_multiplies_by_the_unit_of_each_angle():

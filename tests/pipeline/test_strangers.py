@@ -148,3 +148,36 @@ def test_a_bin_that_a_stranger_seems_to_carry_does_not_vouch_for_them(bundled, l
     monkeypatch.setattr(lookout.segmenter, "glance", lambda *given: list(with_the_ground_beside(*given)))
     filled = fill(bundled, shot(60, cars=[150]), HOLE, shot(66, [150]), ignore_strangers=lookout)
     assert greenness(filled, pure(shot(60, [150]))) < 20
+
+
+@pytest.fixture
+def enlarged():
+    """A photo that needs windows, its hole, and a function from a pan and people's columns to a view."""
+
+    def view(left, people=()):
+        return cv2.resize(shot(left, people), None, fx=4, fy=4, interpolation=cv2.INTER_NEAREST)
+
+    return view(60), dilate(pure(view(60, [150])), 6), view
+
+
+def test_a_window_is_smaller_where_a_view_saw_its_hole_unless_a_stranger_hides_it(bundled, lookout, enlarged):
+    (photo, hole, view), areas = enlarged, []
+    with bundled.transformer.register_forward_pre_hook(lambda _, inputs: areas.append(inputs[0].numel())):
+        for context in (None, view(72), view(72, [150])):
+            fill(bundled, photo, hole, context, ignore_strangers=lookout, num_inference_steps=1)
+    alone, seen, hidden = areas
+    assert seen < 0.6 * alone and hidden == alone
+
+
+def test_a_window_whose_two_views_disagree_asks_a_third(bundled, enlarged):
+    photo, hole, view = enlarged
+    views = [view(64, [150]), view(72), view(48)]
+    assert greenness(fill(bundled, photo, hole, views[0], ignore_strangers=False), hole) > 20
+    assert difference(fill(bundled, photo, hole, views, ignore_strangers=False)[hole], photo[hole]) < 6
+
+
+def test_an_alignment_at_a_smaller_area_fills_as_well(bundled, enlarged):
+    (photo, hole, view), alignment = enlarged, Alignment(300 * 300)
+    filled = fill(bundled, photo, hole, view(72), alignment=alignment, ignore_strangers=False)
+    assert difference(filled[hole], photo[hole]) < 6
+    assert np.prod(alignment.of(photo, hole, [(view(72), None)], 512 * 512).guide.image.shape) < 310 * 310

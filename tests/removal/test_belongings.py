@@ -82,3 +82,12 @@ def test_the_gaps_in_a_knot_of_people_go_with_them(lefts, gaps_go):
     people = [Found("person", np.s_[20:100, left : left + 40], outline) for left in lefts]
     hole = compose(rgb.shape, extents(rgb, [], people, [], Alignment()), [])
     assert hole[80, lefts[1] + 12] == gaps_go and not hole[105:].any()
+
+
+def test_a_slit_between_the_feet_goes_with_its_owner():
+    photo, outline = shot(60, scene=STREET), np.ones((110, 40), bool)
+    outline[70:, 17:24] = False
+    figure = Found("person", np.s_[30:140, 90:130], outline)
+    assert not figure.region(photo.shape)[100, 20]
+    hole = compose(photo.shape, extents(photo, [(shot(72, scene=STREET), None)], [figure], [], Alignment()), [])
+    assert hole[130, 110] and not hole[:, 135:].any()

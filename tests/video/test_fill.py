@@ -3,6 +3,7 @@
 import gc
 from itertools import pairwise
 
+import cv2
 import numpy as np
 import pytest
 
@@ -30,7 +31,7 @@ from helpers.videos import (
 def removed(tmp_path):
     def run(truth, holes, pipe=None):
         clip = write_clip(tmp_path / "in.mkv", covered(truth, holes))
-        result = inpaint_video(pipe or Inventor(), clip, tmp_path / "out.mp4", masks=holes, progress=False)
+        result = inpaint_video(pipe or Inventor(), clip, tmp_path / "out.mp4", masks=holes, force=True, progress=False)
         return pictures(tmp_path / "out.mp4"), result
 
     return run
@@ -168,3 +169,16 @@ def test_a_wide_margin_moves_with_its_thing_and_leaves_no_trail(tmp_path):
     for mask, hole, frame in zip(tracked, holes, frames, strict=True):
         assert mask[is_magenta(frame)].all()
         assert mask.sum() < 1.3 * hole.sum()
+
+
+def test_the_number_of_threads_changes_no_frame(removed, monkeypatch):
+    far = wall(0, 120, 300)
+    truth, holes = (
+        [far[:, 3 * n : 3 * n + 160] for n in range(16)],
+        [box(90 - 5 * n, 40, 30, (120, 160)) for n in range(16)],
+    )
+    results = []
+    for threads in (1, 3):
+        monkeypatch.setattr(cv2, "getNumThreads", lambda threads=threads: threads)
+        results.append(removed(truth, holes)[0])
+    assert np.array_equal(*results)

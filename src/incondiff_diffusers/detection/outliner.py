@@ -45,9 +45,8 @@ class Outliner:
         wide, *outlines = (
             _tidied(resize(own, crop.shape) > _EDGE, box) for own, box in zip(logits, corners, strict=True)
         )
-        # In place of a thing, either outline may be the background all around it.
-        if wide.sum() < 1.25 * outlines[0].sum():
-            outlines[0] = wide if outlines[0].mean() > area(corners[1]) else outlines[0] | wide
+        if (wide & ~outlines[0]).sum() < 0.15 * outlines[0].sum():  # More is the background, in place of the thing.
+            outlines[0] |= wide
         return Found(label, window, np.any(outlines, 0), core=outlines[0] if len(outlines) > 1 else None)
 
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:

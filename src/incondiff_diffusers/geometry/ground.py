@@ -28,6 +28,8 @@ _LEAST_GAIN = 0.33
 _LEAST_SHARE = 0.07
 """That of the points which it must cover."""
 _WEIGHT = 0.5
+_FOOT = 4
+"""Pixels above the hinge that are pinned too, or the ground's slope would bend the foot of a wall."""
 
 
 def with_ground(image: View, view: View, matches: Correspondences) -> Correspondences:
@@ -80,7 +82,7 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
 
     points = grid[::2, ::2]
     positions = locate(ground, points)
-    new = (depth_below(ground, points) > 0) & lookup(view.known, positions)
+    new = (depth_below(ground - [_FOOT, 0, 0, 0], points) > 0) & lookup(view.known, positions)
     old = depth_below(ground, matches.points)[0] == 0
     return Correspondences(
         matches.geometry,

@@ -24,6 +24,7 @@ from .spaces import HDR, build_profile, srgb_light
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF"}
 FORMATS |= {".heic": "HEIF", ".heif": "HEIF"}
 OPTIONS: dict[str, dict[str, Any]] = {
+    "PNG": {"compress_level": 2},  # For a photo, the usual 6 takes four times as long and saves 2%.
     "JPEG": {"quality": 95, "subsampling": 0},
     "WEBP": {"lossless": True, "exact": True},
     "HEIF": {"quality": 95, "chroma": 444},

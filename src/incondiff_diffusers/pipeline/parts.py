@@ -71,10 +71,11 @@ def guided_parts(
         in_photo = np.zeros_like(request.hole)
         in_photo[wide.box] = wide.own
         whole = aligned.guide.best_for(own := touched(in_photo, aligned.guide.image.shape))
-        for window in [wide.tightened(), wide] if tighten and whole.seen(own) > _SEEN else [wide]:
-            guide, strangers = _guide_of(request, window, whole, lookout, device)
-            if guide.seen(touched(window.own, guide.image.shape)) > _SEEN:  # Strangers may have hidden it.
-                break
+        window = wide.tightened() if tighten and whole.seen(own) > _SEEN else wide
+        guide, strangers = _guide_of(request, window, whole, lookout, device)
+        is_hidden = strangers and guide.seen(touched(window.own, guide.image.shape)) < _SEEN
+        if is_hidden and window is not wide and len(whole.by_view()) == 1:  # Several are too slow to search again.
+            guide, strangers = _guide_of(request, window := wide, whole, lookout, device)
         for view, found in strangers.items():
             reports[aligned.numbers[view]].strangers += found
         parts.append(_out_of_the_shade(Part(window, guide, request.hole[window.box]), request.photo.rgb[window.box]))
