@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
-from .maps import CELL, grey, log_contrast, pool, spread
+from .maps import CELL, evenly, grey, log_contrast, pool, spread
 from .shifts import find_shifts, judge_shifts
 
 STRIDE, SIDE = 8, 16
@@ -15,6 +15,8 @@ INNER, OUTER = 16, 36
 """A patch is described by its own 4 x 4 cells, and by 6 x 6 twice as large ones around the same centre."""
 _MOST_KEYS = 4096
 """More find better patches in a large picture, and cost as much more time."""
+_SPARED = 0.6
+"""The share of the search that is saved if the views saw all of the hole."""
 _SHIFTS = 4
 """How many of its best shifts a query keeps as candidates. Twice as many are blended to continue the photo."""
 _SHIFT_SHARPNESS, _SHIFT_NEARNESS = 8.0, 2.0
@@ -68,8 +70,8 @@ def open_library(
     unknown = _unknown(1 - known)
     on_cells = unknown[::CELL, ::CELL].flatten()
     keys = (on_cells <= on_cells.kthvalue(max(min(64, len(on_cells)), len(on_cells) // 20)).values).nonzero()[:, 0]
-    if len(keys) > _MOST_KEYS:
-        keys = keys[torch.linspace(0, len(keys) - 1, _MOST_KEYS, device=keys.device).long()]
+    effort = 1 - _SPARED * float((known * hole).sum() / (hole.sum() + 1))
+    keys = evenly(keys, int(effort * _MOST_KEYS))
 
     needed = F.max_pool2d(pool(hole[None], 2), 10, 4, 3)[0, 0] > 0  # The patches that touch the hole or its rim.
     needed[0, 0] |= ~needed.any()
@@ -82,7 +84,7 @@ def open_library(
     reach = torch.cdist(STRIDE * blocks.float(), places).amin(1, keepdim=True) + 2 * SIDE
 
     colours = F.pad(picture, padding, "replicate")
-    shifted, fits, continued, clues = _continue(picture, colours, hole, blocks)
+    shifted, fits, continued, clues = _continue(picture, colours, hole, blocks, effort)
 
     cells = describe(pool(picture[None])[0]).flatten(1).T.contiguous().unflatten(1, (3, -1))
     cells, variances = centred(cells)
@@ -112,11 +114,11 @@ def _unknown(unseen: torch.Tensor) -> torch.Tensor:
 
 
 def _continue(
-    picture: torch.Tensor, colours: torch.Tensor, hole: torch.Tensor, blocks: torch.Tensor
+    picture: torch.Tensor, colours: torch.Tensor, hole: torch.Tensor, blocks: torch.Tensor, effort: float
 ) -> tuple[torch.Tensor, ...]:
     """The places to which each query's best shifts lead, their fits, their blend, and clues to its worth."""
     shifts, unknown = find_shifts(grey(picture)[0], 1 - hole[0]), _unknown(hole)
-    fits = judge_shifts(picture, 1 - hole[0], shifts)[:, blocks[:, 0], blocks[:, 1]].T
+    fits = judge_shifts(picture, 1 - hole[0], shifts, effort)[:, blocks[:, 0], blocks[:, 1]].T
     wanted = STRIDE * blocks[:, None] + shifts
     places = clamped(wanted, unknown)
     lost = (4 * unknown[places[..., 0], places[..., 1]] + (places != wanted).any(-1)).clamp(max=1)

@@ -58,6 +58,10 @@ def spread(values: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return torch.addcmul(kept, 1 - weight, F.avg_pool2d(first, 3, 1, 1, count_include_pad=False))
 
 
+def evenly(rows: torch.Tensor, most: int) -> torch.Tensor:
+    return rows if len(rows) <= most else rows[torch.linspace(0, len(rows) - 1, most, device=rows.device).long()]
+
+
 def grey(colours: torch.Tensor) -> torch.Tensor:
     return colours.mean(-3, keepdim=True)
 

@@ -5,7 +5,7 @@ import math
 import torch
 import torch.nn.functional as F
 
-from .maps import blur, enlarge, grey, pool, split_bands, spread
+from .maps import blur, enlarge, evenly, grey, pool, split_bands, spread
 
 _SECTORS = 16
 _RADII = 12, 20, 32, 50, 80, 130, 240
@@ -43,10 +43,10 @@ def find_shifts(picture: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
     return torch.stack([ys[best // len(xs)], xs[best % len(xs)]], 1)
 
 
-def judge_shifts(picture: torch.Tensor, known: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
+def judge_shifts(picture: torch.Tensor, known: torch.Tensor, shifts: torch.Tensor, effort: float) -> torch.Tensor:
     """(M, H/8, W/8): how much better than the usual one each shift fits the rim near each block, as a log ratio."""
-    (height, width), margin, points = known.shape, _RADII[-1], _rim(known).nonzero()
-    points = points[torch.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS), device=known.device).long()]
+    (height, width), margin = known.shape, _RADII[-1]
+    points = evenly(_rim(known).nonzero(), int(effort * _MOST_POINTS))
     # Half of a difference in broad colour is forgiven, since it can be corrected.
     features = blur(picture[None])[0] - enlarge(split_bands(picture[None]).broad)[0] / 2
     table = F.pad(torch.stack([*features, known], -1), (0, 0, *(margin,) * 4)).flatten(0, 1)
