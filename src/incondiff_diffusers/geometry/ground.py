@@ -28,8 +28,8 @@ _LEAST_GAIN = 0.33
 _LEAST_SHARE = 0.07
 """That of the points which it must cover."""
 _WEIGHT = 0.5
-_FOOT = 4
-"""Pixels above the hinge that are pinned too, or the ground's slope would bend the foot of a wall."""
+_FOOT = 6
+"""The ground's slope bends this many pixels of the wall above it, so the wall is read higher up, and pinned."""
 
 
 def with_ground(image: View, view: View, matches: Correspondences) -> Correspondences:
@@ -51,7 +51,8 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
     def locate(grounds: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Where the view has the `points`, for each of the `grounds` (N, 4)."""
         (shear, drift), below = grounds.T[2:, ..., None].astype(np.float32), depth_below(grounds, points)
-        at_hinge = np.stack([np.broadcast_to(points[..., 0], below.shape), points[..., 1] - below], -1)
+        rise = below + np.float32(_FOOT) * (below > 0)
+        at_hinge = np.stack([np.broadcast_to(points[..., 0], below.shape), points[..., 1] - rise], -1)
         rectified = matches.geometry.shift(points, sample(surface, at_hinge) + shear * below)
         rectified[..., 1] += drift * shear * below  # A façade alone fixes the epipole badly.
         return project(rectified, matches.geometry.plane)

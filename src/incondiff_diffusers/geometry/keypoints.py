@@ -12,6 +12,7 @@ from .view import View
 
 Matches = tuple[np.ndarray, np.ndarray]
 """Float32 points (N, 2) in the image, and the same points in the view."""
+_PIXELS_EACH = 87
 _AMPLE = 250
 _ALIKE = 0.75
 """Descriptors that are less similar do not match, however few the rivals."""
@@ -27,7 +28,9 @@ class Keypoints:
 
 def detect(grey: np.ndarray, known: np.ndarray) -> Keypoints:
     """RootSIFT keypoints."""
-    sift = cv2.SIFT.create(2000, contrastThreshold=0.015, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(
+        int(np.clip(grey.size / _PIXELS_EACH, 1500, 3000)), contrastThreshold=0.01, enable_precise_upscale=True
+    )
     keys, descriptors = sift.detectAndCompute(grey, erode(known, 2).view(np.uint8))
     descriptors = descriptors if keys else np.zeros((0, 128), np.float32)
     return Keypoints(

@@ -28,8 +28,6 @@ _SURE = 0.7
 """The local correlation above which a match is kept."""
 _SMOOTHNESS = {"blockSize": 5, "P1": 300, "P2": 5000, "preFilterCap": 63}
 """Of semi-global matching. Larger ones bridge plain surfaces, and round off depth edges."""
-_LINE_GAP = 1.5
-"""Pixels between the epipolar lines that are searched."""
 _CHECKS = {"disp12MaxDiff": 1, "uniquenessRatio": 10, "speckleWindowSize": 100, "speckleRange": 2}
 
 Flow = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -178,7 +176,7 @@ def _scanline_flow(
 
     count = 16 * int(np.ceil((high - low) / 16))
     least = -int(np.ceil(high))  # OpenCV's disparity is the column in `a` minus the column in `b`.
-    first, step = float(radius.min()) - max(least + count, 0), _LINE_GAP / float(radius.mean())
+    first, step = float(radius.min()) - max(least + count, 0), 1 / float(radius.mean())
     radii = np.arange(first, radius.max() + max(-least, 0) + 2)
     polar = pole + np.outer(heading * np.exp(1j * np.arange(angle.min(), angle.max() + step, step)), radii)
     rows = [cv2.remap(x, _points(polar), None, cv2.INTER_LINEAR, borderValue=128) for x in (a, b)]  # type: ignore[call-overload]
