@@ -150,6 +150,15 @@ def test_a_bin_that_a_stranger_seems_to_carry_does_not_vouch_for_them(bundled, l
     assert greenness(filled, pure(shot(60, [150]))) < 20
 
 
+def test_the_wall_in_a_loose_outline_does_not_vouch_for_a_stranger():
+    photo = np.full((100, 60, 3), 40, np.float32)
+    photo[60:] = 220  # Sunlit ground under a dark wall, whose edge makes any two views correlate.
+    region, stranger = np.pad(np.ones((80, 40), bool), 10), photo.copy()
+    stranger[15:55, 24:36] = 130
+    assert strangers._shows(photo, 0.8 * np.roll(photo, 2, 0), region)
+    assert not strangers._shows(photo, stranger, region)
+
+
 @pytest.fixture
 def enlarged():
     """A photo that needs windows, its hole, and a function from a pan and people's columns to a view."""

@@ -38,6 +38,8 @@ _AGREED = 16
 """Grey levels within which two pictures show the same."""
 _SAME, _UNLIKE = 0.7, 36
 """The correlation above which they do, even in another light; unless they differ by this many levels."""
+_FOREIGN = 0.1
+"""Or unless this share of one is that far from anything near it in the other: an outline may hold mostly wall."""
 _SHADE = 0.08
 """By how much, as a log, a shadow darkens the ground at the least."""
 _EVIDENCE, _FEWEST_PIXELS = 0.12, 150
@@ -209,4 +211,7 @@ def _shows(a: np.ndarray, b: np.ndarray, region: np.ndarray) -> bool:
     if not _AGREED / 2 < difference < _UNLIKE:
         return bool(difference < _AGREED)
     reach = 1 + int(np.sqrt(region.sum()) / 25)
-    return find(blur(channel_mean(a), 1), blur(channel_mean(b), 1), region, reach)[0] > _SAME
+    a, b, near = channel_mean(a), channel_mean(b), np.ones((2 * reach + 1,) * 2, np.uint8)
+    relit = b * np.median((a[region] + 10) / (b[region] + 10))
+    foreign = np.maximum(relit - cv2.dilate(a, near), cv2.erode(a, near) - relit) > _UNLIKE
+    return bool(foreign[region].mean() < _FOREIGN and find(blur(a, 1), blur(b, 1), region, reach)[0] > _SAME)
