@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
     from ..pipeline.inpaint import InConDiffInpaintPipeline
 
-_MATCHED_PIXELS = 360 * 360
-"""Frames are softer than photos, and gain nothing from being matched at a larger size."""
+_MATCHED_PIXELS = 448 * 448
+"""Frames are softer than photos, and gain little from being matched at a larger size."""
 
 
 @dataclass(frozen=True)
