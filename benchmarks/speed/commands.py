@@ -21,7 +21,7 @@ JOBS = "masked", "intruder", "named"
 
 
 def removal(options: Namespace) -> Iterator[Row]:
-    """By the benchmark's own scorer, which counts processor time on one core."""
+    """By the benchmark's own scorer, which counts processor time."""
     if options.removal is None:
         return
     spent = {}
