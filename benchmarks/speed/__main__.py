@@ -14,7 +14,7 @@ import torch
 from measure import Row
 
 from incondiff_diffusers import bundled_checkpoint
-from incondiff_diffusers.pipeline.tuning import has_bfloat16
+from incondiff_diffusers.base.devices import has_bfloat16
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], Iterator[Row]]] = {
     "call": calls.default_call,

@@ -10,9 +10,10 @@ from measure import Row, duration, ellipse, peak_flops, scene, seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InConDiffScheduler, InConDiffTransformer2DModel
+from incondiff_diffusers.base.devices import has_bfloat16
 from incondiff_diffusers.model.conditions import Conditions
 from incondiff_diffusers.pipeline.sampling import Trajectory
-from incondiff_diffusers.pipeline.tuning import has_bfloat16, tune
+from incondiff_diffusers.pipeline.tuning import tune
 from incondiff_diffusers.training.options import RECIPES
 
 REPAINT = {"num_inference_steps": 250, "jump_length": 10, "jump_n_sample": 10}

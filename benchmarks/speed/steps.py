@@ -12,8 +12,8 @@ from measure import Row, duration, now, peak_flops, scene
 from models import paper_flops
 from PIL import Image
 
+from incondiff_diffusers.base.devices import has_bfloat16
 from incondiff_diffusers.data.batches import Batch
-from incondiff_diffusers.pipeline.tuning import has_bfloat16
 from incondiff_diffusers.training.loop import Trainer
 from incondiff_diffusers.training.options import parse_options
 

@@ -35,12 +35,11 @@ def project(points: np.ndarray, homography: np.ndarray) -> np.ndarray:
 
 def rescale(points: np.ndarray, shape: tuple[int, ...], new_shape: tuple[int, ...]) -> np.ndarray:
     """The positions of `points` once their picture is resized."""
-    x, y = new_shape[1] / shape[1], new_shape[0] / shape[0]
     if points.size == 0:
         return points
-    return cv2.transform(points.reshape(-1, 1, 2), np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])).reshape(
-        points.shape
-    )
+    x, y = new_shape[1] / shape[1], new_shape[0] / shape[0]
+    affine = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])
+    return cv2.transform(points.reshape(-1, 1, 2), affine).reshape(points.shape)
 
 
 def homogeneous(points: np.ndarray) -> np.ndarray:
@@ -65,6 +64,11 @@ def dilate(mask: np.ndarray, radius: int) -> np.ndarray:
 
 def erode(mask: np.ndarray, radius: int) -> np.ndarray:
     return ~dilate(~mask, radius)
+
+
+def closed(mask: np.ndarray, radius: int) -> np.ndarray:
+    """Without gaps of up to twice the `radius`."""
+    return erode(dilate(mask, radius), radius)
 
 
 def resize(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

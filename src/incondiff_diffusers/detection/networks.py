@@ -9,6 +9,7 @@ import torch
 from transformers.utils import logging
 
 from ..base import InputError
+from ..base.devices import has_bfloat16
 from ..base.fields import resize
 
 _MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None] * 255  # ImageNet's
@@ -49,8 +50,8 @@ def load_weights(kind: Any, name: str, **options: Any) -> Any:
     return model.requires_grad_(False)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+def _runs_in_bfloat16(device: torch.device) -> bool:
+    return device.type == "cpu" and has_bfloat16(device)
 
 
 def tuned(model: torch.nn.Module, device: torch.device) -> None:
@@ -58,14 +59,14 @@ def tuned(model: torch.nn.Module, device: torch.device) -> None:
     for layer in model.modules():
         if isinstance(layer, torch.nn.ReLU):
             layer.inplace = True
-        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear) and _has_bfloat16(device):
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear) and _runs_in_bfloat16(device):
             layer.bfloat16()
 
 
 @contextmanager
 def inference(device: torch.device) -> Iterator[None]:
     """No gradients, and bfloat16 on a CPU that computes in it."""
-    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=_has_bfloat16(device)):
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=_runs_in_bfloat16(device)):
         yield
 
 

@@ -13,7 +13,9 @@ from .view import View
 Matches = tuple[np.ndarray, np.ndarray]
 """Float32 points (N, 2) in the image, and the same points in the view."""
 _PIXELS_EACH = 87
+"""The picture's area for each keypoint that is kept."""
 _AMPLE = 250
+"""Matches along epipolar lines that need no second search in the rectified view."""
 _ALIKE = 0.75
 """Descriptors that are less similar do not match, however few the rivals."""
 

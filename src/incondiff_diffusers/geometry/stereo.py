@@ -97,8 +97,9 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
 
     # Search from the plane, which finds depth edges; then from the surface so far, which follows slanted surfaces.
     for from_plane, span in ((True, (low - 16, high + 16)), (False, (-16, 16))):
-        start = project(grid, geometry.plane)
-        if not from_plane:
+        if from_plane:
+            start = project(grid, geometry.plane)
+        else:
             sure = score[::2, ::2] > _SURE
             start = geometry.locate(interpolate(grid[::2, ::2][sure], parallax[::2, ::2][sure], image.shape))
         found, found_score = search(start, partial(_scanline_flow, geometry, *span))

@@ -28,7 +28,7 @@ class Window:
 
     def tightened(self) -> "Window":
         """With half the margin, at the same scale."""
-        inner = bounds(self.own, int(max(_MARGIN * np.sqrt(self.own.sum()), _LEAST_MARGIN) / 2))
+        inner = bounds(self.own, int(_margin(self.own.sum()) / 2))
         rows, columns = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.box, inner, strict=True))
         return Window((rows, columns), self.own[inner], -(-self.pixels * self.own[inner].size // self.own.size))
 
@@ -48,7 +48,7 @@ def plan_windows(hole: np.ndarray, pixels: int) -> list[Window]:
     while (found := cv2.connectedComponentsWithStats(dilate(cells, reach).view(np.uint8)))[0] > _MOST_GROUPS + 1:
         reach *= 2
     labels, stats = found[1] * cells, found[2][1:]
-    margins = np.maximum(_MARGIN * _CELL * np.sqrt(np.bincount(labels.ravel())[1:]), _LEAST_MARGIN)[:, None]
+    margins = _margin(_CELL**2 * np.bincount(labels.ravel())[1:])[:, None]
     corners = _CELL * np.c_[stats[:, 1::-1], stats[:, 1::-1] + stats[:, 3:1:-1]] + margins * [-1, -1, 1, 1]
     boxes, groups = _merged(corners.clip(0, 2 * hole.shape).astype(int), pixels)
 
@@ -60,6 +60,10 @@ def plan_windows(hole: np.ndarray, pixels: int) -> list[Window]:
         own = hole[box] & np.isin(labels, group)[rows][:, columns]
         windows.append(Window(box, own, int(area * min(1, _BUDGET * pixels / areas.sum()))))
     return windows
+
+
+def _margin(hole_area: np.ndarray | np.integer) -> np.ndarray:
+    return np.maximum(_MARGIN * np.sqrt(hole_area), _LEAST_MARGIN)
 
 
 def _merged(boxes: np.ndarray, pixels: int) -> tuple[np.ndarray, list[list[int]]]:

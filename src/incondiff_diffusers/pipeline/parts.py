@@ -24,6 +24,7 @@ from .votes import is_disputed, without_outvoted
 _FIRST_VIEWS, _ENOUGH = 2, 0.96
 """A window takes one more view while less than this share of its hole is seen, or two views disagree."""
 _SEEN = 0.8
+"""The share of a hole that views must see for its window to be tightened."""
 _MOST_SHADOWS = 4
 """For the largest holes of a window."""
 _LARGEST_FIGURE = 0.2
@@ -70,12 +71,14 @@ def guided_parts(
     for wide in windows:
         in_photo = np.zeros_like(request.hole)
         in_photo[wide.box] = wide.own
-        whole = aligned.guide.best_for(own := touched(in_photo, aligned.guide.image.shape))
+        own = touched(in_photo, aligned.guide.image.shape)
+        whole = aligned.guide.best_for(own)
         window = wide.tightened() if tighten and whole.seen(own) > _SEEN else wide
         guide, strangers = _guide_of(request, window, whole, lookout, device)
         is_hidden = strangers and guide.seen(touched(window.own, guide.image.shape)) < _SEEN
         if is_hidden and window is not wide and len(whole.by_view()) == 1:  # Several are too slow to search again.
-            guide, strangers = _guide_of(request, window := wide, whole, lookout, device)
+            window = wide
+            guide, strangers = _guide_of(request, window, whole, lookout, device)
         for view, found in strangers.items():
             reports[aligned.numbers[view]].strangers += found
         parts.append(_out_of_the_shade(Part(window, guide, request.hole[window.box]), request.photo.rgb[window.box]))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from ..base.devices import has_bfloat16
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
 from .fast.frozen import freeze
@@ -17,13 +18,6 @@ class Tuned(NamedTuple):
     transformer: InConDiffTransformer2DModel
     autocast: bool
     graphed: bool
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the device has instructions for bfloat16. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.version.hip is None and torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
 def tune(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base.fields import dilate, erode, resize, touched
+from ..base.fields import closed, resize, touched
 from ..detection.objects import Found, Window, area, paint, shared_area, window_of
 from ..geometry.changes import belongings, reach_of
 from ..geometry.refinement import laid_over
@@ -43,8 +43,7 @@ def extents(
         whole[found.window] = own
         mask = whole[box] | (resize(more.astype(np.float32), body.shape) > 0.4)
         # A slit, as between the feet, holds scraps of shadow that are too small to be found.
-        slit = round(_SLIT * len(mask) / shape[0])
-        return Extent(box, erode(dilate(mask, slit), slit))
+        return Extent(box, closed(mask, round(_SLIT * len(mask) / shape[0])))
 
     return list(for_each(extent, range(len(things))).values())
 

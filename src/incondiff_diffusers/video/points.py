@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ..base.fields import blur, dilate, erode, pixel_grid, sample, spread
+from ..base.fields import blur, closed, pixel_grid, sample, spread
 from .motion import flow
 
 _REACH = 40
@@ -32,7 +32,7 @@ def advanced(points: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.nd
 def drawn(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     mask = np.zeros(shape, bool)
     mask[pixels_of(points)] = True
-    return erode(dilate(mask, 4), 4)
+    return closed(mask, 4)
 
 
 def pixels_of(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
