@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import torch
-from diffusers.modular_pipelines import SequentialPipelineBlocks, StableDiffusionXLAutoBlocks
+from diffusers.modular_pipelines import StableDiffusionXLAutoBlocks
 from skimage.data import stereo_motorcycle
 
 from incondiff_diffusers import InConDiffInpaintBlocks
@@ -20,8 +20,7 @@ blocked[270:290] = True  # As if a railing hid this from the view.
 blocks, model, options = InConDiffInpaintBlocks(), None, {}
 if len(sys.argv) > 1:
     # Our blocks leave the filled photo in `image`, and what no view saw in `mask_image`.
-    chain = {"incondiff": blocks, "sdxl": StableDiffusionXLAutoBlocks()}
-    blocks, model = SequentialPipelineBlocks.from_blocks_dict(chain), sys.argv[1]
+    blocks, model = blocks.followed_by(StableDiffusionXLAutoBlocks()), sys.argv[1]
     side = int(sys.argv[2]) if len(sys.argv) > 2 else 1024
     # With `padding_mask_crop`, SDXL pastes its result into the mask alone.
     options = {"prompt": "a motorcycle engine", "height": side, "width": side, "padding_mask_crop": 96}

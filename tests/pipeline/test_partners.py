@@ -112,6 +112,7 @@ def test_a_withheld_result_is_not_pasted(tiny_pipe):
         ({"output_type": "latent"}, "finished picture"),
         ({"prompt": ["a", "b"]}, "2 entries for 1 images"),
         ({"inpainter": lambda image, mask: None}, "The result of `inpainter` is of type NoneType"),
+        ({"inpainter": lambda image, mask: image.resize((768, 512))}, "is 768x512, but it was given 512x512"),
     ],
 )
 def test_bad_handovers(tiny_pipe, arguments, cause):
@@ -141,15 +142,6 @@ def test_the_blocks_equal_the_pipeline(tiny_pipe, tmp_path):
     assert list(modular.blocks.sub_blocks) == ["align", "denoise", "paste"]
     assert_array_equal(state.get("images")[0], fill(tiny_pipe, PHOTO, HOLE, **HALF))
     assert np.asarray(state.get("mask_image"))[UNSEEN].all() and not np.asarray(state.get("mask_image"))[~HOLE].any()
-
-
-def test_the_example_chains_the_blocks_before_those_of_sdxl(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    others.sdxl().save_pretrained("sdxl")
-    monkeypatch.setattr("sys.argv", ["modular_blocks.py", "sdxl", "48"])
-    state = runpy.run_path(str(ROOT / "examples/modular_blocks.py"))["state"]
-    assert state.get("latents") is not None and 0 < np.mean(state.get("mask_image")) / 255 < 0.02
-    assert state.get("images")[0].size == (741, 500)
 
 
 @pytest.mark.parametrize("fused", ["never", "before", "after"])

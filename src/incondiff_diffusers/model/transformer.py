@@ -1,6 +1,7 @@
 """The denoiser of the paper's Figure 3. Checkpoints name this module, so it must not move."""
 
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import torch
@@ -32,6 +33,7 @@ from .retouch import Retouch
 from .stem import CELLS, SAMPLE_CHANNELS, TOKEN, Sources, Stem, describe_sample
 
 GUIDE_KINDS = ("attention", "convolution")
+NO_PICKLES = "Pickled weights are never read, so they are not written; leave `safe_serialization` out."
 _CLEAN_LOG_SNR = 20.0
 
 
@@ -71,8 +73,13 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         learn_variance: Also predict the variance of each reverse step (Eq. 4). Mask-unaware models only.
         guide_norm: Whether the convolutions of "convolution" are normalised.
         refiner_depth: The residual blocks with which a guided model retouches its choice of pixels.
+
+    Attributes:
+        autocast: Whether a pipeline may compute float32 weights in bfloat16. Naming a `dtype` clears it. It is kept
+            here because every way to load a pipeline hands its `dtype` to the model.
     """
 
+    autocast = True
     _supports_gradient_checkpointing = True
     _no_split_modules: ClassVar[list[str]] = ["InConDiffBlock", "Stem", "Head", "Retouch", "GuideStem", "GuideHead"]
     _repeated_blocks: ClassVar[list[str]] = ["InConDiffBlock"]
@@ -141,7 +148,20 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Self:
         """As in diffusers, but only safetensors are read: diffusers would fall back to a pickle."""
-        return super().from_pretrained(pretrained_model_name_or_path, **kwargs | {"use_safetensors": True})
+        loaded = super().from_pretrained(pretrained_model_name_or_path, **kwargs | {"use_safetensors": True})
+        (loaded[0] if kwargs.get("output_loading_info") else loaded).autocast = not names_dtype(**kwargs)
+        return loaded
+
+    @wraps(ModelMixin.save_pretrained)  # Pipelines pass only the options that they find in the signature.
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
+        if not kwargs.get("safe_serialization", True):
+            raise ValueError(NO_PICKLES)
+        super().save_pretrained(*args, **kwargs)
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """As in diffusers. A `dtype` is then the one that the model computes in, float32 too."""
+        self.autocast &= not names_dtype(*args, **kwargs)
+        return super().to(*args, **kwargs)
 
     def add_adapter(self, *args: Any, **kwargs: Any) -> None:
         """As in diffusers. Fused projections would go round the adapter, so they are taken apart first."""
@@ -277,6 +297,11 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         if self.gradient_checkpointing and torch.is_grad_enabled():
             return self._gradient_checkpointing_func(block, *inputs)
         return block(*inputs)
+
+
+def names_dtype(*args: Any, dtype: Any = None, torch_dtype: Any = None, **_: Any) -> bool:
+    """Whether these arguments of `to` or `from_pretrained` ask for a precision."""
+    return dtype is not None or torch_dtype is not None or any(isinstance(value, torch.dtype) for value in args)
 
 
 def _checked(log_snr: torch.Tensor | float) -> torch.Tensor:

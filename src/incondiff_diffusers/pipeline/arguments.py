@@ -51,6 +51,7 @@ def ignored_text(arguments: Mapping[str, Any], inpainter: Inpainter | None) -> l
 def for_inpainter(arguments: Mapping[str, Any], inpainter: Inpainter, images: int) -> list[dict[str, Any]]:
     """Its arguments for each image. A list of prompts, or a batch of embeddings, has one entry for each or for all."""
     given = {name: arguments[name] for name in TEXT if arguments[name] is not None and name in inpainter.accepted}
+    inpainter.check([*given, *(arguments["inpainter_kwargs"] or {})])
     lists = {name: value for name, value in given.items() if "prompt" in name and not isinstance(value, str)}
     for name, value in lists.items():
         if len(value) not in (1, images):

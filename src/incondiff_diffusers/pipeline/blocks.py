@@ -1,12 +1,18 @@
 """The pipeline as Modular Diffusers blocks. Their names have a prefix wherever another model's blocks have the same."""
 
 import os
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from diffusers.modular_pipelines import (
     ComponentSpec,
+    ConditionalPipelineBlocks,
+    ConfigSpec,
     InputParam,
+    ModularPipeline,
     ModularPipelineBlocks,
     OutputParam,
     PipelineState,
@@ -22,6 +28,7 @@ from .handover import unseen_part
 from .inpaint import InConDiffInpaintPipeline, warn_of_unmatched
 from .output import gather
 from .request import Requests
+from .stubs import write_blocks_stub
 
 
 class _Block(ModularPipelineBlocks):
@@ -48,6 +55,13 @@ class _Block(ModularPipelineBlocks):
         ]
 
     @property
+    def expected_configs(self) -> list[ConfigSpec]:
+        """The checkpoint's sampling defaults, which a modular pipeline then saves with its components."""
+        saved = InConDiffInpaintPipeline.load_config(self.checkpoint)
+        defaults = {name: saved[name] for name in ("num_inference_steps", "jump_length", "jump_n_sample")}
+        return [ConfigSpec("incondiff_sampling", defaults)]
+
+    @property
     def inputs(self) -> list[InputParam]:
         return [
             InputParam(name, required=True) if value is ... else InputParam(name, default=value)
@@ -61,7 +75,8 @@ class _Block(ModularPipelineBlocks):
     @torch.no_grad()
     def __call__(self, components: Any, state: PipelineState) -> tuple[Any, PipelineState]:
         values = self.get_block_state(state)
-        self.run(InConDiffInpaintPipeline(components.incondiff_transformer, components.incondiff_scheduler), values)
+        parts = components.incondiff_transformer, components.incondiff_scheduler
+        self.run(InConDiffInpaintPipeline(*parts, **components.config.incondiff_sampling), values)
         self.set_block_state(state, values)
         return components, state
 
@@ -91,10 +106,6 @@ class InConDiffDenoiseStep(_Block):
     writes: ClassVar = {"incondiff_runs": "Each image's finished samples"}
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
-        saved = InConDiffInpaintPipeline.load_config(self.checkpoint)
-        pipe.register_to_config(
-            **{name: saved[name] for name in ("num_inference_steps", "jump_length", "jump_n_sample")}
-        )
         jobs, (scheduler, begin) = values.incondiff_jobs, pipe.prepare_scheduler(values.incondiff_steps)
         sampler = pipe.prepare_sampler(scheduler, begin, guidance=values.context_guidance_scale)
         values.incondiff_runs = list(
@@ -124,6 +135,43 @@ class InConDiffPasteStep(_Block):
         values.image, values.mask_image = (own[0] if len(own) == 1 else own for own in (output.images, masks))
 
 
+class InConDiffHandoverStep(ConditionalPipelineBlocks):
+    """Runs another model's inpainting blocks on what no view saw, at full strength, or skips them if there is none."""
+
+    block_names: ClassVar[list[str]] = ["inpainter"]
+    block_trigger_inputs: ClassVar[list[str]] = ["mask_image"]
+
+    def __init__(self, other: ModularPipelineBlocks) -> None:
+        self.block_classes = [other]
+        super().__init__()
+
+    @property
+    def description(self) -> str:
+        return self.__doc__ or ""
+
+    @property
+    def inputs(self) -> list[InputParam]:
+        """Below full strength, the other model would only touch up our own fill."""
+        inputs = self.sub_blocks["inpainter"].inputs
+        return [replace(own, default=1.0) if own.name == "strength" else own for own in inputs]
+
+    def select_block(self, mask_image: Any = None) -> str | None:
+        masks = mask_image if isinstance(mask_image, list) else [mask_image]
+        is_empty = all(isinstance(mask, Image.Image) and mask.getbbox() is None for mask in masks)
+        return None if is_empty else "inpainter"
+
+
+class InConDiffModularPipeline(ModularPipeline):
+    """A modular pipeline that saves, beside its components, what diffusers needs to find our blocks again."""
+
+    def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
+        super().save_pretrained(os.fspath(save_directory), *args, **kwargs)
+
+    def save_config(self, save_directory: str | os.PathLike, push_to_hub: bool = False, **kwargs: Any) -> None:
+        super().save_config(save_directory, push_to_hub, **kwargs)
+        write_blocks_stub(Path(save_directory, self.config_name))
+
+
 class InConDiffInpaintBlocks(SequentialPipelineBlocks):
     """Fills a hole with what other photos of the same place saw there. By default with the bundled weights."""
 
@@ -139,7 +187,16 @@ class InConDiffInpaintBlocks(SequentialPipelineBlocks):
     def description(self) -> str:
         return self.__doc__ or ""
 
+    def followed_by(self, other: ModularPipelineBlocks) -> SequentialPipelineBlocks:
+        """These blocks, and then another model's inpainting blocks for what no view saw."""
+        return SequentialPipelineBlocks.from_blocks_dict({"incondiff": self, "handover": InConDiffHandoverStep(other)})
+
     def init_pipeline(self, pretrained_model_name_or_path: str | os.PathLike | None = None, **kwargs: Any) -> Any:
-        """As in diffusers. A path or Hub id is a checkpoint of `InConDiffInpaintPipeline`."""
-        blocks = type(self)(pretrained_model_name_or_path) if pretrained_model_name_or_path else self
-        return SequentialPipelineBlocks.init_pipeline(blocks, **kwargs)
+        """As in diffusers. A path or Hub id is a saved modular pipeline or a checkpoint of the plain pipeline."""
+        if not (source := pretrained_model_name_or_path):
+            return InConDiffModularPipeline(deepcopy(self), **kwargs)
+        try:
+            index = ModularPipeline.load_config(source)
+        except OSError:  # It has no modular index.
+            return InConDiffModularPipeline(type(self)(source), **kwargs)
+        return InConDiffModularPipeline(deepcopy(self), os.fspath(source), modular_config_dict=index, **kwargs)

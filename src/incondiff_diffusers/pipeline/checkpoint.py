@@ -10,7 +10,7 @@ from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError, safe_open
 
 from ..base import InputError
-from ..model.transformer import InConDiffTransformer2DModel
+from ..model.transformer import NO_PICKLES, InConDiffTransformer2DModel
 from .stubs import installed
 
 HUB_OPTIONS = ("revision", "cache_dir", "token", "force_download", "local_files_only")
@@ -49,6 +49,12 @@ def check_checkpoint(folder: Path, label: str, **kwargs: Any) -> None:
             _check_weights(folder, _infix(kwargs.get("variant")))
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"{label} cannot be loaded: {error}") from error
+
+
+def refuse_pickles(safe_serialization: bool) -> None:
+    """Refuse to save weights that could not be loaded again, before anything is written."""
+    if not safe_serialization:
+        raise InputError(NO_PICKLES)
 
 
 def read_safetensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import cv2
@@ -39,17 +39,29 @@ class Inpainter:
             raise InputError(f"`inpainter` must be a loaded inpainting pipeline or a function; got {other!r}.")
         self.other: Callable[..., Any] = other
         self.is_pipeline = hasattr(other, "components")
-        self.accepted = set(inspect.signature(other.__call__).parameters) if self.is_pipeline else set()
+        self.parameters = dict(inspect.signature(other.__call__).parameters) if self.is_pipeline else {}
+        self.accepted = set(self.parameters)
         if self.is_pipeline and not {"image", "mask_image"} <= self.accepted:
             raise InputError(
                 f"`inpainter` is a {type(other).__name__}, which takes no mask; use AutoPipelineForInpainting."
             )
-        denoiser = getattr(other, "unet", None) or getattr(other, "transformer", None)
-        cells = getattr(other, "default_sample_size", None) or getattr(
-            getattr(denoiser, "config", None), "sample_size", 0
-        )
-        self.side = int(np.max(cells)) * getattr(other, "vae_scale_factor", 1) or _USUAL_SIDE
-        """That of the square pictures that it was trained on."""
+        self.side = _own_side(other, self.parameters.get("height"))
+        """The side of the square pictures that it was trained on."""
+
+    def check(self, given: Collection[str] = ()) -> None:
+        """Refuse a pipeline that needs more than a picture, a mask, a prompt and the `given` arguments."""
+        needed = [
+            f"`{name}`"
+            for name, own in self.parameters.items()
+            if own.default is own.empty
+            and own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)
+            and name not in {"image", "mask_image", "prompt", "height", "width", *given}
+        ]
+        if needed:
+            raise InputError(
+                f"`inpainter` is a {type(self.other).__name__}, which also needs {' and '.join(needed)}; pass that in "
+                "`inpainter_kwargs`, or use AutoPipelineForInpainting, which loads a model together with its prior."
+            )
 
     def fill(self, rgb: np.ndarray, unseen: np.ndarray, arguments: Mapping[str, Any]) -> np.ndarray:
         """`rgb` is the photo with its holes filled already. The result differs from it only where `unseen`."""
@@ -74,7 +86,9 @@ class Inpainter:
         image = Image.fromarray(np.pad(rgb, (*padding, (0, 0)), "symmetric")).resize(shape, Image.Resampling.LANCZOS)
         mask = Image.fromarray(touched(np.pad(hole, padding, "symmetric"), shape)).convert("L")
         if self.is_pipeline:
-            usual = {"height": self.side, "width": self.side} | ({} if "prompt_embeds" in arguments else {"prompt": ""})
+            # Many default to a lower strength, which would only touch up our own fill.
+            usual: dict[str, Any] = {"height": self.side, "width": self.side, "strength": 1.0}
+            usual |= {} if "prompt_embeds" in arguments else {"prompt": ""}
             options = {name: value for name, value in usual.items() if name in self.accepted} | dict(arguments)
             output = self.other(image=image, mask_image=mask, **options)
             if any(getattr(output, "nsfw_content_detected", None) or []):
@@ -85,12 +99,26 @@ class Inpainter:
         else:
             made = self.other(image, mask, **arguments)
         made = read_photo(made, "The result of `inpainter`").rgb
+        if made.shape[0] != made.shape[1]:
+            raise InputError(
+                f"The result of `inpainter` is {made.shape[1]}x{made.shape[0]}, but it was given "
+                f"{self.side}x{self.side}; it must keep the aspect ratio."
+            )
         large = (
             resize(made, (side, side))
             if side < len(made)
             else cv2.resize(made, (side, side), interpolation=cv2.INTER_LANCZOS4)
         )
         return large[:height, :width].astype(np.float32)
+
+
+def _own_side(other: Any, height: inspect.Parameter | None) -> int:
+    """A pipeline's default `height`, or else the size of its denoiser's sample in pixels."""
+    if height and isinstance(height.default, int):
+        return height.default
+    denoiser = getattr(other, "unet", None) or getattr(other, "transformer", None)
+    cells = getattr(other, "default_sample_size", None) or getattr(getattr(denoiser, "config", None), "sample_size", 0)
+    return int(np.max(cells or 0)) * getattr(other, "vae_scale_factor", 1) or _USUAL_SIDE
 
 
 def _squared(box: Box, shape: tuple[int, ...], least: int) -> Box:

@@ -18,13 +18,13 @@ from ..base import InputError
 from ..base.errors import check_size, describe
 from ..base.files import local
 from ..geometry import Matcher
-from ..model.transformer import InConDiffTransformer2DModel
+from ..model.transformer import InConDiffTransformer2DModel, names_dtype
 from ..scheduler import InConDiffScheduler
 from .aligning import Alignment
 from .arguments import ABSENT_TENSORS, TENSORS, check_arguments, for_inpainter, ignored_text, shown_to_callback
 from .batch import split_generator, split_latents
-from .calls import Calls
-from .checkpoint import check_checkpoint, download_checkpoint
+from .calls import Calls, CallState, tracked
+from .checkpoint import check_checkpoint, download_checkpoint, refuse_pickles
 from .fast.graphs import GraphedTrajectory
 from .handover import Inpainter
 from .job import Job
@@ -53,13 +53,10 @@ class IgnoredArgumentWarning(UserWarning):
     """An argument that steers Stable Diffusion by text was passed, and has no effect here."""
 
 
-class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
+class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, CallState):
     """Fills a hole in a photo with what other photos of the same place saw there.
 
     `num_inference_steps`, `jump_length` and `jump_n_sample` are the defaults for a call, saved with the checkpoint.
-
-    Attributes:
-        autocast: Whether float32 weights compute in bfloat16 on a device that has it. Naming a `dtype` clears it.
     """
 
     model_cpu_offload_seq: Any = "transformer"
@@ -80,7 +77,6 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         )
         self._calls = Calls()
         self._warned_of: set[str] = set()
-        self.autocast = True
 
     @classmethod
     def download(cls, pretrained_model_name: str, **kwargs: Any) -> str:
@@ -97,7 +93,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         check_checkpoint(folder, describe(name, "checkpoint"), **kwargs)
         pipe = super().from_pretrained(str(folder), **kwargs | {"use_safetensors": True, "disable_mmap": True})
         pipe.register_to_config(_name_or_path=os.fspath(name))
-        pipe.autocast = not _names_dtype(**kwargs)
+        pipe.autocast &= not names_dtype(**kwargs)
         return pipe
 
     @classmethod
@@ -105,6 +101,13 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         """As in diffusers, with the installed classes in place of a checkpoint's stubs."""
         loaded = super().load_config(*args, **kwargs)
         return (installed(loaded[0]), *loaded[1:]) if isinstance(loaded, tuple) else installed(loaded)
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike, safe_serialization: bool = True, *args: Any, **kwargs: Any
+    ) -> None:
+        """As in diffusers, but only safetensors are written, since nothing else is read."""
+        refuse_pickles(safe_serialization)
+        super().save_pretrained(os.fspath(save_directory), True, *args, **kwargs)
 
     def save_config(self, save_directory: str | os.PathLike, push_to_hub: bool = False, **kwargs: Any) -> None:
         """As in diffusers, with the stubs that `DiffusionPipeline.from_pretrained` needs."""
@@ -114,27 +117,25 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
     @classmethod
     def from_pipe(cls, pipeline: DiffusionPipeline, **kwargs: Any) -> Self:
         """As in diffusers, whose own cast to float32 does not count as naming a `dtype`."""
+        autocast = getattr(kwargs.get("transformer", pipeline), "autocast", True)
         pipe = super().from_pipe(pipeline, **kwargs)
-        pipe.autocast = getattr(pipeline, "autocast", True) and not _names_dtype(**kwargs)
+        pipe.autocast = autocast and not names_dtype(**kwargs)
         return pipe
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """As in diffusers. A `dtype` is then the one that the model computes in, float32 too."""
         super().to(*args, **kwargs)
-        self.autocast = self.autocast and not _names_dtype(*args, **kwargs)
+        self.autocast &= not names_dtype(*args, **kwargs)  # A compiled transformer does not see its `to`.
         return self
 
     @property
-    def interrupt(self) -> bool:
-        """Whether the call is to skip its remaining steps. A callback sets `pipe._interrupt`, as in diffusers."""
-        return self._calls.own.interrupted
+    def autocast(self) -> bool:
+        """Whether float32 weights compute in bfloat16 on a device that has it. Naming a `dtype` clears it."""
+        return self.transformer.autocast
 
-    _interrupt = property(lambda self: self.interrupt, lambda self, value: self._calls.interrupt(value))
-
-    @property
-    def num_timesteps(self) -> int:
-        """The steps planned for each picture of the current or last call, repeats after jumps included."""
-        return self._calls.own.timesteps
+    @autocast.setter
+    def autocast(self, value: bool) -> None:
+        self.transformer.autocast = value
 
     @cached_property
     def image_processor(self) -> VaeImageProcessor:
@@ -145,9 +146,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
     def mask_processor(self) -> VaeImageProcessor:
         return VaeImageProcessor(vae_scale_factor=1, do_normalize=False, do_binarize=True, do_convert_grayscale=True)
 
-    def set_ip_adapter_scale(self, scale: Any) -> None:
-        """Changes nothing, as in Stable Diffusion without an IP-Adapter. One of the stock callbacks calls it."""
-
+    @tracked
     @torch.no_grad()
     def __call__(
         self,
@@ -203,7 +202,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
             mask_grow: Widen all masks by this many pixels.
             matcher: Finds keypoint matches ahead of the built-in matching, such as a `TransformersMatcher`.
             alignment: Keeps the alignment for the next call with it on this photo and these views.
-            inpainter: A diffusers inpainting pipeline, or `f(image, mask)` on PIL images, for what no view saw.
+            inpainter: For what no view saw: a diffusers inpainting pipeline, `f(image, mask)` on PIL images, "migan",
+                or the path of an ONNX file with MI-GAN's interface.
             inpainter_kwargs: More arguments for it, such as its own `num_inference_steps`.
             num_inference_steps, jump_length, jump_n_sample: As in RePaint. The defaults are the checkpoint's.
             context_guidance_scale: Classifier-free guidance on the views; 1 is none.
@@ -238,6 +238,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         requests = Requests(image, mask_image if mask is None else mask, context_image, context_mask, mask_grow)
         sizes, pixels = self.prepare_sizes(requests, height, width, padding_mask_crop, output_type)
         count, steps = len(requests) * (num_images_per_prompt or 1), len(scheduler.timesteps) - begin
+        self._calls.own.timesteps = steps
         generators = split_generator(generator, count)
         noises = None if latents is None else split_latents(latents, count)
         sampler = self.prepare_sampler(
@@ -257,7 +258,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
         groups = ([run] for run in runs) if callback_on_step_end is None else [sorted(runs, key=attrgetter("position"))]
         pictures: dict[int, Picture] = {}
         try:
-            with self._calls.enter(steps), self.progress_bar(total=count * steps) as progress:
+            with self.progress_bar(total=count * steps) as progress:
                 for group in groups:
                     self.denoise(group, progress.update, callback_on_step_end, shown_to_callback(arguments))
                     pictures |= {run.position: finish(run) for run in group}
@@ -274,7 +275,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
             self._warned_of.update(new)
             cause = "the `inpainter` does not take that" if inpainter else "`context_image` guides the fill, not text"
             warnings.warn(
-                f"Ignoring {', '.join(f'`{name}`' for name in new)}: {cause}.", IgnoredArgumentWarning, stacklevel=4
+                f"Ignoring {', '.join(f'`{name}`' for name in new)}: {cause}.", IgnoredArgumentWarning, stacklevel=5
             )
         check_arguments(arguments)
 
@@ -389,14 +390,10 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin):
             advance(len(runs) * self.num_timesteps - taken)
 
 
-def _names_dtype(*args: Any, dtype: Any = None, torch_dtype: Any = None, **_: Any) -> bool:
-    return dtype is not None or torch_dtype is not None or any(isinstance(value, torch.dtype) for value in args)
-
-
 def warn_of_unmatched(reports: list[list[ContextReport]]) -> None:
     for index, views in enumerate(reports):
         subject = f"image {index + 1}" if len(reports) > 1 else "the image"
         for number, report in enumerate(views, 1):
             if report.left_out:
                 message = f"Context view {number} {report.left_out} {subject} and was left out."
-                warnings.warn(message, UnmatchedContextWarning, stacklevel=4)
+                warnings.warn(message, UnmatchedContextWarning, stacklevel=5)

@@ -13,7 +13,7 @@ from huggingface_hub.errors import HFValidationError
 
 from ..base import InputError, require
 from ..base.files import local
-from .checkpoint import HUB_OPTIONS, hub_options, read_safetensors
+from .checkpoint import HUB_OPTIONS, hub_options, read_safetensors, refuse_pickles
 
 
 class InConDiffLoraLoaderMixin(LoraBaseMixin):
@@ -21,6 +21,32 @@ class InConDiffLoraLoaderMixin(LoraBaseMixin):
 
     _lora_loadable_modules = ["transformer"]  # noqa: RUF012
     transformer: Any
+
+    @classmethod
+    def lora_state_dict(  # type: ignore[override]
+        cls,
+        pretrained_model_name_or_path_or_dict: str | os.PathLike | dict[str, torch.Tensor],
+        *,
+        weight_name: str | None = None,
+        subfolder: str | None = None,
+        return_lora_metadata: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """The tensors of a folder, a safetensors file or a Hub id, under the names that they were saved with.
+
+        With `return_lora_metadata`, a pair of them and the adapter's configuration, which is None if none was saved.
+        """
+        source, config = pretrained_model_name_or_path_or_dict, None
+        if isinstance(source, dict):
+            state = source
+        else:
+            name = Path(subfolder or "", weight_name or LORA_WEIGHT_NAME_SAFE)
+            try:
+                state, metadata = read_safetensors(_find(source, name, hub_options(kwargs)))
+            except (InputError, HFValidationError) as error:
+                raise InputError(f"LoRA {os.fspath(source)!r} cannot be loaded: {error}") from error
+            config = json.loads(metadata.get(LORA_ADAPTER_METADATA_KEY, "null"))
+        return (state, config) if return_lora_metadata else state
 
     def load_lora_weights(  # type: ignore[override]
         self,
@@ -36,16 +62,9 @@ class InConDiffLoraLoaderMixin(LoraBaseMixin):
         The Hub's options, such as `revision`, apply to a Hub id; the others go to `load_lora_adapter`.
         """
         require("peft", "train", "LoRA")
-        source, config = pretrained_model_name_or_path_or_dict, {}
-        if isinstance(source, dict):
-            state = source
-        else:
-            try:
-                state, metadata = read_safetensors(_find(source, Path(subfolder, weight_name), hub_options(kwargs)))
-            except (InputError, HFValidationError) as error:
-                raise InputError(f"LoRA {os.fspath(source)!r} cannot be loaded: {error}") from error
-            config = json.loads(metadata.get(LORA_ADAPTER_METADATA_KEY, "{}"))
-        state, config = ({key.removeprefix("transformer."): v for key, v in part.items()} for part in (state, config))
+        place: dict[str, Any] = {"weight_name": weight_name, "subfolder": subfolder, **hub_options(kwargs)}
+        read = self.lora_state_dict(pretrained_model_name_or_path_or_dict, return_lora_metadata=True, **place)
+        state, config = ({key.removeprefix("transformer."): v for key, v in (part or {}).items()} for part in read)
 
         model = getattr(self.transformer, "_orig_mod", self.transformer)  # Under `torch.compile`.
         layers = {key.partition(".lora_")[0] for key in state if ".lora_" in key}
@@ -70,8 +89,7 @@ class InConDiffLoraLoaderMixin(LoraBaseMixin):
         """As for Flux: `transformer_lora_layers` is what peft's `get_peft_model_state_dict` gives."""
         if not transformer_lora_layers:
             raise InputError("Pass `transformer_lora_layers=peft.get_peft_model_state_dict(pipe.transformer)`.")
-        if not safe_serialization:
-            raise InputError("Pickled weights are never read, so they are not written; leave `safe_serialization` out.")
+        refuse_pickles(safe_serialization)
         layers, metadata = {"transformer": transformer_lora_layers}, {"transformer": transformer_lora_adapter_metadata}
         cls._save_lora_weights(save_directory, layers, metadata, is_main_process, weight_name, save_function)
 

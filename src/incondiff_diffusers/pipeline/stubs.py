@@ -1,4 +1,4 @@
-"""The three small files through which diffusers loads a checkpoint in a process that has not imported this package."""
+"""The small files through which diffusers loads a checkpoint in a process that has not imported this package."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
 
 PACKAGE, PIPELINE, STUB = "incondiff_diffusers", "InConDiffInpaintPipeline", "incondiff_pipeline"
+BLOCKS, BLOCKS_STUB = "InConDiffInpaintBlocks", "incondiff_blocks"
 _MODULES = {part.__name__: part.__module__ for part in (InConDiffTransformer2DModel, InConDiffScheduler)}
 _SOURCE = '''"""For `trust_remote_code=True`. The package incondiff-diffusers must be installed."""
 
@@ -27,7 +28,16 @@ def write_stubs(index_file: Path) -> None:
         source = _SOURCE.format(package=PACKAGE, names=", ".join(sorted(_MODULES)))
         (folder / component / f"{PACKAGE}.py").write_text(source)
         index[component][0] = PACKAGE
-    index_file.write_text(json.dumps(index, indent=2, sort_keys=True) + "\n")
+    _write_json(index_file, index)
+
+
+def write_blocks_stub(index_file: Path) -> None:
+    """Let `ModularPipeline.from_pretrained` find our blocks from a saved `modular_model_index.json`."""
+    folder, index = index_file.parent, json.loads(index_file.read_bytes())
+    if index["_blocks_class_name"] == BLOCKS:  # A subclass is not in this package.
+        (folder / f"{BLOCKS_STUB}.py").write_text(_SOURCE.format(package=PACKAGE, names=BLOCKS))
+        _write_json(folder / "modular_config.json", {"auto_map": {"ModularPipelineBlocks": f"{BLOCKS_STUB}.{BLOCKS}"}})
+    _write_json(index_file, index | {"_class_name": "ModularPipeline"})  # diffusers looks this up among its own.
 
 
 def installed(index: dict[str, Any]) -> dict[str, Any]:
@@ -36,6 +46,10 @@ def installed(index: dict[str, Any]) -> dict[str, Any]:
         return index
     modules = {name: [_MODULES[index[name][1]], index[name][1]] for name in _own_components(index)}
     return index | modules | {"_class_name": PIPELINE}
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")
 
 
 def _own_components(index: dict[str, Any]) -> list[str]:
