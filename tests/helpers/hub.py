@@ -29,6 +29,8 @@ class Hub(ThreadingHTTPServer):
         self.repos = {}  # repo id -> branch or commit -> path -> bytes
         self.private = set()
         self.downloads = []  # (repo id, path)
+        self.stalled = None  # Set it to a list, and it takes the path of each request, which is never answered.
+        self.closing = threading.Event()
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
         self.environment = inherited | {
             "HF_ENDPOINT": self.url,
@@ -44,6 +46,7 @@ class Hub(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -94,6 +97,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server, urlsplit(self.path).path
+        if hub.stalled is not None:
+            hub.stalled.append(path)
+            return hub.closing.wait()
         route = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
         if not route or route[1] not in hub.repos:
             return self.missing("Repo")

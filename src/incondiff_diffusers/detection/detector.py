@@ -11,10 +11,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
 from .classes import CARRIED
-from .networks import exactly, inference, load_weights, loading, normalized, pretrained, tuned
+from .hub import DETECTOR, pretrained
+from .networks import exactly, inference, load_weights, loading, normalized, tuned
 from .objects import Window, area, shared_area, window_of
 
-DETECTOR = "facebook/detr-resnet-50"
 _ALONE, _WHOLE, _TILE = 640 * 850, 420 * 560, 500 * 660
 """The area in pixels of a look: the only one at a small photo, that at all of a large one, and that at a tile of it."""
 _LONGEST = 1333

@@ -14,6 +14,7 @@ from transformers.models.auto import modeling_auto
 from ..base.fields import dilate, reduced, resize
 from ..base.files import local
 from .classes import CARRIED, class_name
+from .hub import pretrained
 from .networks import inference, load_weights, loading
 from .objects import Found, cut_out, is_carried, surroundings
 
@@ -25,7 +26,7 @@ class NamedModel:
     def __init__(self, name: str, device: torch.device) -> None:
         with loading(name):
             source = str(folder) if (folder := local(name)).exists() else name
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            config = pretrained(transformers.AutoConfig, source, trust_remote_code=False)
             tables = (getattr(modeling_auto, f"MODEL_FOR_{kind}_SEGMENTATION_MAPPING") for kind in _KINDS)
             kinds = [table[type(config)] for table in tables if type(config) in table]
             if not kinds:
@@ -33,7 +34,7 @@ class NamedModel:
             self.model = load_weights(kinds[0], source).to(device)
             self.task = {"task_inputs": ["semantic"]} if config.model_type == "oneformer" else {}
             processor: Any = transformers.AutoProcessor if self.task else transformers.AutoImageProcessor
-            self.processor = processor.from_pretrained(source, trust_remote_code=False)
+            self.processor = pretrained(processor, source, trust_remote_code=False)
         self.labels = {int(index): class_name(label) for index, label in config.id2label.items()}
         self.classes: Sequence[str] = sorted(set(self.labels.values()) - {"", "n/a"})
 

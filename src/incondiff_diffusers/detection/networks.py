@@ -11,16 +11,16 @@ from transformers.utils import logging
 from ..base import InputError
 from ..base.devices import has_bfloat16
 from ..base.fields import resize
+from .hub import pretrained
 
 _MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None] * 255  # ImageNet's
 
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Keep transformers' bars and reports off the terminal, and turn its refusals into one line."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    """Keep transformers' reports and all bars but a download's off the terminal, and turn refusals into one line."""
+    verbosity, hook = logging.get_verbosity(), logging.set_tqdm_hook(_hidden_bar)
     logging.set_verbosity_error()
-    logging.disable_progress_bar()
     try:
         yield
     except (ImportError, OSError, ValueError, RuntimeError) as error:
@@ -28,16 +28,11 @@ def loading(name: str) -> Iterator[None]:
         raise InputError(f"The segmentation model {name} cannot be loaded: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+        logging.set_tqdm_hook(hook)
 
 
-def pretrained(kind: Any, name: str, **options: Any) -> Any:
-    """What was downloaded once is loaded without asking the Hub again, which takes long where there is no network."""
-    try:
-        return kind.from_pretrained(name, local_files_only=True, **options)
-    except OSError:
-        return kind.from_pretrained(name, **options)
+def _hidden_bar(factory: Any, arguments: tuple, options: dict[str, Any]) -> Any:
+    return factory(*arguments, **options | {"disable": True})
 
 
 def load_weights(kind: Any, name: str, **options: Any) -> Any:

@@ -10,10 +10,10 @@ from scipy import ndimage
 from transformers import Sam2Model
 
 from ..base.fields import resize
+from .hub import OUTLINER
 from .networks import exactly, inference, load_weights, loading, normalized, tuned
 from .objects import Found, Window, area, cut_out, surroundings
 
-OUTLINER = "facebook/sam2.1-hiera-tiny"
 _SMALL, _LARGE = 224, 448
 """Input sides that its attention windows divide evenly. The second takes 3.5 times as long, and is for large things."""
 _LARGE_FROM = 400
