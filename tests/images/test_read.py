@@ -276,3 +276,14 @@ def test_huge_files_are_refused_from_the_header(tmp_path, side):
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     (tmp_path / "huge.png").write_bytes(data)
     assert "120 megapixels" in refusal(tmp_path / "huge.png")
+
+
+def test_reading_does_not_look_into_a_torch_that_is_half_imported():
+    code = """
+import sys, types, numpy as np
+from incondiff_diffusers.images import read_mask, read_photo, split_batch
+sys.modules["torch"] = types.ModuleType("torch")
+photo = read_photo(split_batch(np.zeros((1, 4, 6, 3), np.uint8), "image")[0][0])
+assert read_mask(np.ones((4, 6), bool), photo.size).all()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,6 +1,5 @@
 """Layouts of arrays (channels last) and tensors (channels first), and batches of them."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ CHANNELS = (1, 2, 3, 4)  # grey, grey with alpha, RGB, RGBA
 
 
 def is_tensor(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    """Judged by the value's own classes, since torch may be absent, or half imported by another thread."""
+    return any((kind.__module__, kind.__name__) == ("torch", "Tensor") for kind in type(value).__mro__)
 
 
 def is_array(value: object) -> bool:
