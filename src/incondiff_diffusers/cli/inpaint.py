@@ -11,9 +11,9 @@ import numpy as np
 from ..base import InputError
 from ..base.files import local
 from ..images import Photo, check_format, grow_mask, save_photos
+from ..images.signature import signed
 from ..removal.choice import Album
 from ..removal.masks import check_points
-from ..removal.signature import signed
 from .files import Files, list_files
 from .model import (
     add_inpainter_arguments,

@@ -14,13 +14,14 @@ from scipy import ndimage
 from ..base import InputError
 from ..base.fields import correlation, erode, touched
 from ..base.files import PHOTOS, local, real
-from ..geometry.copies import is_copy, look_alike, thumbnail
+from ..geometry.copies import is_copy, is_from_same_spot, look_alike, thumbnail
 from ..geometry.keypoints import match_keypoints
 from ..geometry.overlay import Overlay, Sketch, overlay
 from ..geometry.selection import USUAL_VIEWS, needed, ranked, samples_of, sight
 from ..images import ImageLike, Photo, read_mask, read_photo
 from ..images.colour import white
-from .signature import is_signed
+from ..images.signature import is_signed
+from .signature import is_repainted
 
 _FEWEST_KEYPOINTS = 30
 
@@ -81,19 +82,21 @@ class Album:
         options: list[_Option] = []
         unmatched: list[tuple[int, Path]] = []
 
-        def consider(path: Path, view: Sketch, laid: Overlay) -> None:
+        def consider(path: Path, view: Sketch, laid: Overlay, is_new: bool = False) -> None:
             new = _Option(path, sight(laid, view, hole, samples), thumbnail(view.rgb), laid.grey[hole].astype(np.int16))
-            if not _adds_nothing(laid, hole) and not any(new.repeats(option) for option in options):
+            if (is_new or not _adds_nothing(laid, hole)) and not any(new.repeats(option) for option in options):
                 options[:] = ranked([*options, new], attrgetter("sight"), 4 * count)
 
         for path in self.paths:
             view = None if skip and path.samefile(skip) else self._sketch(path)
-            if view is None or (
-                look_alike(thumbnail(view.rgb), own_thumbnail) and is_copy(rgb, full, read_photo(path).rgb)
-            ):
+            if view is None:
                 continue
+            if is_from_same_spot(small := thumbnail(view.rgb), own_thumbnail):
+                whole = read_photo(path)
+                if is_copy(rgb, full, whole.rgb) or (path not in self._named and is_repainted(rgb, full, whole)):
+                    continue
             if laid := overlay(image, view, hole):
-                consider(path, view, laid)
+                consider(path, view, laid, is_new=look_alike(small, own_thumbnail))  # `is_copy` has looked closer.
             elif len(view.keypoints.points) >= _FEWEST_KEYPOINTS and len(options) < count:
                 unmatched = sorted([*unmatched, (-len(match_keypoints(image.keypoints, view.keypoints)[0]), path)])[
                     :count

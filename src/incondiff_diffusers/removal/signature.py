@@ -1,29 +1,39 @@
-"""Results are marked in their EXIF data, so that a later run does not take one for a photo of the place."""
+"""Tell an earlier result from a photo of the place, also where the program that saved it dropped our mark."""
 
-from dataclasses import replace
+import io
 
+import numpy as np
 from PIL import Image
-from PIL.ExifTags import Base
+from scipy import ndimage
 
+from ..base.fields import dilate, grey, resize, touched
 from ..images import Photo
+from ..images.signature import signed
 
-_NAME = "incondiff"
+__all__ = ["is_repainted", "signed"]
 
-
-def signed(photo: Photo) -> Photo:
-    """With our name after that of the software that made it."""
-    if is_signed(photo):
-        return photo
-    exif = _exif(photo)
-    exif[Base.Software] = f"{exif.get(Base.Software, '')}; {_NAME}".removeprefix("; ")
-    return replace(photo, info=photo.info | {"exif": exif.tobytes()})
+_GAP = 8
+"""Changes within twice this many pixels are one patch. More joins a shadow to its owner, and two places of a walker."""
+_UNTOUCHED = 0.5
+"""The share of the detail outside the hole that must be exact. Less finds larger fills, and frames of a still clip."""
 
 
-def is_signed(photo: Photo) -> bool:
-    return str(_exif(photo).get(Base.Software)).endswith(_NAME)
+def is_repainted(rgb: np.ndarray, hole: np.ndarray, view: Photo) -> bool:
+    """Whether the `view` has the very pixels of the photo, except for patches at its `hole`.
 
-
-def _exif(photo: Photo) -> Image.Exif:
-    exif = Image.Exif()
-    exif.load(photo.info.get("exif", b""))
-    return exif
+    A second shot has its own noise, even from a tripod, so such a view was made from the photo.
+    """
+    shape = view.colour.shape[:2]
+    if abs(shape[0] * rgb.shape[1] - shape[1] * len(rgb)) > max(rgb.shape):
+        return False
+    own, hole = resize(rgb, shape), touched(hole, shape)
+    if compression := view.info.get("jpeg"):  # Compressed alike, equal blocks stay equal.
+        Image.fromarray(own).save(file := io.BytesIO(), "JPEG", **compression)
+        own = np.asarray(Image.open(file))
+    levels = grey(own)
+    changed = levels != grey(view.rgb)
+    detail = (levels != np.roll(levels, 1, 1)) & ~hole
+    patches = ndimage.label(dilate(changed | hole, _GAP))[0]
+    if not detail.any() or (patches[detail] == 0).mean() < _UNTOUCHED:
+        return False
+    return bool(np.isin(patches[changed], np.unique(patches[hole])).all())
