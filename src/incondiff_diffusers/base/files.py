@@ -14,6 +14,7 @@ from pathlib import Path
 from .errors import InputError, describe
 
 PHOTOS = {".avif", ".bmp", ".heic", ".heif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+PHOTOS |= {".gif", ".hif", ".j2k", ".jfif", ".jp2", ".jpe", ".pcx", ".pnm", ".ppm", ".qoi", ".sgi", ".tga"}
 
 
 def local(name: str | os.PathLike) -> Path:

@@ -9,15 +9,15 @@ from PIL.ExifTags import Base
 
 from ..base.errors import InputError
 
-_RAW = {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".iiq", ".kdc", ".mos", ".mrw", ".nef", ".nrw", ".orf"}
-_RAW |= {".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"}
+RAW = {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".iiq", ".kdc", ".mos", ".mrw", ".nef", ".nrw", ".orf"}
+RAW |= {".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"}
 _EXPORT = "develop it in your raw converter, and export it as a 16-bit TIFF or a JPEG"
 
 
 def refuse_raw(name: str, header: bytes, label: str) -> None:
     """Pillow would read the small preview that such a file starts with."""
     if (
-        Path(name).suffix.lower() in _RAW
+        Path(name).suffix.lower() in RAW
         or header[8:11] == b"CR\2"
         or header[4:12] == b"ftypcrx "
         or header[:8] == b"FUJIFILM"

@@ -20,7 +20,7 @@ class Photo:
     colour: np.ndarray  # (H, W, 1 or 3); uint8, uint16 or floats
     alpha: np.ndarray | None = None  # (H, W), of the same dtype
     info: dict[str, Any] = field(default_factory=dict)
-    """icc_profile, exif, xmp and dpi, as Pillow names them; a PNG's text; cicp; and a JPEG's compression as jpeg."""
+    """icc_profile, exif, xmp and dpi, as Pillow names them; a PNG's text; cicp; light; a JPEG's compression as jpeg."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -57,7 +57,8 @@ class Photo:
 
     def without_metadata(self) -> "Photo":
         """With only what says how its pixels are meant and stored."""
-        return replace(self, info={key: self.info[key] for key in ("icc_profile", "cicp", "jpeg") if key in self.info})
+        kept = "icc_profile", "cicp", "light", "jpeg"
+        return replace(self, info={key: self.info[key] for key in kept if key in self.info})
 
     def to_pil(self) -> Image.Image:
         """Mode L, LA, RGB or RGBA; I;16 for 16-bit grey, the only deeper picture that Pillow holds."""

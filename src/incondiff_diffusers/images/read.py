@@ -18,6 +18,7 @@ from ..base.files import local
 from .arrays import channels_last, is_array
 from .colour import convert, profile_for, to_depth, to_image, white
 from .exif import clean_exif, upright
+from .light import light_of
 from .pages import refuse_raw, skip_previews
 from .photo import Photo
 from .spaces import colour_of
@@ -140,9 +141,9 @@ def _decode_image(
 ) -> tuple[np.ndarray, dict[str, Any]]:
     skip_previews(image, label)
     check_size(image.width, image.height, label)
-    raw_mode = str(image.tile[0].args) if file and image.format in ("PNG", "TIFF") else ""
+    raw_mode = str(image.tile[0].args) if file and image.format in ("PNG", "PPM", "TIFF") else ""
     tags = getattr(image, "tag_v2", {})
-    is_deep = ";16" in raw_mode and image.mode in ("RGB", "RGBA")
+    is_deep = (";16" in raw_mode or "65535" in raw_mode) and image.mode in ("RGB", "RGBA")
     if is_deep and tags and image.tell():
         raise InputError(f"{label} starts with a preview, and its 16-bit picture cannot be read; export it without one")
     if tags.get(Base.PlanarConfiguration) == 2 and tags.get(Base.BitsPerSample, ())[:2] == (16, 16):
@@ -182,6 +183,7 @@ def _decode_image(
         "dpi": image.info.get("dpi") if min(image.info.get("dpi", [0])) > 1 else None,
         "xmp": clean_xmp(image.info.get("xmp"), label),
         "text": clean_text(getattr(image, "text", None) or image.info.get("text", {})),
+        "light": light_of(image, header),
         "jpeg": _compression(image, exif.get(Base.Orientation) in (5, 6, 7, 8)),
     } | colour_of(image, header, pixels.shape[2] < 3, label)
     return pixels, {key: value for key, value in info.items() if value}

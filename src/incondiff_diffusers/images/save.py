@@ -16,6 +16,7 @@ from ..base.errors import InputError, describe
 from ..base.files import check_file, local, staged
 from .colour import convert, to_depth
 from .exif import with_texts
+from .light import heic_options, png_chunks
 from .pages import count_pages
 from .photo import Photo
 from .read import heic_codec
@@ -30,6 +31,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "HEIF": {"quality": 95, "chroma": 444},
 }
 MAX_SIDE = {"JPEG": 65500, "WEBP": 16383}
+_PNG_HEADER = 33  # bytes
 
 
 def check_output(path: str | os.PathLike, *, inputs: Iterable = (), force: bool = False) -> None:
@@ -84,10 +86,16 @@ def _encode(photo: Photo, kind: str, label: str) -> bytes:
         photo = _as_rgb(photo, label)
     options = _options(photo.info, kind)
     if is_deep:
-        return {"PNG": _deep_png, "TIFF": _deep_tiff, "HEIF": _deep_heic}[kind](
-            to_depth(photo.pixels, np.uint16), options
-        )
+        write = {"PNG": _deep_png, "TIFF": _deep_tiff, "HEIF": _deep_heic}[kind]
+        data = write(to_depth(photo.pixels, np.uint16), options)
+    else:
+        data = _with_8_bits(photo, kind, options, label)
+    if kind == "PNG" and (light := photo.info.get("light")):  # Pillow passes over chunks that it does not know.
+        return data[:_PNG_HEADER] + png_chunks(light) + data[_PNG_HEADER:]
+    return data
 
+
+def _with_8_bits(photo: Photo, kind: str, options: dict[str, Any], label: str) -> bytes:
     alpha = None if photo.alpha is None else to_depth(photo.alpha, np.uint8)
     image = Photo(to_depth(photo.colour, np.uint8), alpha).to_pil()
     if kind == "JPEG" and alpha is not None:  # dropping alpha would reveal what it hides
@@ -124,6 +132,8 @@ def _options(info: dict[str, Any], kind: str) -> dict[str, Any]:
             chunks.add(b"cICP", bytes([*codes, 0, 1]))
     elif text or (kind == "TIFF" and "xmp" in options):
         options["exif"] = with_texts(options.get("exif", b""), text, options.get("xmp") if kind == "TIFF" else None)
+    if kind == "HEIF":
+        options |= heic_options(info.get("light", {}))
     if kind == "HEIF" and codes:
         options.pop("icc_profile", None)
         options |= {
@@ -138,9 +148,9 @@ def _options(info: dict[str, Any], kind: str) -> dict[str, Any]:
 def _deep_png(pixels: np.ndarray, options: dict[str, Any]) -> bytes:
     """OpenCV writes the 16-bit pixels. The metadata that Pillow writes for a stand-in goes in after the header."""
     bgr = pixels if pixels.shape[2] == 1 else pixels.take([2, 1, 0, 3][: pixels.shape[2]], axis=2)
-    data, stand_in, header_end = cv2.imencode(".png", bgr)[1].tobytes(), io.BytesIO(), 33
+    data, stand_in = cv2.imencode(".png", bgr)[1].tobytes(), io.BytesIO()
     Image.new("L", (1, 1)).save(stand_in, "PNG", **options)
-    return data[:header_end] + stand_in.getvalue()[header_end:].rpartition(b"IDAT")[0][:-4] + data[header_end:]
+    return data[:_PNG_HEADER] + stand_in.getvalue()[_PNG_HEADER:].rpartition(b"IDAT")[0][:-4] + data[_PNG_HEADER:]
 
 
 def _deep_tiff(pixels: np.ndarray, info: dict[str, Any]) -> bytes:

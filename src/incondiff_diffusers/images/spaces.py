@@ -33,15 +33,16 @@ _PRIMARIES = {
 """x and y of white, red, green and blue."""
 _BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
 _SRGB: Codes = 1, 13
+_VIDEO_TRANSFERS, _VIDEO_GAMMA = (1, 6, 7, 14, 15), 1.961
+"""BT.709's curve and its kin, and the `gAMA` that FFmpeg writes for them.
+
+They describe a camera. No display undoes them, and doing so would lift the dark tones, so they are shown as sRGB is.
+"""
 _SIGNAL = np.linspace(0, 1, 1024)
 
 
 def srgb_light(v: np.ndarray) -> np.ndarray:
     return np.where(v <= 0.04045, v / 12.92, ((v + 0.055) / 1.055) ** 2.4)
-
-
-def _video_light(v: np.ndarray) -> np.ndarray:
-    return np.where(v < 0.081, v / 4.5, ((v + 0.099) / 1.099) ** (1 / 0.45))
 
 
 def _pq_light(v: np.ndarray) -> np.ndarray:
@@ -54,7 +55,7 @@ def _hlg_light(v: np.ndarray) -> np.ndarray:
     return (np.where(v <= 0.5, v * v / 3, (np.exp((v - 0.55991073) / 0.17883277) + 0.28466892) / 12) / 0.26496) ** 1.2
 
 
-_TRANSFERS: dict[int, Callable[[np.ndarray], np.ndarray]] = dict.fromkeys((1, 6, 14, 15), _video_light)
+_TRANSFERS: dict[int, Callable[[np.ndarray], np.ndarray]] = dict.fromkeys(_VIDEO_TRANSFERS, srgb_light)
 _TRANSFERS |= {4: lambda v: v**2.2, 5: lambda v: v**2.8, 8: lambda v: v, 13: srgb_light, 16: _pq_light, 18: _hlg_light}
 
 
@@ -76,6 +77,9 @@ def colour_of(image: Any, header: bytes, is_grey: bool, label: str) -> dict[str,
     if codes:
         return colour_from_codes(codes, is_grey, label)
     gamma, places = info.get("gamma") or 1 / 2.2, info.get("chromaticity", _PRIMARIES[1])
+    if abs(gamma * _VIDEO_GAMMA - 1) < 0.001 and "srgb" not in info:
+        for primaries in (code for code, own in _PRIMARIES.items() if np.allclose(places, own, atol=0.002)):
+            return colour_from_codes((primaries, 1), is_grey, label)
     # Encoders write these two values to mean sRGB.
     if "srgb" in info or (abs(gamma * 2.2 - 1) < 0.01 and np.allclose(places, _PRIMARIES[1], atol=0.002)):
         return {}
@@ -90,6 +94,8 @@ def colour_from_codes(codes: Codes, is_grey: bool, label: str) -> dict[str, Any]
         raise InputError(
             f"{label} has a colour space that is not known (H.273 {primaries}/{transfer}); export it as sRGB"
         )
+    if primaries == 1 and transfer in _VIDEO_TRANSFERS:
+        return {"icc_profile": None, "cicp": (primaries, transfer)}
     profile = build_profile(_TRANSFERS[transfer](_SIGNAL), None if is_grey else _PRIMARIES[primaries])
     return {"icc_profile": profile, "cicp": (primaries, transfer)}
 

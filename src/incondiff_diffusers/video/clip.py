@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 import av
+import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from tqdm import tqdm
@@ -19,6 +20,7 @@ from ..base.errors import InputError, check_size, describe
 from ..base.fields import reduced, resize
 from ..base.files import local
 from ..images import Photo
+from ..images.light import PER_NIT, Light
 from ..images.spaces import HDR, WIDE_GAMUTS, colour_from_codes
 
 Planes = list[np.ndarray]
@@ -30,6 +32,8 @@ _MOTION_PIXELS = 400_000
 _MATRICES = Colorspace.ITU709, Colorspace.FCC, Colorspace.SMPTE240M, Colorspace.BT2020
 """These have the same number in a file's tag. swscale reads every other tag, and none, as BT.601."""
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_DEEP_RGB, _DEEP_WHITE = "gbrp16le", 255 * 256
+"""swscale garbles packed 16-bit RGB under `_EXACT`, so planes are used. Its white falls short of 65535."""
 
 
 @dataclass
@@ -45,12 +49,26 @@ def progress_bar(label: str, total: int | None, shown: bool) -> tqdm:
     return tqdm(desc=label, total=total, unit="frame", delay=seconds, mininterval=seconds, disable=not shown)
 
 
+def _light_in(side_data: dict[str, bytes]) -> Light:
+    """HDR10's mastering display and light levels, from FFmpeg's structures."""
+    light = Light()
+    if data := side_data.get("MASTERING_DISPLAY_METADATA"):
+        *ratios, has_primaries, has_luminance = struct.unpack_from("22i", data)
+        if has_primaries and has_luminance:
+            units = [50_000] * 8 + [PER_NIT] * 2
+            *places, least, most = (round(n * a / b) for n, a, b in zip(units, ratios[::2], ratios[1::2], strict=True))
+            light["mDCV"] = *places, most, least
+    if data := side_data.get("CONTENT_LIGHT_LEVEL"):
+        light["cLLI"] = tuple(PER_NIT * nits for nits in struct.unpack_from("2I", data))
+    return light
+
+
 class Clip:
     """The main picture track of a local file. It is decoded once here, so that damage shows before any work."""
 
     def __init__(self, path: str | os.PathLike, name: str = "clip", progress: bool = False) -> None:
         self.label, self.path, self.progress = describe(path, name), local(path).absolute(), progress
-        self._to_planes, self._to_rgb, self._from_rgb = (VideoReformatter() for _ in range(3))
+        self._to_planes, self._to_rgb, self._from_rgb, self._to_video = (VideoReformatter() for _ in range(4))
         if not self.path.exists():
             fix = "download it first" if ":/" in str(path)[2:] else "check the path"
             raise InputError(f"{self.label} does not exist as a file; {fix}")
@@ -68,10 +86,13 @@ class Clip:
 
     def photo(self, number: int, planes: Planes) -> Photo:
         """A filled frame as a picture, with its depth and its colours."""
-        rgb = self.rgb(planes, "rgb48le" if self.bits > 8 else "rgb24")
+        rgb = self.rgb(planes, _DEEP_RGB if self.bits > 8 else "rgb24")
+        if self.bits > 8:
+            rgb = cv2.multiply(rgb, (65535 / _DEEP_WHITE,) * 3)  # type: ignore[call-overload]
         codes = self.colour["color_primaries"], self.colour["color_trc"]
         is_wide = codes[0] in WIDE_GAMUTS or codes[1] in HDR
-        return Photo(rgb, info=colour_from_codes(codes, False, self.label) if is_wide else {})
+        info = colour_from_codes(codes, False, self.label) if is_wide else {}
+        return Photo(rgb, info=info | ({"light": self.light} if self.light else {}))
 
     def _survey(self) -> None:
         with open_video(self.path, self.label) as stream:
@@ -113,8 +134,11 @@ class Clip:
         return self._upright(frame.to_ndarray())
 
     def planes(self, rgb: np.ndarray) -> Planes:
-        """The inverse of `rgb`."""
-        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(self._unturned(rgb)), format="rgb24")
+        """The planes of an upright RGB picture of 8 or 16 bits."""
+        layout = "rgb24" if rgb.dtype == np.uint8 else _DEEP_RGB
+        if layout == _DEEP_RGB:
+            rgb = cv2.multiply(rgb, (_DEEP_WHITE / 65535,) * 3)  # type: ignore[call-overload]
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(self._unturned(rgb)), format=layout)
         return self._planes(frame, self._from_rgb)
 
     def stored(self, planes: Planes) -> Any:
@@ -125,6 +149,13 @@ class Clip:
         for name, value in self.colour.items():
             setattr(frame, name, value)
         return frame
+
+    def for_video(self, planes: Planes) -> Any:
+        """The `av.VideoFrame` to encode, in the `video_format`."""
+        frame = self.stored(planes)
+        if self.video_format == self.format:
+            return frame
+        return self._to_video.reformat(frame, format=self.video_format, interpolation=_EXACT)
 
     def _decode(self, stream: Any) -> Iterator[Any]:
         seconds = 0.0
@@ -150,6 +181,7 @@ class Clip:
         width, height = self.stored_size = frame.width, frame.height
         check_size(width, height, self.label)
         self.side_data = {kind.name: bytes(data) for kind, data in frame.side_data.items()}
+        self.light = _light_in(self.side_data)
         self.matrix = struct.unpack("9i", data) if (data := self.side_data.get("DISPLAYMATRIX")) else None
         a, b, _, c, d = (self.matrix or (1, 0, 0, 0, 1))[:5]
         self._transposed = abs(b) > abs(a)
@@ -166,7 +198,7 @@ class Clip:
         chroma = "420" if layout.chroma_height(4) < 4 else "422" if layout.chroma_width(4) < 4 else "444"
         if width % 2 or height % 2:  # H.264 and HEVC cannot halve an odd side.
             chroma = "444"
-        self.format = f"yuv{chroma}p" + (f"{self.bits}le" if self.bits > 8 else "")
+        self.format = self.video_format = f"yuv{chroma}p" + (f"{self.bits}le" if self.bits > 8 else "")
         names = "colorspace", "color_range", "color_primaries", "color_trc"
         self.colour = {name: int(getattr(frame, name)) for name in names}
         if is_rgb:

@@ -4,27 +4,37 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from av.video.reformatter import Colorspace
 
 from ..base import InputError
 from ..base.errors import describe
 from ..base.files import PHOTOS, check_folder, is_among, local, natural_order, staged_folder
 from ..images import Photo, read_context, read_photo, save_photo
+from ..images.colour import to_depth
+from ..images.pages import RAW, count_pages
+from ..images.spaces import HDR, colour_from_codes
 from .clip import Clip, Frame, Planes, progress_bar
+from .gamuts import video_space
 from .writer import VideoWarning
 
-_SRGB = Photo(np.zeros((1, 1, 3), np.uint8))
+_OTHER_PICTURES = {".cin", ".dds", ".dpx", ".exr", ".hdr", ".jxl", ".pam", ".pbm", ".pfm", ".pgm", ".psd", *RAW}
+"""These too are frames, to be read or refused by name, unless a photo of the same name lies beside them."""
 
 
 def pictures_in(folder: Path, label: str) -> list[Path]:
     if not os.access(folder, os.R_OK):
         raise InputError(f"{label} is a folder that you cannot read; check its permissions")
-    files = (file for file in folder.iterdir() if file.suffix.lower() in PHOTOS and not file.name.startswith("."))
+    visible = [file for file in folder.iterdir() if not file.name.startswith(".") and not file.is_dir()]
+    files = [file for file in visible if file.suffix.lower() in PHOTOS]
+    stems = {file.stem for file in files}
+    files += [file for file in visible if file.suffix.lower() in _OTHER_PICTURES and file.stem not in stems]
     return sorted(files, key=lambda file: natural_order(file.name.lower()))
 
 
@@ -54,10 +64,16 @@ class FrameFolder(Clip):
         """The frame's own file, with only the pixels that the fill changed."""
         photo = read_photo(self.files[number], "frame")
         changed = np.any(np.not_equal(planes, self.planes(self._read(photo))), 0)
-        return photo.filled(read_context(self.rgb(planes), photo)[0], changed) if changed.any() else photo
+        if not changed.any():
+            return photo
+        return photo.filled(read_context(replace(self._space, colour=self.rgb(planes)), photo)[0], changed)
 
     def _read(self, source: Path | Photo) -> np.ndarray:
-        return read_context(source, _SRGB, "frame")[0]
+        """A frame as RGB in the clip's colour space. HDR frames, which all have that space, keep 16 bits."""
+        if self.bits == 8:
+            return read_context(source, self._space, "frame")[0]
+        colour = to_depth(read_photo(source, "frame").colour, np.uint16)
+        return colour.repeat(3 // colour.shape[2], 2)
 
     def _survey(self) -> None:
         self.files = pictures_in(self.path, self.label)
@@ -66,13 +82,28 @@ class FrameFolder(Clip):
             raise InputError(f"{self.label} is a folder without pictures; pass a video, or a folder of its frames")
         if len({name.casefold() for name in self.frame_names()}) < self.count:
             raise InputError(f"{self.label} has pictures whose names differ only in their ending; keep one of each")
-        self._describe(av.VideoFrame.from_ndarray(self._read(self.files[0]), format="rgb24"))
+        first, spaces = read_photo(self.files[0], "frame"), dict[tuple, Path]()
         with progress_bar("Reading", self.count, self.progress) as bar:
             for file in self.files:
-                if (size := read_photo(file, "frame").size) != self.stored_size:
-                    sizes = ("{}x{}".format(*own) for own in (size, self.stored_size))
+                if file.suffix.lower() == ".gif" and count_pages(file) > 1:
+                    raise InputError(f"{file} is an animation, not one frame; move it away")
+                if (photo := read_photo(file, "frame")).size != first.size:
+                    sizes = ("{}x{}".format(*own.size) for own in (photo, first))
                     raise InputError(f"{file} is {next(sizes)} but the first frame is {next(sizes)}; move it away")
+                spaces.setdefault((photo.info.get("cicp"), photo.info.get("icc_profile")), file)
                 bar.update()
+        self._describe_frames(first, *video_space(spaces))
+
+    def _describe_frames(self, first: Photo, primaries: int, transfer: int) -> None:
+        """They are filled with all their chroma, and a video of them has the half that players take."""
+        width, height = first.size
+        self._describe(av.VideoFrame(width, height, "gbrp10le" if transfer in HDR else "rgb24"))
+        self._space = Photo(first.rgb[:1, :1].copy(), info=colour_from_codes((primaries, transfer), False, self.label))
+        matrix = Colorspace.BT2020 if primaries == 9 else Colorspace.ITU709
+        self.colour |= {"colorspace": matrix, "color_primaries": primaries, "color_trc": transfer}
+        self.light = first.info.get("light", {})
+        if not (width % 2 or height % 2):
+            self.video_format = self.format.replace("444", "420")
 
 
 def check_pictures_output(folder: str | os.PathLike, name: str, clip: Clip, inputs: Iterable[Any], force: bool) -> None:

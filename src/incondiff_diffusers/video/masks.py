@@ -46,7 +46,7 @@ def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
 
 
 def _is_still(path: Path) -> bool:
-    if path.suffix.lower() in (".png", ".webp"):
+    if path.suffix.lower() in (".gif", ".png", ".webp"):
         with suppress(OSError), Image.open(path) as picture:  # `read_mask` tells what is wrong with a bad file.
             return not getattr(picture, "is_animated", False)
     return path.suffix.lower() in PHOTOS

@@ -10,6 +10,7 @@ import av
 
 from ..base.containers import open_video
 from .clip import Clip
+from .speakers import is_kept, layout_in, speakers
 
 _PLAYABLE_IN_MP4 = {"aac", "ac3", "alac", "eac3", "mp3"}
 """FFmpeg writes more, such as PCM, which other players take for noise."""
@@ -23,6 +24,7 @@ class Tracks:
         self.copied: dict[int, Any] = {}
         self.encoded: dict[int, Any] = {}
         self.dropped: list[str] = []
+        self.rearranged: list[str] = []
         for stream in (stream for stream in (source.streams if source else ()) if stream.index != clip.track):
             # Drones write their position into subtitles.
             added = self._add(stream) if stream.type == "audio" or (stream.type == "subtitle" and metadata) else None
@@ -47,13 +49,21 @@ class Tracks:
 
     def _add(self, stream: Any) -> Any:
         kind = self.output.format.name
-        if _holds(kind, self.clip, stream.index):
+        holds, keeps_layout = _try_copy(kind, self.clip, stream.index)
+        if holds and keeps_layout:
             return self.copied.setdefault(stream.index, self.output.add_stream_from_template(stream))
         if stream.type != "audio" or stream.codec_context is None or not stream.rate:
             return None
         codec, rate = ("libopus", 48000) if kind == "webm" else ("aac", stream.rate)
+        codec = "flac" if holds and kind == "matroska" else codec
         rate = rate if rate in (av.Codec(codec, "w").audio_rates or [rate]) else 48000
-        settings = {"layout": f"{stream.channels}c", "bit_rate": min(128_000, 4 * rate) * stream.channels}
+        layout = layout_in(codec, stream.layout)
+        if speakers(layout) != speakers(stream.layout):
+            self.rearranged.append(f"the {stream.layout.name} sound of track {stream.index} as {layout.name}")
+        quality = {"format": "s32"} if codec == "flac" else {"bit_rate": min(128_000, 4 * rate) * stream.channels}
+        settings = {"layout": layout, **quality}
+        if codec == "libopus" and layout.nb_channels > 2:  # Left to choose, FFmpeg swaps channels of 5.0 and 6.1.
+            settings["options"] = {"mapping_family": "1"}
         return self.encoded.setdefault(stream.index, self.output.add_stream(codec, rate, **settings))
 
     def _move(self, packet: Any) -> None:
@@ -72,28 +82,28 @@ class Tracks:
             self.output.mux(packet)
 
 
-def _holds(kind: str, clip: Clip, index: int) -> bool:
-    """Whether such a container takes the track as it is. Only writing a short file tells."""
+def _try_copy(kind: str, clip: Clip, index: int) -> tuple[bool, bool]:
+    """Whether such a container takes the track as it is, and with its speakers. Only writing a short file tells."""
     with open_video(clip.path, clip.label) as picture:
-        stream = picture.container.streams[index]
+        stream, file = picture.container.streams[index], io.BytesIO()
         if stream.codec_context is None:
-            return False
-        if (
-            kind == "mp4"
-            and stream.type == "audio"
-            and stream.codec_context.codec.canonical_name not in _PLAYABLE_IN_MP4
-        ):
-            return False
+            return False, False
+        is_sound = stream.type == "audio"
+        if kind == "mp4" and is_sound and stream.codec_context.codec.canonical_name not in _PLAYABLE_IN_MP4:
+            return False, False
         try:
-            with av.open(io.BytesIO(), "w", kind) as trial:
+            with av.open(file, "w", kind) as trial:
                 added = trial.add_stream_from_template(stream)
                 trial.start_encoding()
                 for packet in (packet for packet in islice(picture.container.demux(stream), 3) if packet.size):
                     packet.stream = added
                     trial.mux(packet)
+            if not is_sound or stream.channels <= 2:
+                return True, True
+            with av.open(io.BytesIO(file.getvalue()), "r") as written:
+                return True, all(is_kept(stream.layout, own.layout) for own in written.streams.audio)
         except (av.FFmpegError, ValueError):
-            return False
-    return True
+            return False, False
 
 
 def tags_of(owner: Any) -> dict[str, str]:

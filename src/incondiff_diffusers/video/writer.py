@@ -2,12 +2,12 @@
 
 import io
 import os
-import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ import av
 
 from ..base.errors import InputError, describe
 from ..base.files import check_file, is_among, staged
+from ..images.light import PER_NIT
 from .clip import Clip, Frame
+from .location import add_box, location_in, with_room
 from .tracks import Tracks, tags_of
 
 FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
@@ -26,6 +28,8 @@ _QUALITY = {
 }
 _ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
 _REHEARSED_PACKETS = 200
+_REORDERED_FRAMES = 3
+"""With B-frames, x265 leaves its decoding timestamps uninitialised unless it is given this many frames."""
 
 
 class VideoWarning(UserWarning):
@@ -53,14 +57,19 @@ def open_writer(clip: Clip, path: str | os.PathLike, force: bool, metadata: bool
 
     try:
         with opened(io.BytesIO(), False) as rehearsal:  # Whatever cannot be written shows before any work.
-            rehearsal.write(next(clip.frames("Checking")))
+            for frame in islice(clip.frames("Checking"), _REORDERED_FRAMES):
+                rehearsal.write(frame)
             rehearsal.finish(_REHEARSED_PACKETS)
         if dropped := rehearsal.tracks.dropped:
             warnings.warn(f"{label} leaves out {' and '.join(dropped)} of the clip", VideoWarning, stacklevel=4)
+        if rearranged := rehearsal.tracks.rearranged:
+            warnings.warn(f"{label} has {' and '.join(rearranged)}; .mkv holds more", VideoWarning, stacklevel=4)
         check = partial(check_video_output, force=force)
         with staged(path, check=check) as (temporary,), opened(f"file:{temporary}", True) as writer:
             yield writer
             writer.finish()
+            if writer.location:
+                add_box(temporary, writer.location)
     except (av.FFmpegError, OSError) as error:
         fix = "free some space or save elsewhere" if isinstance(error, OSError) else "try .mkv, which holds the most"
         raise InputError(f"{label} was not written ({error.strerror or error}); {fix}") from error
@@ -70,8 +79,12 @@ def _container_options(kind: str, source: Any, is_final: bool) -> dict[str, str]
     if kind not in ("mp4", "mov"):
         return {}
     # A phone's tags have keys of their own, and the marking of a 360° clip is not yet official.
-    flags = "+faststart" * is_final + "+use_metadata_tags" * any("." in key for key in getattr(source, "metadata", ()))
+    flags = "+faststart" * is_final + "+use_metadata_tags" * _has_phone_tags(source)
     return {"strict": "unofficial"} | ({"movflags": flags} if flags else {})
+
+
+def _has_phone_tags(source: Any) -> bool:
+    return any("." in key for key in getattr(source, "metadata", ()))
 
 
 def _abandon(output: Any) -> None:
@@ -88,16 +101,23 @@ class Writer:
         self.video, self.encoder = self._add_video(
             label, picture if metadata and "SPHERICAL" in clip.side_data else None
         )
+        self.location: str | None = None
+        """The position that the finished file has room for, where FFmpeg does not write it as phones do."""
         if metadata and source:
             self.video.metadata.update(tags_of(picture))
             output.metadata.update(tags_of(source))
+            kind = output.format.name
+            if (kind == "mp4" or (kind == "mov" and _has_phone_tags(source))) and (
+                location := location_in(source.metadata)
+            ):
+                self.location, output.metadata["location"] = location, with_room(location)
             output.set_chapters(source.chapters())
         self.tracks = Tracks(clip, source, output, self.start, metadata)
         output.start_encoding()
         self._durations: dict[int, int] = {}
 
     def write(self, frame: Frame) -> None:
-        picture, time_base = self.clip.stored(frame.planes), self.clip.time_base
+        picture, time_base = self.clip.for_video(frame.planes), self.clip.time_base
         picture.pts, picture.time_base = frame.pts - round(self.start / time_base), time_base
         self._durations[picture.pts] = frame.duration
         self._encode(picture)
@@ -125,7 +145,9 @@ class Writer:
             if not codec or kind == "mov" or (kind == "webm" and codec != "libvpx-vp9"):
                 fix = "save as .mp4 or .mkv" if codec else "convert the clip to H.264, HEVC or VP9"
                 raise InputError(f"{label} would lose the clip's 360° marking; {fix}, or drop it with --no-metadata")
-        options = _QUALITY[codec] | ({"x265-params": _hdr_settings(clip.side_data)} if codec == "libx265" else {})
+        options = _QUALITY[codec] | ({"x265-params": _x265_settings(clip)} if codec == "libx265" else {})
+        if clip.video_format != clip.format:  # swscale takes each chroma sample from the middle of its four pixels.
+            options["chroma_sample_location"] = "center"
         encoder: Any
         if spherical is None:
             stream = self.output.add_stream(codec, clip.rate, time_base=clip.time_base)
@@ -134,7 +156,7 @@ class Writer:
             stream, encoder = self.output.add_stream_from_template(spherical), av.CodecContext.create(codec, "w")
             encoder.framerate, encoder.time_base = clip.rate, clip.time_base
             encoder.flags |= av.codec.context.Flags.global_header
-        encoder.options, encoder.pix_fmt, encoder.thread_type = options, clip.format, "AUTO"
+        encoder.options, encoder.pix_fmt, encoder.thread_type = options, clip.video_format, "AUTO"
         (encoder.width, encoder.height), encoder.sample_aspect_ratio = clip.stored_size, clip.pixel_aspect
         for name, value in clip.colour.items():
             setattr(encoder, name, value)
@@ -147,15 +169,11 @@ class Writer:
         return stream, stream if spherical is None else encoder
 
 
-def _hdr_settings(side_data: dict[str, bytes]) -> str:
-    """HDR10's mastering display and light levels, from FFmpeg's structures to x265's units."""
-    settings = ["log-level=none"]
-    if data := side_data.get("MASTERING_DISPLAY_METADATA"):
-        *ratios, has_primaries, has_luminance = struct.unpack_from("22i", data)
-        if has_primaries and has_luminance:
-            units = [50_000] * 8 + [10_000] * 2
-            values = [round(unit * a / b) for unit, a, b in zip(units, ratios[::2], ratios[1::2], strict=True)]
-            settings.append("master-display=G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({9},{8})".format(*values))
-    if data := side_data.get("CONTENT_LIGHT_LEVEL"):
-        settings.append("max-cll={},{}".format(*struct.unpack_from("2I", data)))
+def _x265_settings(clip: Clip) -> str:
+    """The encoder's own settings, among them HDR10's mastering display and light levels."""
+    settings = ["log-level=none", *["bframes=0"] * (clip.count < _REORDERED_FRAMES)]
+    if display := clip.light.get("mDCV"):
+        settings.append("master-display=G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({8},{9})".format(*display))
+    if levels := clip.light.get("cLLI"):
+        settings.append("max-cll={},{}".format(*(round(level / PER_NIT) for level in levels)))
     return ":".join(settings)
