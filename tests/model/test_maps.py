@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from incondiff_diffusers.model.attention import _for_pairs, distance_penalty
+from incondiff_diffusers.model.attention import _for_pairs, distance_penalty, penalty_slopes
 from incondiff_diffusers.model.library import SIDE, cut
 from incondiff_diffusers.model.maps import enlarge, reduce
 
@@ -34,4 +34,4 @@ def test_patches_are_cut_at_their_places(channels):
 def test_the_penalty_of_two_tokens_grows_with_their_distance():
     places = torch.cartesian_prod(torch.arange(3.0), torch.arange(5.0))
     expected = -torch.logspace(0.3, -0.5, 4)[:, None, None] * torch.cdist(places, places)
-    torch.testing.assert_close(_for_pairs(distance_penalty(3, 5, 4, torch.device("cpu")))[0], expected)
+    torch.testing.assert_close(_for_pairs(distance_penalty(3, 5, penalty_slopes(4), torch.device("cpu")))[0], expected)

@@ -1,14 +1,16 @@
 """Attention with 2D rotary positions, and the transformer block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from diffusers.models.attention import AttentionModuleMixin, FeedForward
-from diffusers.models.attention_dispatch import dispatch_attention_fn
+from diffusers.models.attention_dispatch import AttentionBackendName, dispatch_attention_fn
 from torch import nn
+
+from .devices import onloaded
 
 
 class Rotary(NamedTuple):
@@ -32,6 +34,10 @@ class KeysValues(NamedTuple):
 
 
 _FEWEST_SCORES, _MOST_QUERIES = 200 * 200, 1024
+_STEEPEST, _FLATTEST = 0.3, -0.5
+"""The penalty for each token of distance in the first and the last head, as powers of 10. Flatter sees further."""
+_BIASED_BACKENDS = "native", "_native_cudnn", "_native_efficient", "_native_math", "flex", "xformers"
+"""The backends that add a bias to the logits. The others refuse it, or read it as a mask of padding."""
 
 
 def rotary_positions(rows: int, columns: int, head_dim: int, base: float, device: torch.device) -> Rotary:
@@ -42,10 +48,25 @@ def rotary_positions(rows: int, columns: int, head_dim: int, base: float, device
     return Rotary(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
 
 
-def distance_penalty(rows: int, columns: int, heads: int, device: torch.device) -> torch.Tensor:
+def penalty_slopes(heads: int) -> list[float]:
+    """Each head's penalty for a token of distance. They are plain numbers, since MPS has no `logspace`."""
+    return torch.logspace(_STEEPEST, _FLATTEST, heads, dtype=torch.float32, device="cpu").tolist()
+
+
+def distance_penalty(rows: int, columns: int, slopes: Sequence[float], device: torch.device) -> torch.Tensor:
     """Keeps each head within a range of its own, so that what is learned on crops holds for whole pictures."""
     y, x = (torch.arange(1 - side, side, device=device).float() for side in (rows, columns))
-    return -torch.logspace(0.3, -0.5, heads, device=device)[:, None, None] * torch.hypot(y[:, None], x)
+    distance = torch.hypot(y[:, None], x)
+    return torch.stack([-slope * distance for slope in slopes])
+
+
+def check_takes_penalty(backend: str) -> None:
+    """Refuse an attention backend that cannot add the `distance_penalty`."""
+    if backend not in _BIASED_BACKENDS:
+        raise ValueError(
+            f"The attention backend {backend!r} takes no bias, and this model adds one for distance; "
+            f"use one of {', '.join(_BIASED_BACKENDS)}."
+        )
 
 
 def _for_pairs(by_offset: torch.Tensor) -> torch.Tensor:
@@ -105,6 +126,9 @@ class InConDiffAttnProcessor:
         if backend is None and parallel is None and _products_are_faster(query, key):
             attended = attend_by_products(query, key, value, penalty)
         else:
+            if penalty is not None:  # The process's own choice of backend may be meant for another model.
+                backend = backend or AttentionBackendName.NATIVE
+                check_takes_penalty(backend.value)
             attended = dispatch_attention_fn(query, key, value, penalty, backend=backend, parallel_config=parallel)
         return attn.to_out[0](attended.flatten(2))
 
@@ -164,6 +188,7 @@ class InConDiffBlock(nn.Module):
         # A shift, scale and gate for each part, added to those that all blocks get from the noise level.
         self.scale_shift_table = nn.Parameter(torch.zeros(3 if cross_attention else 2, 3, 1, 1, width))
 
+    @onloaded
     def read_view(self, tokens: torch.Tensor, rotary: Rotary) -> KeysValues:
         """The keys and values with which a decoder block attends to a view."""
         assert self.attn2 is not None

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
+from .devices import send
 from .maps import CELL, evenly, grey, log_contrast, pool, spread
-from .shifts import find_shifts, judge_shifts
+from .shifts import find_shifts, judge_shifts, rim_points
 
 STRIDE, SIDE = 8, 16
 """One query for each block of `STRIDE` pixels, answered by a patch of `SIDE` pixels centred on it."""
@@ -57,16 +58,27 @@ class Library(NamedTuple):
     """(Q, 4): the texture of the surroundings."""
 
 
-def open_library(
-    picture: torch.Tensor, fine: torch.Tensor, looks: torch.Tensor, known: torch.Tensor, hole: torch.Tensor
-) -> tuple[Library, torch.Tensor, torch.Tensor]:
-    """The library of a `picture` (3, H, W); the photo continued by its best shifts; and (3, H/8, W/8) how well.
+class Search(NamedTuple):
+    """The parts of a `Library` that follow from the masks alone, and the `rim` at which shifts are judged."""
 
-    Args:
-        fine, looks: The picture's fine band and its `texture`.
-        known: (1, H, W), where the photo or a view saw the picture.
+    unknown: torch.Tensor
+    keys: torch.Tensor
+    blocks: torch.Tensor
+    neighbours: torch.Tensor
+    rim: torch.Tensor
+
+
+def plan_searches(known: torch.Tensor, hole: torch.Tensor) -> list[Search]:
+    """The search for each picture of a batch, from its masks (B, 1, H, W).
+
+    The masks decide how long its lists are, which the host must know. So the host plans them all, and this is the one
+    time that it waits for the device.
     """
-    padding = (MARGIN,) * 4
+    masks = torch.stack([known, hole], 1).cpu()
+    return [Search(*(send(part, hole.device) for part in _plan_search(*own))) for own in masks]
+
+
+def _plan_search(known: torch.Tensor, hole: torch.Tensor) -> Search:
     unknown = _unknown(1 - known)
     on_cells = unknown[::CELL, ::CELL].flatten()
     keys = (on_cells <= on_cells.kthvalue(max(min(64, len(on_cells)), len(on_cells) // 20)).values).nonzero()[:, 0]
@@ -78,13 +90,31 @@ def open_library(
     blocks, limit = needed.nonzero(), keys.new_tensor(needed.shape) - 1
     beside = (blocks[:, None] + keys.new_tensor(_NEIGHBOURS)).clamp(min=0).minimum(limit)
     rows = (needed.flatten().cumsum(0) - 1).view_as(needed)[beside[..., 0], beside[..., 1]]
-    own = torch.arange(len(blocks), device=keys.device)[:, None]
+    own = torch.arange(len(blocks))[:, None]
     neighbours = torch.where(needed[beside[..., 0], beside[..., 1]], rows, own)
+    return Search(unknown, keys, blocks, neighbours, rim_points(1 - hole[0], effort))
+
+
+def open_library(
+    picture: torch.Tensor,
+    fine: torch.Tensor,
+    looks: torch.Tensor,
+    known: torch.Tensor,
+    hole: torch.Tensor,
+    search: Search,
+) -> tuple[Library, torch.Tensor, torch.Tensor]:
+    """The library of a `picture` (3, H, W); the photo continued by its best shifts; and (3, H/8, W/8) how well.
+
+    Args:
+        fine, looks: The picture's fine band and its `texture`.
+        known: (1, H, W), where the photo or a view saw the picture.
+    """
+    padding, (unknown, keys, blocks, neighbours, rim) = (MARGIN,) * 4, search
     places = places_of(keys[:: 1 + len(keys) // 512], hole.shape[2]).float()
     reach = torch.cdist(STRIDE * blocks.float(), places).amin(1, keepdim=True) + 2 * SIDE
 
     colours = F.pad(picture, padding, "replicate")
-    shifted, fits, continued, clues = _continue(picture, colours, hole, blocks, effort)
+    shifted, fits, continued, clues = _continue(picture, colours, hole, blocks, rim)
 
     cells = describe(pool(picture[None])[0]).flatten(1).T.contiguous().unflatten(1, (3, -1))
     cells, variances = centred(cells)
@@ -104,7 +134,7 @@ def open_library(
         reach=reach,
         shifted=shifted,
         fits=fits,
-        expected=patch_means(spread(looks[None], clear)[0])[:, ::2, ::2][:, needed].T,
+        expected=patch_means(spread(looks[None], clear)[0])[:, 2 * blocks[:, 0], 2 * blocks[:, 1]].T,
     )
     return library, continued, clues
 
@@ -114,11 +144,11 @@ def _unknown(unseen: torch.Tensor) -> torch.Tensor:
 
 
 def _continue(
-    picture: torch.Tensor, colours: torch.Tensor, hole: torch.Tensor, blocks: torch.Tensor, effort: float
+    picture: torch.Tensor, colours: torch.Tensor, hole: torch.Tensor, blocks: torch.Tensor, rim: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
     """The places to which each query's best shifts lead, their fits, their blend, and clues to its worth."""
     shifts, unknown = find_shifts(grey(picture)[0], 1 - hole[0]), _unknown(hole)
-    fits = judge_shifts(picture, 1 - hole[0], shifts, effort)[:, blocks[:, 0], blocks[:, 1]].T
+    fits = judge_shifts(picture, 1 - hole[0], shifts, rim)[:, blocks[:, 0], blocks[:, 1]].T
     wanted = STRIDE * blocks[:, None] + shifts
     places = clamped(wanted, unknown)
     lost = (4 * unknown[places[..., 0], places[..., 1]] + (places != wanted).any(-1)).clamp(max=1)

@@ -209,9 +209,9 @@ class _Scores:
     def wear(self, places: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
         """The log of how many queries would copy from the block of each of `places`."""
         wanted, taken = self.numbers(places // STRIDE), self.numbers(chosen // STRIDE)
-        counts = taken.new_zeros(len(self.library.unknown) // STRIDE * self.width + self.width)
-        counts = counts.index_add(0, taken[:, 0], torch.ones_like(taken[:, 0]))
-        return (counts[wanted] + (wanted != taken)).float().log()
+        counts = torch.zeros(len(self.library.unknown) // STRIDE * self.width + self.width, device=taken.device)
+        counts = counts.index_add(0, taken[:, 0], counts.new_ones(len(taken)))  # MPS often cannot add int64 here.
+        return (counts[wanted] + (wanted != taken)).log()
 
 
 def _outer_window(like: torch.Tensor) -> torch.Tensor:

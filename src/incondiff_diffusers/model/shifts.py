@@ -5,6 +5,7 @@ import math
 import torch
 import torch.nn.functional as F
 
+from .devices import send
 from .maps import blur, enlarge, evenly, grey, pool, split_bands, spread
 
 _SECTORS = 16
@@ -35,25 +36,32 @@ def find_shifts(picture: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
     error = torch.where(overlap > _LEAST_OVERLAP * rim.sum() + 1, squares / overlap.clamp(min=1), 4.0).flatten()
     y, x = ys[:, None].float(), xs.float()
     sector = (torch.atan2(y, x) / (2 * math.pi) * _SECTORS).round().long() % _SECTORS
-    ring = torch.bucketize(torch.hypot(y, x), y.new_tensor(_RADII))
+    ring = torch.bucketize(torch.hypot(y, x), send(_RADII, y.device).float())
     group, count = (ring * _SECTORS + sector).flatten(), (len(_RADII) + 1) * _SECTORS
     least = error.new_full((count,), 4.0).scatter_reduce(0, group, error, "amin")
-    index = torch.arange(len(error), device=known.device) * (error == least[group])
-    best = index.new_zeros(count).scatter_reduce(0, group, index, "amax")[_SECTORS:-_SECTORS]
+    # MPS often cannot reduce int64, and float32 holds these indices exactly.
+    index = torch.arange(len(error), device=known.device).float() * (error == least[group])
+    best = index.new_zeros(count).scatter_reduce(0, group, index, "amax")[_SECTORS:-_SECTORS].long()
     return torch.stack([ys[best // len(xs)], xs[best % len(xs)]], 1)
 
 
-def judge_shifts(picture: torch.Tensor, known: torch.Tensor, shifts: torch.Tensor, effort: float) -> torch.Tensor:
+def rim_points(known: torch.Tensor, effort: float) -> torch.Tensor:
+    """(N, 2) as (y, x): the `known` pixels around the hole at which shifts are judged."""
+    return evenly(_rim(known).nonzero(), int(effort * _MOST_POINTS))
+
+
+def judge_shifts(
+    picture: torch.Tensor, known: torch.Tensor, shifts: torch.Tensor, points: torch.Tensor
+) -> torch.Tensor:
     """(M, H/8, W/8): how much better than the usual one each shift fits the rim near each block, as a log ratio."""
     (height, width), margin = known.shape, _RADII[-1]
-    points = evenly(_rim(known).nonzero(), int(effort * _MOST_POINTS))
     # Half of a difference in broad colour is forgiven, since it can be corrected.
     features = blur(picture[None])[0] - enlarge(split_bands(picture[None]).broad)[0] / 2
     table = F.pad(torch.stack([*features, known], -1), (0, 0, *(margin,) * 4)).flatten(0, 1)
-    steps = shifts.new_tensor([width + 2 * margin, 1])
+    steps = send([width + 2 * margin, 1], shifts.device)
     rows = ((points + margin) * steps).sum(1, keepdim=True)
     moved, own = F.embedding(rows + (shifts * steps).sum(1), table), F.embedding(rows, table)
-    squares = (moved - own).square_() @ own.new_tensor([1 / 3, 1 / 3, 1 / 3, 0]) * moved[..., 3]
+    squares = (moved - own).square_() @ send([1 / 3, 1 / 3, 1 / 3, 0], own.device) * moved[..., 3]
 
     tokens, count = points[:, 0] // 16 * (width // 16) + points[:, 1] // 16, height // 16 * (width // 16)
     moments = torch.cat([own[:, 0, :3], own[:, 0, :3].square()], 1)

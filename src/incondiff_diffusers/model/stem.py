@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from .conditions import Conditions, shares, split_layers
-from .library import Library, open_library
+from .library import Library, open_library, plan_searches
 from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
 
 TOKEN = 16
@@ -122,8 +122,8 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
     best = enlarge(F.one_hot(blur(trust).argmax(1), trust.shape[1]).movedim(-1, 1).float())
     seen = hole * ((best * layers.visible * (layers.root_trust > 0)).sum(1) > 0.9)
     picture = torch.lerp(image, (best * layers.colours).sum(1), seen)
-    fine = split_bands(picture).fine
-    opened = map(open_library, picture, fine, texture(picture, fine), 1 - hole + seen, hole)
+    fine, known = split_bands(picture).fine, 1 - hole + seen
+    opened = map(open_library, picture, fine, texture(picture, fine), known, hole, plan_searches(known, hole))
     libraries, pictures, fits = zip(*opened, strict=True)
     continued = split_bands(torch.stack(pictures))
 

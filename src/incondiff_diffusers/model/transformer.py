@@ -21,11 +21,14 @@ from .attention import (
     KeysValues,
     LayerAttention,
     Rotary,
+    check_takes_penalty,
     distance_penalty,
+    penalty_slopes,
     rotary_positions,
 )
 from .conditions import Conditions
 from .convolutional import GuideFeatures, GuideHead, GuideStem
+from .devices import onloaded
 from .head import Head
 from .maps import pool
 from .presets import PRESETS
@@ -116,6 +119,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         self.kind = guide_kind if guide_width else None
         """How the model reads its guide, or None if it has none."""
         placed = self.kind == "attention"
+        self._slopes = {"encoder": penalty_slopes(encoder_heads), "decoder": penalty_slopes(decoder_heads)}
         self.patch_embed = nn.Linear(SAMPLE_CHANNELS * CELLS if placed else 3 * patch_size**2, encoder_width)
         self.level_features = Timesteps(128, flip_sin_to_cos=True, downscale_freq_shift=0, scale=0.5 if placed else 4)
         self.level_embed = TimestepEmbedding(128, decoder_width // 2, post_act_fn="silu")
@@ -163,6 +167,12 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         self.autocast &= not names_dtype(*args, **kwargs)
         return super().to(*args, **kwargs)
 
+    def set_attention_backend(self, backend: str) -> None:
+        """As in diffusers. A model of the kind "attention" refuses those that take no bias, such as Flash and Sage."""
+        if self.kind == "attention":
+            check_takes_penalty(backend.lower())
+        super().set_attention_backend(backend)
+
     def add_adapter(self, *args: Any, **kwargs: Any) -> None:
         """As in diffusers. Fused projections would go round the adapter, so they are taken apart first."""
         self.unfuse_qkv_projections()
@@ -185,6 +195,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
                 block.get_parameter("scale_shift_table")[:, 2] = 0.3
 
     @apply_forward_hook
+    @onloaded
     @apply_lora_scale("attention_kwargs")
     def encode_conditions(
         self, conditions: Conditions, *, attention_kwargs: dict[str, Any] | None = None
@@ -254,6 +265,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         return InConDiffTransformerOutput(*outputs) if return_dict else outputs[:1]
 
     @apply_forward_hook
+    @onloaded
     def retouch(self, picture: torch.Tensor, hole: torch.Tensor, last: InConDiffTransformerOutput) -> torch.Tensor:
         """The finished `picture`, whose `last` step this was, with the seams and the contrast of its hole mended."""
         return picture if last.style is None else self.retoucher(picture, hole, last.style)
@@ -284,7 +296,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         grid, heads = self._grid(picture), self.config[f"{part}_heads"]
         rotary = rotary_positions(*grid, self.config[f"{part}_width"] // heads, self.config.rope_base, picture.device)
         return rotary._replace(
-            penalty=distance_penalty(*grid, heads, picture.device) if self.kind == "attention" else None
+            penalty=distance_penalty(*grid, self._slopes[part], picture.device) if self.kind == "attention" else None
         )
 
     def _encode(self, x: torch.Tensor, level: torch.Tensor, rotary: Rotary) -> torch.Tensor:

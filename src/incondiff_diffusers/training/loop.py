@@ -2,14 +2,12 @@
 
 import copy
 import logging
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import torch
-from diffusers.optimization import get_scheduler
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ..base import InputError
@@ -24,6 +22,7 @@ from .checkpoints import (
     find_checkpoint,
     load_checkpoint,
     read_progress,
+    save_card,
     save_checkpoint,
     save_result,
     writing,
@@ -33,6 +32,7 @@ from .muon import Muon
 from .objective import contrast_loss, draw, perceptual_loss, predict_guided, predict_unguided
 from .options import SETTINGS
 from .publish import model_card, open_repository, origin_of, push
+from .rate import Clock, make_rate
 from .start import start
 from .validation import is_flat, validate
 
@@ -48,7 +48,7 @@ def train(options: Namespace) -> list[float]:
 
 class Trainer:
     def __init__(self, given: Namespace) -> None:
-        self.started = time.monotonic()
+        self.clock = Clock(given.max_minutes)
         resumed = find_checkpoint(given.output_dir, given.resume_from_checkpoint)
         check_folder("--output_dir", given.output_dir)
         options, self.pipe = start(given, resumed)  # The pipeline holds the moving average of the weights.
@@ -80,13 +80,7 @@ class Trainer:
         for group in optimizer.param_groups:  # After loading, or the checkpoint would overrule the flags.
             group.update(initial_lr=options.learning_rate, weight_decay=options.adam_weight_decay)
             group.update(betas=(options.adam_beta1, options.adam_beta2))
-        self.rate = get_scheduler(
-            options.lr_scheduler,
-            optimizer,
-            num_warmup_steps=options.lr_warmup_steps,
-            num_training_steps=options.max_train_steps,
-            last_epoch=self.progress.step - 1,
-        )
+        self.rate = make_rate(optimizer, options, self.progress.step, self.clock)
         self.weights, self.averages = _trained(self.model), _trained(self.pipe.transformer)
         predicts = self.pipe.scheduler.config.prediction_type
         self.predict = predict_guided if model.kind else partial(predict_unguided, prediction_type=predicts)
@@ -131,7 +125,7 @@ class Trainer:
             progress.before = self.curve.pop() if self.curve else {}
         while not done:
             recent.append(self._update(batches))
-            done = progress.step >= options.max_train_steps or self._out_of_time()
+            done = progress.step >= options.max_train_steps or self.clock.spent >= 1
             if not done and progress.step % options.validation_steps == 0:
                 self._validate()
                 done = self._has_stalled()
@@ -147,6 +141,11 @@ class Trainer:
                     save_checkpoint(
                         accelerator, self.pipe, options.output_dir, progress, options.checkpoints_total_limit
                     )
+        if accelerator.is_main_process:  # First, so that a machine that is taken away during validation leaves a model.
+            card = model_card(self.pipe, options, progress, {})
+            with writing(options.output_dir):
+                save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
+            logger.info("Saved step %d in %s", progress.step, options.output_dir)
         del batches  # Stops the workers.
         self._validate()
         accelerator.wait_for_everyone()
@@ -156,10 +155,9 @@ class Trainer:
                 logger.info(
                     "%s: %.4g before fine-tuning, %.4g after", name, progress.before[name], self.curve[-1][name]
                 )
-            card = model_card(self.pipe, options, progress, self.curve[-1] if self.curve else {})
-            with writing(options.output_dir):
-                save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
-            logger.info("Saved step %d in %s", progress.step, options.output_dir)
+            if self.curve:
+                with writing(options.output_dir):
+                    save_card(options.output_dir, model_card(self.pipe, options, progress, self.curve[-1]))
             if self.examples.skipped:
                 logger.warning("%d photos could not be read and were skipped", self.examples.skipped)
             if options.push_to_hub:
@@ -207,20 +205,13 @@ class Trainer:
                 self.optimizer.step()
                 self.optimizer.zero_grad()
             losses.append(loss.detach())
+        self.clock.tick(accelerator)
         self.rate.step()
         with torch.no_grad():
             decay = min(options.ema_decay, (1 + progress.step) / (10 + progress.step))
             get_ema_multi_avg_fn(decay)(self.averages, whole(self.weights), None)
         progress.step, progress.examples = progress.step + 1, taken.stop
         return torch.stack(losses).mean()
-
-    def _out_of_time(self) -> bool:
-        if self.options.max_minutes is None:
-            return False
-        late = time.monotonic() - self.started > 60 * self.options.max_minutes
-        if self.accelerator.num_processes == 1:
-            return late
-        return bool(self.accelerator.reduce(torch.tensor(float(late), device=self.accelerator.device)))
 
     def _has_stalled(self) -> bool:
         if self.options.patience is None:
@@ -244,7 +235,7 @@ class Trainer:
     def _report(self, figures: dict[str, float]) -> None:
         if self.accelerator.is_main_process:
             text = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
-            logger.info("step %d  %.0f s  %s", self.progress.step, time.monotonic() - self.started, text)
+            logger.info("step %d  %.0f s  %s", self.progress.step, self.clock.seconds, text)
             self.accelerator.log(figures, self.progress.step)
 
 

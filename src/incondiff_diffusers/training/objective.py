@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ..data.batches import Batch, crop_corners
+from ..data.batches import Batch
 from ..model.conditions import Conditions, split_layers
+from ..model.devices import send
 from ..model.maps import blur, enlarge, grey, log_contrast, pool, reduce
 from ..scheduler import InConDiffScheduler, clean_estimate, signal_and_noise
 
@@ -50,7 +51,7 @@ def draw(
         else 1 - (torch.arange(steps)[:, None] + uniform[:steps] - 0.5).clamp(min=0) / steps
     )
     log_snr, keep = scheduler.log_snr(t).float(), uniform[-2] >= dropout
-    return Draws(log_snr.to(device, non_blocking=True), noise.transpose(0, 1), keep.to(device, non_blocking=True))
+    return Draws(send(log_snr, device), noise.transpose(0, 1), send(keep, device))
 
 
 class Prediction(NamedTuple):
@@ -130,9 +131,17 @@ def perceptual_loss(
     """LPIPS per unit of hole, on a crop of each picture: that is cheaper, and a fixed alignment would teach a grid."""
     side = prediction.truth.shape[-1]
     size = min(size, side - side // 8)
-    pictures, crops = torch.cat(prediction[1:], 1), []
-    for picture, hole in zip(pictures, prediction.hole[:, 0].byte().cpu().numpy(), strict=True):
-        y, x = crop_corners(rng, hole, size)[0]
-        crops.append(picture[:, y : y + size, x : x + size])
-    filled, truth, hole = torch.stack(crops).split(3, 1)
+    filled, truth, hole = _crop_at_hole(torch.cat(prediction[1:], 1), prediction.hole, size, rng).split(3, 1)
     return (lpips(filled, truth.detach()) / (hole.detach().mean((1, 2, 3)) + 0.1)).mean()
+
+
+def _crop_at_hole(pictures: torch.Tensor, hole: torch.Tensor, size: int, rng: np.random.Generator) -> torch.Tensor:
+    """A square of each picture. Its odds grow with the hole in it, until that is half of it. The device draws it."""
+    count, channels, height, width = pictures.shape
+    inside = hole[:, 0].unfold(1, size, 1).sum(-1).unfold(2, size, 1).sum(-1)  # (B, corners down, corners across)
+    odds = (inside.clamp(max=size**2 / 2) + 1).flatten(1).cumsum(1)
+    corner = (odds < send(rng.random((count, 1), np.float32), hole.device) * odds[:, -1:]).sum(1, keepdim=True)
+    span = torch.arange(size, device=hole.device)
+    rows, columns = corner // inside.shape[2] + span, corner % inside.shape[2] + span
+    places = (rows[:, :, None] * width + columns[:, None]).view(count, 1, -1).expand(-1, channels, -1)
+    return pictures.reshape(count, channels, height * width).gather(2, places).unflatten(2, (size, size))

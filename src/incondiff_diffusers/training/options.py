@@ -126,6 +126,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add = group("optimisation")
     add("--max_train_steps", "counted from the start of the run", type=_POSITIVE, required=True)
     add("--max_minutes", "save and stop after this long; resume to go on", type=_AMOUNT)
+    add("--decay_by_clock", "fit the decay of --lr_scheduler into --max_minutes", action="store_true")
     add("--train_batch_size", "for each process", type=_POSITIVE)
     add("--gradient_accumulation_steps", type=_POSITIVE)
     add("--gradient_checkpointing", action="store_true")
@@ -170,6 +171,8 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         parser.error("give either --train_data_dir or --dataset_name")
     if options.push_to_hub != bool(options.hub_model_id):
         parser.error("--push_to_hub and --hub_model_id go together")
+    if options.decay_by_clock and options.max_minutes is None:
+        parser.error("--decay_by_clock needs --max_minutes")
     if options.dataloader_num_workers is None:
         spare = cv2.getNumberOfCPUs() // int(os.getenv("LOCAL_WORLD_SIZE", "1")) - 1
         # Each worker may have to download the whole of a stream.

@@ -104,6 +104,8 @@ def _check_model(options: Namespace, pipe: InConDiffInpaintPipeline, source: Pat
             raise InputError(f"--{flag} needs a guided model, such as --preset compact.")
     if options.optimizer == "muon" and (options.rank or not (kind == "attention" or config.guide_norm)):
         raise InputError("--optimizer muon is for a guided model with normalised layers, and not for a LoRA.")
+    if options.decay_by_clock and options.lr_scheduler.startswith("constant"):
+        raise InputError("--decay_by_clock needs --lr_scheduler cosine or linear.")
     if options.lr_scheduler == "constant" and options.lr_warmup_steps:
         raise InputError("--lr_warmup_steps needs --lr_scheduler constant_with_warmup, cosine or linear.")
 
