@@ -2,11 +2,14 @@
 
 import struct
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from PIL import Image
-from PIL.ExifTags import IFD, Base
+from PIL.ExifTags import GPS, IFD, Base
+
+from .texts import holds_picture
 
 # The main directory also holds previews, XMP, Photoshop layers and a TIFF's layout, so it is kept by name.
 KEPT_TAGS = {
@@ -17,7 +20,12 @@ KEPT_TAGS = {
         *("XPTitle", "XPComment", "XPAuthor", "XPKeywords", "XPSubject"),
     )
 }
-DROPPED_SHOT_TAGS = {Base.MakerNote, Base.ExifImageWidth, Base.ExifImageHeight, IFD.Interop, Base.XMLPacket}
+DROPPED_SHOT_TAGS: set[int] = {Base.MakerNote, Base.ExifImageWidth, Base.ExifImageHeight, IFD.Interop}
+DROPPED_SHOT_TAGS |= {Base.XMLPacket, Base.SubjectLocation, 0x9214}  # The last is SubjectArea, the subject's box.
+_TEXT_TAGS: set[int] = {GPS.GPSProcessingMethod, GPS.GPSAreaInformation, Base.UserComment}
+_TEXT_TAGS |= {Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords, Base.XPSubject}
+_MOST_VALUES = 64
+"""Bytes or numbers in a tag that is no text. A camera's settings need fewer, and a picture needs more."""
 
 
 def upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
@@ -28,17 +36,36 @@ def upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
 
 
 def clean_exif(exif: Image.Exif, label: str) -> bytes | None:
-    """EXIF without orientation, thumbnail, maker notes or XMP."""
+    """EXIF without orientation, thumbnail, maker notes, XMP or any other tag that can hold a picture."""
     kept = Image.Exif()
     try:
-        kept.update({tag: exif[tag] for tag in exif if tag in KEPT_TAGS})
+        kept.update({tag: exif[tag] for tag in exif if tag in KEPT_TAGS and _is_harmless(tag, exif[tag])})
         for directory in (IFD.Exif, IFD.GPSInfo):
-            if tags := {tag: value for tag, value in exif.get_ifd(directory).items() if tag not in DROPPED_SHOT_TAGS}:
+            if tags := {tag: value for tag, value in exif.get_ifd(directory).items() if _is_harmless(tag, value)}:
                 kept[directory] = tags
         return kept.tobytes() if kept else None
     except (AttributeError, TypeError, ValueError, struct.error):  # a tag of the wrong type cannot be written back
         warnings.warn(f"{label} has damaged EXIF data, which the result will not carry", stacklevel=2)
         return None
+
+
+def _is_harmless(tag: int, value: Any) -> bool:
+    if tag in DROPPED_SHOT_TAGS:
+        return False
+    if isinstance(value, str) or (isinstance(value, bytes) and tag in _TEXT_TAGS):
+        return not holds_picture(value)
+    return not isinstance(value, bytes | tuple) or len(value) <= _MOST_VALUES
+
+
+def without_keywords(block: bytes, is_gone: Callable[[str], bool]) -> bytes:
+    """An EXIF block without some of the keywords that Windows writes."""
+    exif = Image.Exif()
+    exif.load(block)
+    if not isinstance(words := exif.get(Base.XPKeywords), bytes):
+        return block
+    kept = [word for word in words.decode("utf-16-le", "replace").rstrip("\0").split(";") if not is_gone(word)]
+    exif[Base.XPKeywords] = f"{';'.join(kept)}\0".encode("utf-16-le")
+    return exif.tobytes()
 
 
 def with_texts(block: bytes, text: Mapping[str, str], xmp: bytes | None) -> bytes:

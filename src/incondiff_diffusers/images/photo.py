@@ -9,8 +9,10 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from ..base.fields import resize
 from .arrays import bounds
 from .colour import to_depth, to_image, white
+from .regions import fitted, without_regions_in
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,7 +22,8 @@ class Photo:
     colour: np.ndarray  # (H, W, 1 or 3); uint8, uint16 or floats
     alpha: np.ndarray | None = None  # (H, W), of the same dtype
     info: dict[str, Any] = field(default_factory=dict)
-    """icc_profile, exif, xmp and dpi, as Pillow names them; a PNG's text; cicp; light; a JPEG's compression as jpeg."""
+    """icc_profile, exif, xmp and dpi, as Pillow names them; a PNG's text; iptc; cicp and HDR10's light; a JPEG's
+    compression as jpeg; and as extras, words for what else its file held."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -43,7 +46,10 @@ class Photo:
         return colour.repeat(3, axis=2) if self.is_grey else np.ascontiguousarray(colour)
 
     def filled(self, fill: np.ndarray, hole: np.ndarray) -> "Photo":
-        """This photo with the pixels of `fill`, (H, W, 3) uint8, wherever `hole`, (H, W) bool, is set."""
+        """This photo with the pixels of `fill`, (H, W, 3) uint8, wherever `hole`, (H, W) bool, is set.
+
+        Faces and other regions that its metadata has in the hole go, with their names.
+        """
         hole = hole.astype(bool, copy=False)
         if not hole.any():
             return self
@@ -53,7 +59,14 @@ class Photo:
         patch = np.ascontiguousarray(to_depth(patch, colour.dtype))
         pixel = f"V{colour[0, 0].nbytes}"  # As one item each, pixels are copied a run at a time.
         np.copyto(colour.view(pixel)[box], patch.view(pixel), where=hole[box][..., None])
-        return replace(self, colour=colour, alpha=None if self.alpha is None else _continue_alpha(self.alpha, hole))
+        alpha = None if self.alpha is None else _continue_alpha(self.alpha, hole)
+        return Photo(colour, alpha, without_regions_in(self.info, hole))
+
+    def resized(self, size: tuple[int, int]) -> "Photo":
+        """This photo at another (width, height)."""
+        alpha = None if self.alpha is None else resize(self.alpha, size[::-1])
+        regions = {"xmp": fitted(self.info["xmp"], size, is_resized=True)} if "xmp" in self.info else {}
+        return Photo(np.atleast_3d(resize(self.colour, size[::-1])), alpha, self.info | regions)
 
     def without_metadata(self) -> "Photo":
         """With only what says how its pixels are meant and stored."""

@@ -18,9 +18,12 @@ from ..base.files import local
 from .arrays import channels_last, is_array
 from .colour import convert, profile_for, to_depth, to_image, white
 from .exif import clean_exif, upright
+from .extras import extras_of
+from .iptc import iptc_of
 from .light import light_of
 from .pages import refuse_raw, skip_previews
 from .photo import Photo
+from .regions import fitted
 from .spaces import colour_of
 from .texts import clean_text, clean_xmp
 
@@ -150,6 +153,8 @@ def _decode_image(
         raise InputError(f"{label} is a 16-bit TIFF stored per channel, which is not supported; export it interleaved")
     if getattr(image, "tile", None) and image.fp is None:
         raise InputError(f"{label} was closed before its pixels were read; pass the path, or call .load() while open")
+    turned_on_loading = tags.get(Base.Orientation) or image.info.get("original_orientation")
+    iptc = iptc_of(image, label)
     image.load()  # this turns a TIFF or HEIC upright and clears its tag
     exif, profile = image.getexif(), image.info.get("icc_profile")
 
@@ -177,11 +182,14 @@ def _decode_image(
     if tags.get(Base.PhotometricInterpretation) == 0 and image.mode[0] in "IF":  # Pillow inverts only 8 bits and fewer.
         pixels = white(pixels.dtype) - pixels
     pixels = np.ascontiguousarray(upright(channels_last(pixels, label), exif.get(Base.Orientation)))
+    orientation = turned_on_loading or exif.get(Base.Orientation)
     info = {
         "icc_profile": profile_for(b"GRAY" if pixels.shape[2] < 3 else b"RGB", profile),
         "exif": clean_exif(exif, label),
         "dpi": image.info.get("dpi") if min(image.info.get("dpi", [0])) > 1 else None,
-        "xmp": clean_xmp(image.info.get("xmp"), label),
+        "xmp": fitted(clean_xmp(image.info.get("xmp"), label), (pixels.shape[1], len(pixels)), orientation),
+        "iptc": iptc,
+        "extras": extras_of(image, file, header, label),
         "text": clean_text(getattr(image, "text", None) or image.info.get("text", {})),
         "light": light_of(image, header),
         "jpeg": _compression(image, exif.get(Base.Orientation) in (5, 6, 7, 8)),

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from ..base.errors import InputError, describe
 from ..base.files import check_file, local, staged
 from .colour import convert, to_depth
 from .exif import with_texts
+from .extras import without_extras
+from .iptc import jpeg_segment, with_iptc
 from .light import heic_options, png_chunks
 from .pages import count_pages
 from .photo import Photo
@@ -61,7 +64,8 @@ def save_photos(photos: Mapping[Any, Photo], *, force: bool = False) -> None:
     try:
         with staged(*photos, check=partial(check_output, force=force)) as temporaries:
             for (path, photo), temporary in zip(photos.items(), temporaries, strict=True):
-                temporary.write_bytes(_encode(photo, _kind(path), describe(path, "output")))
+                bare = replace(photo, info=without_extras(photo.info))
+                temporary.write_bytes(_encode(bare, _kind(path), describe(path, "output")))
     except OSError as error:
         label = " and ".join(describe(path, "output") for path in photos)
         raise InputError(f"{label} was not written ({error.strerror}); free some space or save elsewhere") from error
@@ -121,6 +125,9 @@ def _options(info: dict[str, Any], kind: str) -> dict[str, Any]:
     """A photo's `info` as the writer of a format takes it."""
     options = {key: info[key] for key in ("icc_profile", "exif", "xmp", "dpi") if info.get(key)}
     options |= info.get("jpeg", OPTIONS[kind]) if kind == "JPEG" else OPTIONS.get(kind, {})
+    if iptc := info.get("iptc"):
+        segment = kind == "JPEG" and jpeg_segment(iptc)
+        options |= {"extra": segment} if segment else {"xmp": with_iptc(options.get("xmp"), iptc)}
     text, codes = info.get("text", {}), info.get("cicp")
     if kind == "PNG":
         options["pnginfo"] = chunks = PngImagePlugin.PngInfo()

@@ -4,16 +4,21 @@ import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
-from xml.dom import minidom
 from xml.parsers.expat import ExpatError
+
+from .xmp import nodes_in, parse, remove, serialised, text_of
 
 _PICTURE_SPACES = re.compile(
     r"xap/1\.0/g/img|xmp/note|hdr-gain-map|HDRGainMap|pixeldatainfo|depthData|xdm\.org"
     r"|google\.com/photos/(dd/|1\.0/(image|depthmap|audio|container|focus))"
 )
 _PICTURE_NAMES = re.compile(r"Thumbnail|MotionPhoto|MicroVideo|^Orientation$")
-_ENCODED = re.compile(r"[A-Za-z0-9+/=\r\n]{400}")
-"""Base64 or hexadecimal data."""
+_ENCODED = re.compile(r"(?:[A-Za-z0-9+/=_-]{20,}+(?:\s|\\[rn]|&#\w+;)*+)++")
+"""Base64 or hexadecimal data, in one line or in many."""
+_SHORTEST_ENCODED = 400
+"""In characters. Fewer would take a list of checksums for a picture, and more would let a small one through."""
+_PICTURE_STARTS = re.compile("\xff\xd8\xff[\xc0-\xfe]|\x89PNG|WEBPVP8|GIF8[79]a|/9j/[24]|iVBORw0KGgo")
+"""How JPEG, PNG, WebP and GIF files begin, and the first two in base64."""
 _PICTURE_KEYS = "XML:com.adobe.xmp", "Raw profile", "Thumb::", "exif:thumbnail", "exif:Orientation"
 
 
@@ -21,26 +26,25 @@ def clean_xmp(packet: bytes | str | None, label: str) -> bytes | None:
     if not packet:
         return None
     try:
-        document = minidom.parseString((packet.encode() if isinstance(packet, str) else packet).strip(b"\0 \r\n"))
+        document = parse(packet)
     except ExpatError:
         warnings.warn(f"{label} has damaged XMP data, which the result will not carry", stacklevel=2)
         return None
-    for element in document.getElementsByTagName("*"):
-        for attribute in list(element.attributes.values()):
-            if attribute.prefix != "xmlns" and _is_picture(attribute, attribute.value):
-                element.removeAttribute(attribute.name)
-        text = "".join(node.nodeValue or "" for node in element.childNodes)
-        if element.parentNode is not None and _is_picture(element, text):
-            element.parentNode.removeChild(element)
-    return document.toxml().removeprefix('<?xml version="1.0" ?>').encode()
+    for node in [node for node in nodes_in(document) if _is_picture(node)]:
+        remove(node)
+    return serialised(document)
 
 
 def clean_text(text: Mapping[str, str]) -> dict[str, str]:
     return {
-        key: str(value)
-        for key, value in text.items()
-        if not key.startswith(_PICTURE_KEYS) and not _ENCODED.search(value)
+        key: str(value) for key, value in text.items() if not key.startswith(_PICTURE_KEYS) and not holds_picture(value)
     }
+
+
+def holds_picture(value: str | bytes) -> bool:
+    """Whether what should be text holds a picture's file, or encoded data that is long enough to be one."""
+    text = (value.decode("latin-1") if isinstance(value, bytes) else value).replace("\0", "")
+    return bool(_PICTURE_STARTS.search(text)) or any(len(run) >= _SHORTEST_ENCODED for run in _ENCODED.findall(text))
 
 
 def xmp_value(packet: bytes | None, name: str) -> str | None:
@@ -49,9 +53,9 @@ def xmp_value(packet: bytes | None, name: str) -> str | None:
     return found[1] if found else None
 
 
-def _is_picture(node: Any, value: str) -> bool:
+def _is_picture(node: Any) -> bool:
     return bool(
         _PICTURE_SPACES.search(node.namespaceURI or "")
         or _PICTURE_NAMES.search(node.localName)
-        or _ENCODED.search(value)
+        or holds_picture(text_of(node))
     )

@@ -9,6 +9,7 @@ from diffusers.utils import BaseOutput
 
 from ..base.fields import resize
 from ..images import Photo
+from ..images.extras import without_extras
 from ..images.signature import signed
 from .parts import ContextReport
 
@@ -44,10 +45,10 @@ def output_size(size: tuple[int, int], width: int | None, height: int | None) ->
 
 def present(photo: Photo, coverage: np.ndarray | None, size: tuple[int, int], output_type: str) -> tuple[Any, Any]:
     """The photo as `output_type`, and its coverage, at `size`. Resizing after the fill keeps the hole's pixels out."""
-    photo = signed(photo)
+    if output_type in ("pil", "photo"):
+        photo = signed(replace(photo, info=without_extras(photo.info)))
     if size != photo.size:
-        alpha, coverage = (plane if plane is None else resize(plane, size[::-1]) for plane in (photo.alpha, coverage))
-        photo = replace(photo, colour=np.atleast_3d(resize(photo.colour, size[::-1])), alpha=alpha)
+        photo, coverage = photo.resized(size), coverage if coverage is None else resize(coverage, size[::-1])
     return photo if output_type == "photo" else photo.to_pil() if output_type == "pil" else photo.to_float(), coverage
 
 

@@ -1,0 +1,167 @@
+"""Regions in XMP, such as named faces, as MWG, ACDSee, Microsoft and IPTC write them. They follow their pixels."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .exif import upright, without_keywords
+from .iptc import KEYWORDS
+from .xmp import RDF, children_of, fields_of, nodes_in, parse, remove, serialised, set_text, text_of
+
+_COVERED = 1 / 3
+"""The share of a region's box in the hole from which it goes. Less also drops a face that a removed arm crossed."""
+_SAME_SHAPE = 0.03
+"""The share by which aspect ratios may differ. More trusts regions after a crop, and less drops them for rounding."""
+_LISTS = "RegionList", "Regions", "ImageRegion"
+_NAMES = "Name", "PersonDisplayName", "PersonInImage", "PersonName"
+_TAGS = re.compile(r"PersonInImage|subject$|Keyword|TagsList|categories|People|CatalogSets", re.IGNORECASE)
+"""The properties in which photo managers repeat the name of a face."""
+
+
+def fitted(
+    packet: bytes | None, size: tuple[int, int], orientation: int | None = None, is_resized: bool = False
+) -> bytes | None:
+    """The packet for a picture that has this `size` (width, height) since it was turned upright or resized."""
+    if not packet or b"Region" not in packet:
+        return packet
+    document, stored = parse(packet), size[::-1] if orientation in (5, 6, 7, 8) else size
+    for fields in _dimensions(document):
+        if _is_for(fields, size) and not _is_for(fields, stored):  # Some programs draw them on the upright picture.
+            orientation, stored = None, size
+        if _is_for(fields, stored) or is_resized:
+            for name, side in zip("wh", size, strict=True):
+                set_text(fields[name], str(side))
+    for region in _regions(document):
+        _make_relative(region, stored)
+        for shape in _shapes(region):
+            shape.turn(orientation, stored[0] / stored[1])
+    return serialised(document)
+
+
+def without_regions_in(info: dict[str, Any], hole: np.ndarray) -> dict[str, Any]:
+    """A photo's `info` without the regions in `hole`, and without their names among its people and keywords.
+
+    Regions that were drawn on another shape, before something else cropped or turned the photo, may all be in the hole.
+    """
+    if b"Region" not in (info.get("xmp") or b""):
+        return info
+    document, gone, staying = parse(info["xmp"]), set[str](), set[str]()
+    is_stale = not all(_is_for(fields, hole.shape[::-1]) for fields in _dimensions(document))
+    for region in _regions(document):
+        names = {text for node in nodes_in(region) if node.localName in _NAMES for text in _texts(node)}
+        if is_stale or _is_in(region, hole):
+            remove(region)
+            gone |= names
+        else:
+            staying |= names
+
+    def is_gone(tag: str) -> bool:
+        """Tags may be paths, such as People|Ada, or lists."""
+        return any(part.strip() in gone - staying for part in (tag, *re.split(r"[|/\\;,<>]", tag)))
+
+    for node in [node for node in nodes_in(document) if _TAGS.search(node.localName)]:
+        for item in _items(node) or [node]:
+            if any(map(is_gone, _texts(item))):
+                remove(item)
+    info = info | {"xmp": serialised(document)}
+    if iptc := info.get("iptc"):
+        info["iptc"] = iptc | {KEYWORDS: [word for word in iptc.get(KEYWORDS, ()) if not is_gone(word)]}
+    if exif := info.get("exif"):
+        info["exif"] = without_keywords(exif, is_gone)
+    return info
+
+
+class _Shape:
+    """A box, a circle or a point, in shares of the picture's sides, and the nodes that hold its numbers."""
+
+    def __init__(self, fields: dict[str, Any], names: tuple[str, ...], numbers: list[float]) -> None:
+        self.fields, self.names = fields, names
+        self.is_centred = names[0] == "x"
+        self.size = np.array(numbers[2:] or [0.0, 0.0])
+        self.centre = np.array(numbers[:2]) + (0 if self.is_centred else self.size / 2)
+
+    def corners(self, aspect: float) -> np.ndarray:
+        (radius,) = _numbers(self.fields, "rbRx") or [0.0]
+        return self.centre + np.array([[-1], [1]]) * (self.size / 2 + [radius, radius * aspect])
+
+    def turn(self, orientation: int | None, aspect: float) -> None:
+        if orientation not in range(2, 9):
+            return
+        grid = upright(np.dstack(np.meshgrid([0, 1], [0, 1])), orientation)  # Where each corner comes from.
+        axes = np.array([grid[0, 1] - grid[0, 0], grid[1, 0] - grid[0, 0]])
+        centre, size = axes @ (self.centre - grid[0, 0]), np.abs(axes @ self.size)
+        texts = [f"{number:.6f}" for number in (*(centre - (0 if self.is_centred else size / 2)), *size)]
+        for name, text in zip(self.names, texts if len(self.names) > 1 else [", ".join(texts)], strict=False):
+            set_text(self.fields[name], text)
+        if not axes[0, 0] and (radius := _numbers(self.fields, "rbRx")):  # It is a share of the width.
+            set_text(self.fields["rbRx"], f"{radius[0] * aspect:.6f}")
+
+
+def _dimensions(document: Any) -> list[dict[str, Any]]:
+    """The fields of each record of the size that the regions were drawn on."""
+    records = (fields_of(element) for element in document.getElementsByTagNameNS("*", "AppliedToDimensions"))
+    return [fields for fields in records if len(sides := _numbers(fields, "w", "h")) == 2 and min(sides) > 0]
+
+
+def _is_for(dimensions: dict[str, Any], size: tuple[int, ...]) -> bool:
+    width, height = _numbers(dimensions, "w", "h")
+    return abs(width / height * size[1] / size[0] - 1) < _SAME_SHAPE
+
+
+def _regions(document: Any) -> list[Any]:
+    return [item for name in _LISTS for own in document.getElementsByTagNameNS("*", name) for item in _items(own)]
+
+
+def _items(node: Any) -> list[Any]:
+    """The `rdf:li` elements of a property that is a list."""
+    lists = [own for own in children_of(node) if own.namespaceURI == RDF and own.localName in ("Bag", "Seq", "Alt")]
+    return [item for own in lists for item in children_of(own)]
+
+
+def _texts(node: Any) -> list[str]:
+    """The text of a node, or of the elements and attributes in it."""
+    inner = nodes_in(node) if node.nodeType == node.ELEMENT_NODE else [node]
+    return [text for own in inner if own.localName not in ("lang", "parseType") and (text := text_of(own))]
+
+
+def _structures(region: Any) -> Iterator[dict[str, Any]]:
+    """The fields of a region, and of each structure in it."""
+    return (fields_of(own) for own in (region, *region.getElementsByTagName("*")) if own.localName != "Description")
+
+
+def _shapes(region: Any) -> Iterator[_Shape]:
+    for fields in _structures(region):
+        for names in (("x", "y", "w", "h"), ("x", "y"), ("rbX", "rbY", "rbW", "rbH"), ("rbX", "rbY"), ("Rectangle",)):
+            if len(numbers := _numbers(fields, *names)) in (2, 4):
+                yield _Shape(fields, names, numbers)
+                break
+
+
+def _numbers(fields: dict[str, Any], *names: str) -> list[float]:
+    """The numbers in these fields, or none if one is missing or damaged."""
+    try:
+        numbers = [float(part) for name in names for part in text_of(fields[name]).split(",")]
+    except (KeyError, ValueError):
+        return []
+    return numbers if np.isfinite(numbers).all() else []
+
+
+def _make_relative(region: Any, size: tuple[int, int]) -> None:
+    """IPTC may count in pixels, which would not survive a change of size."""
+    if units := [node for node in nodes_in(region) if node.localName == "rbUnit" and text_of(node) == "pixel"]:
+        set_text(units[0], "relative")
+        for fields in _structures(region):
+            for name, axis in {"rbX": 0, "rbY": 1, "rbW": 0, "rbH": 1, "rbRx": 0}.items():
+                for pixels in _numbers(fields, name):
+                    set_text(fields[name], f"{pixels / size[axis]:.6f}")
+
+
+def _is_in(region: Any, hole: np.ndarray) -> bool:
+    height, width = hole.shape
+    if not (corners := [shape.corners(width / height) for shape in _shapes(region)]):
+        return False
+    pixels = (np.vstack(corners) * [width, height]).clip(0, [width - 1, height - 1]).astype(int)
+    (left, top), (right, bottom) = pixels.min(0), pixels.max(0)
+    return bool(hole[top : bottom + 1, left : right + 1].mean() >= _COVERED)
