@@ -1,59 +1,86 @@
-"""The private folder that holds uploads and results, each in a folder whose random name is its id."""
+"""Uploads and results. Each has a folder whose random name is its id, and lasts as long as its page is open."""
 
-import os
 import secrets
 import shutil
 import threading
-from contextlib import suppress
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from ..base import InputError
 from ..images import Photo, read_photo, save_photo
+from .previews import SIDES, preview
 
 MAX_UPLOAD_MB = 200
-MAX_FOLDER_BYTES = 2 * 2**30
-_HELD = 10
-"""Pictures that stay decoded: a photo, its views and a result."""
+HELD_PIXELS = 130 * 10**6
+"""How much stays decoded between jobs: ten photos of a phone, or one of the largest. More saves reading them again."""
+
+
+@dataclass
+class Entry:
+    name: str
+    """What the user calls the picture."""
+    page: str
+    """The tab that holds it."""
+    shape: tuple[int, int] = 0, 0
+    parent: str | None = None
+    """The picture that a result was made from."""
+    info: dict | None = None
+    """The metadata of a result."""
 
 
 class Store:
-    def __init__(self, folder: Path, limit: int = MAX_FOLDER_BYTES) -> None:
-        self.folder, self.limit = folder, limit
-        self.names: dict[str, str] = {}
-        """What the user calls each picture."""
-        self._origins: dict[str, dict] = {}
-        """The metadata of each result."""
-        self._read, self._writing = lru_cache(_HELD)(self._decode), threading.Lock()
+    def __init__(self, folder: Path, held_pixels: int = HELD_PIXELS) -> None:
+        self.folder, self.held_pixels = folder, held_pixels
+        self.entries: dict[str, Entry] = {}
+        self._held: dict[str, Photo] = {}
+        self._reading, self._writing = threading.RLock(), threading.Lock()
 
-    def new(self, name: str) -> tuple[str, Path]:
+    def new(self, name: str, page: str) -> tuple[str, Path]:
         """An id, and where the upload is to be written. Its ending is kept, as that tells a raw file."""
-        self.prune()
         key, ending = secrets.token_hex(12), Path(name).suffix
         (self.folder / key).mkdir()
-        self.names[key] = name
+        self.entries[key] = Entry(name, page)
         return key, self.folder / key / f"upload{ending if ending[1:].isalnum() and len(ending) < 9 else ''}"
 
-    def keep(self, photo: Photo, name: str) -> str:
-        """A result, without compressing it."""
-        key, path = self.new(name)
-        self._origins[key] = photo.info
-        np.save(path.with_name("result.npy"), photo.pixels)
+    def keep(self, photo: Photo, parent: str, hole: np.ndarray) -> str:
+        """Store a result that differs from its `parent` only in the `hole`. Only those pixels take room."""
+        origin = self.entry(parent)
+        key, path = self.new(origin.name, origin.page)
+        self.entries[key] = replace(origin, parent=parent, info=photo.info)
+        np.savez(path.with_name("result.npz"), hole=np.packbits(hole), pixels=photo.pixels[hole])
+        self._hold(key, photo)
         return key
 
     def photo(self, key: str) -> Photo:
-        os.utime(self.path(key))
-        return self._read(key)
+        """Pictures are decoded one at a time, since that takes several times their size."""
+        with self._reading:
+            return self._hold(key, self._held.get(key) or self._decode(key))
+
+    def entry(self, key: str) -> Entry:
+        if key not in self.entries:
+            raise InputError("The app no longer has this page's pictures. Reload the page, and drop them in again.")
+        return self.entries[key]
 
     def path(self, key: str) -> Path:
-        if key not in self.names:
-            raise InputError("A picture is gone, as the app was restarted; drop it in again.")
+        name = self.entry(key).name
         if not (self.folder / key).is_dir():
-            raise InputError(f"{self.names[key]} was deleted to make room for newer pictures; drop it in again.")
+            raise InputError(f"The app's copy of {name} was deleted from the temporary folder; drop it in again.")
         return self.folder / key
+
+    def shown(self, key: str, kind: str) -> Path:
+        """A JPEG of the picture at one of the `SIDES`."""
+        if not (path := self.path(key) / f"{kind}.jpg").exists():
+            self.write(key, path.name, preview(self.photo(key), SIDES[kind]))
+        return path
+
+    def overlay(self, key: str, name: str) -> Path:
+        """A PNG that was written beside the picture."""
+        if not name.isalnum() or not (path := self.path(key) / f"{name}.png").exists():
+            raise InputError("There is no such picture.")
+        return path
 
     def write(self, key: str, name: str, photo: Photo) -> Path:
         """A file beside a picture, which goes when that does."""
@@ -62,31 +89,63 @@ class Store:
             try:
                 save_photo(photo, path, force=True)
             except InputError as error:
-                raise InputError(str(error).replace(f"output {str(path)!r}", "The download")) from error
+                raise InputError(str(error).replace(f"output {str(path)!r}", "The picture")) from error
         return path
 
     def forget(self, key: str) -> None:
+        with self._reading:
+            self.entries.pop(key, None)
+            self._held.pop(key, None)
         shutil.rmtree(self.folder / key, ignore_errors=True)
 
-    def prune(self) -> None:
-        """Delete the pictures that were used longest ago, until the folder is within its limit."""
-        entries = []
-        for folder in self.folder.iterdir():
-            with suppress(FileNotFoundError):
-                size = sum(file.stat().st_size for file in (folder, *folder.iterdir()))
-                entries.append((folder.stat().st_mtime, size, folder.name))
-        excess = sum(size for _, size, _ in entries) - self.limit
-        for _, size, key in sorted(entries):
-            if excess > 0:
-                excess -= size
-                self.forget(key)
+    def _hold(self, key: str, photo: Photo) -> Photo:
+        """Keep a picture decoded, in place of those that were used longest ago."""
+        with self._reading:
+            self.entry(key).shape = photo.size[::-1]
+            self._held.pop(key, None)
+            self._held[key] = photo
+            while sum(own.size[0] * own.size[1] for own in self._held.values()) > self.held_pixels:
+                del self._held[next(iter(self._held))]
+        return photo
 
     def _decode(self, key: str) -> Photo:
         """A refusal gives the upload's name, and not where the server keeps it."""
-        if key in self._origins:
-            return replace(read_photo(np.load(self.path(key) / "result.npy")), info=self._origins[key])
+        entry = self.entry(key)
+        if entry.parent is not None:
+            pixels = self.photo(entry.parent).pixels.copy()
+            with np.load(self.path(key) / "result.npz") as stored:
+                hole = np.unpackbits(stored["hole"], count=pixels[..., 0].size).reshape(entry.shape).view(bool)
+                pixels[hole] = stored["pixels"]
+            return replace(read_photo(pixels), info=entry.info or {})
         (path,) = self.path(key).glob("upload*")
         try:
             return read_photo(path, "upload")
         except InputError as error:
-            raise InputError(str(error).replace(f"upload {str(path)!r}", self.names[key])) from error
+            raise InputError(str(error).replace(f"upload {str(path)!r}", entry.name)) from error
+
+
+@dataclass(frozen=True)
+class Shots:
+    """A job's photo and views. They are decoded only if the job reads them, and held until it ends."""
+
+    store: Store
+    photo_key: str
+    view_keys: tuple[str, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.store.entry(self.photo_key).shape
+
+    @cached_property
+    def photo(self) -> Photo:
+        return self.store.photo(self.photo_key)
+
+    @cached_property
+    def views(self) -> list[Photo]:
+        return [self.store.photo(key) for key in self.view_keys]
+
+    @property
+    def is_large(self) -> bool:
+        """Whether together they are more than may stay in memory between jobs."""
+        shapes = [self.store.entry(key).shape for key in (self.photo_key, *self.view_keys)]
+        return sum(height * width for height, width in shapes) > self.store.held_pixels

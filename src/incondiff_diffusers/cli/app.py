@@ -31,8 +31,10 @@ def run(options: argparse.Namespace) -> None:
 
     with listen(options.port) as listener:  # A taken port is refused before torch is loaded.
         from ..app.api import make_api
+        from ..app.engine import Engine
         from ..app.remover import Remover
 
-        pipe, settings = load_pipeline(options), (options.seed, options.segmenter, options.device)
-        handover = load_handover(options)
-        serve(lambda store: make_api(Remover(pipe, store, *settings, **handover)), listener)
+        engine = Engine(
+            load_pipeline(options), options.seed, options.segmenter, options.device, **load_handover(options)
+        )
+        serve(lambda store: make_api(Remover(engine, store)), listener)

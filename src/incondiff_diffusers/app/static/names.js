@@ -1,5 +1,5 @@
 // The box in which a class is typed or picked.
-import { $, make, say } from "./shared.js";
+import { $, make } from "./shared.js";
 
 export function setUpNames({ classes, presets, open }, onName) {
   const input = $("#name"), list = $("#suggestions");
@@ -28,7 +28,6 @@ export function setUpNames({ classes, presets, open }, onName) {
   function pick(name) {
     [input.value, active] = ["", 0];
     toggle(false);
-    say("#finder .errors", []);
     if (name) onName(name);
   }
 

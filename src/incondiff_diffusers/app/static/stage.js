@@ -1,32 +1,35 @@
 // The photo with its marks. Points are in the pixels of the full photo, whatever its size on the screen.
-import { $, address, make } from "./shared.js";
+import { address } from "./server.js";
+import { $, make } from "./shared.js";
+import { isMarked } from "./state.js";
+import { isZoomed, scale, setSize, setUpZoom, show } from "./zoom.js";
 
-const sheet = $("#sheet"), stage = $("#stage"), svg = $("#sheet svg");
+const sheet = $("#sheet");
+const PREVIEW_SIDE = 1600;
 const HINTS = {
-  select: "Click a thing to take it out, and again to keep it. To paint, choose the brush.",
-  brush: "Paint over what should go. To scroll on a touch screen, use two fingers or choose Select.",
-  eraser: "Rub out marks that should not be there.",
+  select: "Click a thing to take it out, and again to keep it. Scroll or pinch to zoom, and drag to move.",
+  brush: "Paint over what should go. To move the photo, use two fingers or the middle button.",
+  eraser: "Rub out marks or protection that should not be there.",
+  protect: "Paint over what must stay. No find or brush marks it until you erase the protection.",
 };
-const tool = () => $("#tools :checked").value;
-const isZoomed = () => $("#zoom").getAttribute("aria-pressed") === "true";
-const stencils = new Map();
-let shown;
+let shown, wet = null;
 
-function line({ width, points, erase }) {
-  return make("polyline", { stroke: erase ? "black" : "white", "stroke-width": width, points: [points[0], ...points].join(" ") });
+export const tool = () => $("#tools :checked").value;
+
+function line({ tool: own, width, points }) {
+  return make("polyline", { class: own, "stroke-width": width, points: [points[0], ...points].join(" ") });
 }
 
-function stencil({ id, picture, box: [x, y, width, height] }) {
-  const href = address(picture, `${id}.png`);
-  if (!stencils.has(id)) stencils.set(id, Object.assign(new Image(), { src: href }));
-  return make("image", { href, x, y, width, height, preserveAspectRatio: "none" });
-}
-
-function covers({ id, box: [left, top, width, height] }, [x, y]) {
-  const image = stencils.get(id), pixel = new OffscreenCanvas(1, 1).getContext("2d");
-  if (!image.naturalWidth) return x >= left && y >= top && x < left + width && y < top + height;
-  pixel.drawImage(image, left - x, top - y, width, height);
+function covers({ image, box: [left, top] }, [x, y]) {
+  const pixel = new OffscreenCanvas(1, 1).getContext("2d");
+  pixel.drawImage(image, left - Math.floor(x), top - Math.floor(y));
   return pixel.getImageData(0, 0, 1, 1).data[3] > 0;
+}
+
+// The smallest of the things that cover a point.
+export function thingAt(things, point) {
+  const area = ({ box }) => box[2] * box[3];
+  return things.filter((thing) => covers(thing, point)).sort((a, b) => area(a) - area(b))[0];
 }
 
 function setSource(image, source) {
@@ -34,71 +37,69 @@ function setSource(image, source) {
   if (source && image.getAttribute("src") !== source) image.src = source;
 }
 
-export function draw(state = shown) {
-  const { photo, result, things, strokes } = (shown = state);
-  [sheet.hidden, $("#stage .empty").hidden] = [!photo, Boolean(photo)];
-  $("#hint").textContent = photo ? HINTS[tool()] : "";
+function drawPictures() {
+  const { photo, result } = shown.state, share = result ? +$("#compare input").value : 0;
   if (!photo) return;
-  const [width, height] = photo.size, kind = isZoomed() ? "full.jpg" : "preview.jpg", share = +$("#compare input").value;
-  sheet.style.setProperty("--ratio", width / height);
-  sheet.style.setProperty("--full", `${width / devicePixelRatio}px`);
-  sheet.classList.toggle("zoomed", isZoomed());
-  sheet.classList.toggle("painting", tool() !== "select");
-  svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+  const isClose = isZoomed() && Math.max(...photo.size) * scale() * devicePixelRatio > PREVIEW_SIDE;
+  const kind = isClose ? "full.jpg" : "preview.jpg";
   setSource($("#after"), address(result?.id ?? photo.id, kind));
-  setSource($("#before"), result && share && address(result.order.photo, kind));
-  $("#before").style.clipPath = `inset(0 ${100 - share}% 0 0)`;
+  setSource($("#before"), share && address(result.order.photo, kind));
   setSource($("#map"), result?.invented != null && $("#seen input").checked && address(result.id, "map.png"));
-  const masks = things.map(stencil);
-  $("#marks").replaceChildren(...masks.filter((_, index) => things[index].taken), ...strokes.map(line));
-  $("#frames").replaceChildren(...things.map(({ id, taken, box: [x, y, width, height] }) =>
-    make("rect", { id: `frame-${id}`, class: taken ? "taken" : "", x, y, width, height })));
+  $("#divider").hidden = !share;
+  // The line divides the part that is on the screen, so it cannot be lost at a high zoom.
+  const stage = $("#stage").getBoundingClientRect(), { left, right } = sheet.getBoundingClientRect();
+  const from = Math.max(left, stage.left), x = from + (share / 100) * (Math.min(right, stage.right) - from);
+  $("#before").style.clipPath = `inset(0 ${right - x}px 0 0)`;
+  $("#divider").style.left = `${x - stage.left}px`;
 }
 
-export function setUpStage({ onStroke, onThing, onPoint, isListOpen }) {
-  let stroke = null, wet = null, closesList = false;
-  const pointOf = ({ clientX, clientY }) => {
-    const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(svg.getScreenCTM().inverse());
-    return [x, y].map((side) => Math.round(10 * side) / 10);
-  };
-  const dry = () => (wet?.remove(), (stroke = null));
-  const extend = (event) => {
-    stroke.points.push(pointOf(event));
-    wet?.remove();
-    $("#marks").append((wet = line(stroke)));
-  };
+// Strokes that the server has not yet made part of the marks, and the one that is being drawn.
+export function drawWet(stroke) {
+  const { state, wanted } = shown, isNew = ({ at }) => !state.strokes.some((own) => own.at === at);
+  $("#wet").replaceChildren(...[...wanted.strokes.filter(isNew), ...((wet = stroke) ? [wet] : [])].map(line));
+  // Nothing covers a result until the user marks again.
+  const isLater = ({ at }) => at > state.result.at;
+  const isBare = state.result && !wet && !isMarked(state) && ![...wanted.strokes, ...wanted.things, ...wanted.names].some(isLater);
+  sheet.classList.toggle("bare", Boolean(isBare));
+}
 
-  sheet.onpointerdown = (event) => {
-    closesList = isListOpen();
-    if (!event.isPrimary) return dry(); // A second finger scrolls or zooms.
-    if (closesList || event.button !== 0 || tool() === "select") return;
-    sheet.setPointerCapture(event.pointerId);
-    stroke = { width: $("#size input").value / svg.getScreenCTM().a, points: [], erase: tool() === "eraser" };
-    extend(event);
-  };
-  sheet.onpointermove = (event) => stroke && extend(event);
-  sheet.onpointercancel = dry;
-  sheet.onpointerup = () => {
-    const finished = stroke;
-    dry();
-    if (finished) onStroke(finished);
-  };
-  sheet.onclick = (event) => {
-    if (closesList || tool() !== "select") return;
-    const point = pointOf(event), area = ({ box }) => box[2] * box[3];
-    const [thing] = shown.things.filter((own) => covers(own, point)).sort((a, b) => area(a) - area(b));
-    if (thing) onThing(thing);
-    else onPoint(point);
-  };
+function drawMarks({ marks, photo: { size } }) {
+  if ($("#marks").firstChild !== (marks?.image ?? null)) $("#marks").replaceChildren(...(marks ? [marks.image] : []));
+  ["left", "top", "width", "height"].forEach((side, index) => {
+    if (marks) marks.image.style[side] = `${(100 * marks.box[index]) / size[index % 2]}%`;
+  });
+}
 
-  $("#zoom").onclick = () => {
-    $("#zoom").setAttribute("aria-pressed", !isZoomed());
-    draw();
-    // To the latest mark, which is what one wants to see from close by.
-    const { things, strokes } = shown.strokes.length || shown.things.length ? shown : (shown.result?.marks ?? shown);
-    const box = things.findLast((thing) => thing.taken)?.box, [width, height] = shown.photo.size;
-    const [x, y] = strokes.at(-1)?.points[0] ?? (box ? [box[0] + box[2] / 2, box[1] + box[3] / 2] : [width / 2, height / 2]);
-    stage.scrollTo(x / devicePixelRatio - stage.clientWidth / 2, y / devicePixelRatio - stage.clientHeight / 2);
-  };
-  for (const control of ["#tools", "#compare", "#seen"]) $(control).oninput = () => draw();
+export function draw(now = shown) {
+  const { photo, result } = now.state;
+  if (result?.id !== shown?.state.result?.id) $("#compare input").value = 0;
+  shown = now;
+  [sheet.hidden, $("#stage .empty").hidden, $("#level").hidden] = [!photo, Boolean(photo), !photo];
+  $("#hint").textContent = photo ? HINTS[tool()] : "";
+  $("#stage").classList.toggle("painting", Boolean(photo) && tool() !== "select");
+  if (!photo) return;
+  setSize(photo.size);
+  $("#sheet svg").setAttribute("viewBox", `0 0 ${photo.size.join(" ")}`);
+  drawPictures();
+  drawMarks(now.state);
+  drawWet(wet);
+  $("#frames").replaceChildren(...now.wanted.things.map(({ key, taken, box: [x, y, width, height] }) =>
+    make("rect", { id: `frame-${key}`, class: taken ? "taken" : "kept", x, y, width, height })));
+}
+
+// 100% goes to the latest mark, which is what one wants to see from close by.
+function toggleZoom() {
+  const { state } = shown;
+  if (!state.photo || isZoomed()) return show(null);
+  const { things, strokes } = isMarked(state) ? state : (state.result?.before ?? state);
+  const centres = things.filter(({ taken }) => taken).map(({ at, box: [x, y, width, height] }) => ({ at, points: [[x + width / 2, y + height / 2]] }));
+  const latest = [...centres, ...strokes].sort((a, b) => a.at - b.at).at(-1);
+  show(1, undefined, latest?.points[0]);
+}
+
+export function setUpStage() {
+  setUpZoom(drawPictures);
+  $("#zoom").onclick = toggleZoom;
+  $("#stage").onscroll = $("#compare").oninput = $("#seen").oninput = drawPictures;
+  $("#tools").oninput = () => draw();
 }

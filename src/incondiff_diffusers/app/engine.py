@@ -1,0 +1,178 @@
+"""Finding, masking and filling. No other module of the app uses `removal`, `geometry` or `pipeline`."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..base import InputError
+from ..detection import Segmenter
+from ..detection.objects import Found
+from ..images import Photo
+from ..pipeline.aligning import Alignment, Context
+from ..pipeline.inpaint import UnmatchedContextWarning
+from ..pipeline.request import read_view
+from ..pipeline.strangers import StrangerCheckWarning
+from ..removal.extents import Extent, compose, extents
+from ..removal.masks import Masker, check_points
+from ..removal.motion import without_standing
+from ..removal.signature import signed
+from .marks import Patch
+from .storage import Shots
+
+_NO_MODEL = (
+    "The model that finds things could not be loaded. Its first use downloads it, so check the network and try again; "
+    "the terminal shows the cause. Painting still works."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Thing:
+    """Something in the photo that can be taken or kept."""
+
+    found: Found
+    names: tuple[str, ...] = ()
+    """The names, of those that were sought, that it answers to."""
+    goes: bool = True
+    """False if only what moved was sought, and it stood still."""
+
+    @property
+    def label(self) -> str:
+        return self.found.label
+
+    def outline(self, shape: tuple[int, ...]) -> Patch:
+        """The thing alone, without its shadow, in a photo of this `shape`."""
+        return Patch.of(self.found.region(shape), self.found.window[1].start, self.found.window[0].start)
+
+
+class Fill(NamedTuple):
+    photo: Photo
+    coverage: np.ndarray | None
+    left_out: list[str | None]
+    """For each view that was not used, why, in words that go between its name and the photo's."""
+    notes: list[str]
+
+
+class Engine:
+    """The pipeline, and a segmenter that is loaded when something is first looked for.
+
+    Args:
+        handover: More arguments for the pipeline, such as an `inpainter`.
+    """
+
+    def __init__(
+        self, pipe: Any, seed: int = 0, segmenter: str | None = None, device: str = "cpu", **handover: Any
+    ) -> None:
+        self.pipe, self.seed, self.model, self.device, self.handover = pipe, seed, segmenter, device, handover
+        self._masker = lru_cache(4)(lambda names, only_moving: Masker(self.segmenter, names, only_moving))
+        self._extents = lru_cache(4)(lambda photo, views, things: dict[Thing, Extent]())
+        self.release()
+
+    def release(self) -> None:
+        """Let go of the photos that are held to spare the next job their alignment."""
+        self._alignment = Alignment()
+
+    @cached_property
+    def segmenter(self) -> Segmenter:
+        with _loading():
+            return Segmenter(self.model, self.device)
+
+    def find(self, shots: Shots, names: tuple[str, ...], only_moving: bool) -> tuple[list[Thing], list[str]]:
+        """The things with these names, and notes for the user."""
+        rgb, masker = shots.photo.rgb, self._masker(names, only_moving)
+        with _loading():
+            named = masker.select(rgb).named
+        moving = masker.moving(rgb, _context(shots), named) if only_moving else named
+        labels = {name: self.segmenter.resolve(name) for name in names}
+        things = [
+            Thing(own, tuple(name for name in names if own.label in labels[name]), any(own is o for o in moving))
+            for own in named
+        ]
+        notes = [f"{masker.caveat.capitalize()}."] if masker.caveat else []
+        if only_moving and not shots.view_keys:
+            notes.append('"Only what moved" needs another photo, to see what moved.')
+        elif not moving:
+            notes.append(f"Found no {masker.sought}. Click or paint what was missed.")
+        return things, notes
+
+    def at(self, shots: Shots, point: tuple[float, float] | None) -> Thing | None:
+        """The thing at (x, y), whatever it is."""
+        (checked,), segmenter = check_points([point], "The point", shots.shape), self.segmenter
+        rgb = shots.photo.rgb
+        with _loading():
+            found = segmenter.at(rgb, checked)
+        return None if found is None else Thing(found)
+
+    def mask(self, shots: Shots, taken: Sequence[Thing], kept: Sequence[Thing], protect: np.ndarray) -> np.ndarray:
+        """(H, W) bool: all that goes with the `taken` things, and nothing of what is `kept` or under `protect`."""
+        things = [*taken, *kept]
+        known = self._extents(shots.photo_key, shots.view_keys, frozenset(things))
+        if missing := [thing for thing in taken if thing not in known]:
+            new, others = [own.found for own in missing], [own.found for own in things if own not in missing]
+            found = extents(shots.photo.rgb, _context(shots), new, others, self._alignment)
+            known.update(zip(missing, found, strict=True))
+        return compose(shots.shape, (known[thing] for thing in taken), (thing.found for thing in kept)) & ~protect
+
+    def fill(
+        self,
+        shots: Shots,
+        hole: np.ndarray,
+        *,
+        banned: Sequence[Thing] = (),
+        names: tuple[str, ...] = (),
+        only_moving: bool = False,
+        keep_strangers: bool = False,
+        seed: int = 0,
+        on_step: Callable[[int, int], None],
+    ) -> Fill:
+        """Fill exactly the `hole`.
+
+        Args:
+            banned: Things that must not come back from a view in which they stand too.
+            names: Classes that must not come in from a view, unless `only_moving` lets those stay that stood still.
+            keep_strangers: Bring in whoever stands in the views.
+            on_step: Is told how many steps are done, and of how many.
+        """
+        masker = self._masker(names, only_moving) if names and not keep_strangers else None
+        views = without_standing(shots.photo.rgb, [thing.found for thing in banned], _context(shots))
+        with warnings.catch_warnings(record=True, action="ignore", category=UnmatchedContextWarning) as caught:
+            result = self.pipe(
+                shots.photo,
+                hole,
+                shots.views,
+                context_mask=[masker.ignored(self.pipe, view, hole) if masker else view[1] for view in views],
+                ignore_strangers=masker.lookout if masker else not keep_strangers,
+                alignment=self._alignment,
+                generator=torch.Generator().manual_seed((self.seed + seed) % 2**64),
+                callback_on_step_end=lambda pipe, step, *_: on_step(step + 1, pipe.num_timesteps),
+                callback_on_step_end_tensor_inputs=(),
+                output_type="photo",
+                **self.handover,
+            )
+        notes = []
+        for warning in caught:
+            logging.getLogger(__name__).warning("%s", warning.message)
+            if issubclass(warning.category, StrangerCheckWarning):
+                notes.append("The other photos could not be searched for strangers, so check the fill for them.")
+        left_out = [report.left_out for report in result.context_reports[0]]
+        return Fill(signed(result.images[0]), result.coverage[0] if result.coverage else None, left_out, notes)
+
+
+def _context(shots: Shots) -> Context:
+    return [read_view(view, None, shots.photo) for view in shots.views]
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """A network's refusal to load may name the server's folders, so only the terminal gets it."""
+    try:
+        yield
+    except InputError as error:
+        logging.getLogger(__name__).error("%s", error)
+        raise InputError(_NO_MODEL) from error

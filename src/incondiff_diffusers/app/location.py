@@ -1,0 +1,24 @@
+"""Taking the place where a photo was shot out of its metadata."""
+
+import re
+from dataclasses import replace
+
+from PIL import Image
+from PIL.ExifTags import IFD
+
+from ..images import Photo
+
+_PLACE = re.compile(r"GPS|Latitude|Longitude|Location|Geo|:City|:State|Province|Country", re.IGNORECASE)
+"""Words by which XMP and PNG text name coordinates and addresses."""
+
+
+def without_location(photo: Photo) -> Photo:
+    """Drop the GPS tags. Each maker has its own XMP fields, so a packet or text that names a place goes whole."""
+    info, exif = dict(photo.info), Image.Exif()
+    exif.load(info.get("exif", b""))
+    exif.pop(IFD.GPSInfo, None)
+    info["exif"] = exif.tobytes()
+    if _PLACE.search(info.get("xmp", b"").decode()):
+        del info["xmp"]
+    info["text"] = {key: text for key, text in info.get("text", {}).items() if not _PLACE.search(f":{key} {text}")}
+    return replace(photo, info=info)

@@ -1,0 +1,61 @@
+// The lists, buttons and messages around the photo, drawn from the state.
+import { dropName, dropView, tick } from "./actions.js";
+import { enqueue } from "./queue.js";
+import { address } from "./server.js";
+import { $, make, say } from "./shared.js";
+
+const MUCH_INVENTED = 30; // per cent
+
+// A list is made anew only if its `contents` changed, or a click on it could be lost.
+// The focus goes to the control that takes its holder's place, or else to the `heir`.
+function fill(selector, contents, heir, makeItems) {
+  const list = $(selector), controls = () => [...list.querySelectorAll("button, input")];
+  if (list.dataset.contents === JSON.stringify(contents)) return;
+  const focused = controls().indexOf(document.activeElement);
+  list.dataset.contents = JSON.stringify(contents);
+  list.replaceChildren(...makeItems());
+  if (focused >= 0) (controls()[focused] ?? controls().at(-1) ?? $(heir)).focus();
+}
+
+const cross = (name, action) => make("button", { "aria-label": `Take away ${name}`, onclick: () => enqueue(action) }, "×");
+
+function drawLists({ views, names, things, result }) {
+  const verdict = ({ id }) => ({ true: "Matched", false: "Did not match" })[result?.used[id]] ?? "Not tried yet";
+  fill("#views ul", views.map((view) => [view.id, verdict(view)]), "#views input", () => views.map((view) => make(
+    "li", {},
+    make("img", { src: address(view.id, "thumbnail.jpg"), alt: "" }),
+    make("span", {}, view.name, make("small", {}, verdict(view))),
+    cross(view.name, dropView(view)),
+  )));
+  fill("#names", names, "#name", () => names.map(({ name }) => make("li", {}, name, cross(name, dropName(name)))));
+  fill("#things", things.map(({ key, label }) => [key, label]), "#name", () => things.map((thing, index) => {
+    const light = (isOn) => () => $(`#frame-${thing.key}`)?.classList.toggle("lit", isOn);
+    const onchange = ({ target }) => enqueue(tick(thing, target.checked));
+    const box = make("input", { type: "checkbox", onchange, onfocus: light(true), onblur: light(false) });
+    return make("li", { onmouseenter: light(true), onmouseleave: light(false) }, make("label", {}, box, `${thing.label} ${index + 1}`));
+  }));
+  document.querySelectorAll("#things input").forEach((box, index) => (box.checked = things[index].taken));
+}
+
+function drawFormats(photo) {
+  const formats = { ...(photo?.ending && { [`The photo's own (${photo.ending})`]: photo.ending }), JPEG: ".jpg", PNG: ".png" };
+  fill("#format", formats, "#download", () => Object.entries(formats).map(([name, value]) => make("option", { value }, name)));
+}
+
+export function drawControls({ state: { photo, result, notes }, wanted, actions, status, canUndo, canRedo }) {
+  const focused = document.activeElement, isFilling = actions.some(({ fills }) => fills);
+  $("#photo .drop span").textContent = photo ? `${photo.name}, ${photo.size.join(" × ")}. Drop another to replace it.` : "Drop or choose a photo";
+  drawLists(wanted);
+  drawFormats(photo);
+  [$("#moving").checked, $("#strangers").checked] = [wanted.onlyMoving, wanted.keepStrangers];
+  // Unlike `disabled`, this leaves a button its focus.
+  const unusable = { undo: !canUndo, redo: !canRedo, zoom: !photo, remove: isFilling, take: isFilling, again: isFilling, download: isFilling };
+  for (const [id, isUnusable] of Object.entries(unusable)) $(`#${id}`).setAttribute("aria-disabled", isUnusable);
+  [$("#cancel").hidden, $("#result").hidden, $("#seen").hidden] = [!actions.length, !result, result?.invented == null];
+  $("#editor").setAttribute("aria-busy", actions.length > 0);
+  $("#progress").textContent = status;
+  $("#next").textContent = actions.length > 1 ? `Next: ${actions.slice(1).map(({ label }) => label).join(", ")}` : "";
+  const invented = result?.invented >= MUCH_INVENTED ? [`${result.invented}% of the fill is invented, as no other photo saw it. Check it at 100%.`] : [];
+  say("#notes", [...notes, ...invented, ...(result?.notes ?? [])]);
+  if (focused.closest("#cancel[hidden], #result[hidden]")) $("#remove").focus();
+}

@@ -1,0 +1,90 @@
+// The user's actions take effect one at a time and in order. One that fails or is cancelled changes nothing.
+//
+// An action has a `label`, and either or both of `change(state)`, which the controls show at once, and
+// `work(state, job)`, which asks the server. Each returns what to change. `errors` is where a failure is told.
+// One that `fills` is given up with the action before it, whose marks it was meant for.
+import { Gone } from "./server.js";
+import { clearErrors, complain } from "./shared.js";
+import { EMPTY, settled } from "./state.js";
+
+const past = [], future = [];
+let state = EMPTY, waiting = [], running = null, outcome = "", listener;
+
+const pending = () => (running ? [running.action, ...waiting] : waiting);
+const changed = (before, action) => ({ ...before, ...action.change?.(before) });
+
+// `state` has taken effect, and `wanted` also holds the changes that are on their way.
+export function now() {
+  const actions = pending();
+  return {
+    state,
+    wanted: actions.reduce(changed, state),
+    actions,
+    status: running ? `${running.stage} …` : outcome,
+    canUndo: past.length + actions.length > 0,
+    canRedo: future.length > 0 && !running,
+  };
+}
+
+export function watch(onChange) {
+  (listener = onChange)();
+}
+
+export function enqueue(action) {
+  clearErrors();
+  waiting.push(action);
+  advance();
+}
+
+async function advance() {
+  if (running || !waiting.length) return listener();
+  const action = waiting.shift(), controller = new AbortController();
+  const own = (running = { action, controller, stage: action.label });
+  const job = { signal: controller.signal, onStage: (stage) => ((own.stage = stage), listener()) };
+  listener();
+  try {
+    const next = changed(state, action), after = await settled({ ...next, ...(await action.work?.(next, job)) }, job);
+    if (running !== own) return;
+    if (Object.keys(after).some((key) => after[key] !== state[key])) {
+      past.push(state);
+      future.length = 0;
+    }
+    [state, running, outcome] = [after, null, action.done?.(after) ?? ""];
+    advance();
+  } catch (error) {
+    if (running !== own) return;
+    // A list of all the classes is no help beside a box that suggests them.
+    complain((!(error instanceof Gone) && action.errors) || "#failure", error.message.replace(/ It knows .*/s, ""));
+    giveUp("Failed", error instanceof Gone);
+  }
+}
+
+function giveUp(word, isGone = false) {
+  const dropped = waiting.filter(({ fills }) => fills || isGone);
+  if (dropped.length) complain("#failure", `Not done, as the step before did not finish: ${dropped.map(({ label }) => label).join(", ")}.`);
+  waiting = waiting.filter((action) => !dropped.includes(action));
+  running.controller.abort();
+  [outcome, running] = [`${word}: ${running.action.label}. Nothing was changed.`, null];
+  advance();
+}
+
+export function cancel() {
+  if (running) giveUp("Cancelled");
+}
+
+function travel(from, to) {
+  if (!from.length || running) return;
+  clearErrors();
+  to.push(state);
+  [state, outcome] = [from.pop(), ""];
+  listener();
+}
+
+// Takes back the latest action alone, whether it is waiting, running or done.
+export function undo() {
+  if (waiting.pop()) listener();
+  else if (running) cancel();
+  else travel(past, future);
+}
+
+export const redo = () => travel(future, past);
