@@ -1,4 +1,4 @@
-"""Tiny Stable Diffusion, SDXL and Flux Fill pipelines with random weights."""
+"""Tiny Stable Diffusion, SDXL, Flux Fill and Kandinsky pipelines with random weights."""
 
 import diffusers
 import torch
@@ -47,6 +47,28 @@ def sdxl():
     texts = _text(), _text(transformers.CLIPTextModelWithProjection), _tokenizer(), _tokenizer()
     scheduler = diffusers.EulerDiscreteScheduler(steps_offset=1)
     return _quiet(diffusers.StableDiffusionXLInpaintPipeline(_vae(), *texts, unet, scheduler))
+
+
+def kandinsky():
+    """Its prior, and the decoder that inpaints from what the prior makes of a prompt."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    vision = transformers.CLIPVisionConfig(**sizes, projection_dim=16, image_size=16, patch_size=8)
+    prior = diffusers.KandinskyV22PriorPipeline(
+        diffusers.PriorTransformer(2, 8, num_layers=1, embedding_dim=16, num_embeddings=16),
+        transformers.CLIPVisionModelWithProjection(vision),
+        _text(transformers.CLIPTextModelWithProjection),
+        _tokenizer(),
+        diffusers.UnCLIPScheduler(prediction_type="sample"),
+        transformers.CLIPImageProcessorPil(),
+    )
+    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"], "mid_block_type": None}
+    images = {"addition_embed_type": "image", "encoder_hid_dim": 16, "encoder_hid_dim_type": "image_proj"}
+    small = {"norm_num_groups": 4, "layers_per_block": 1}
+    unet = diffusers.UNet2DConditionModel(64, 9, 8, block_out_channels=[8], **blocks, **images, **small)
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
+    movq = diffusers.VQModel(block_out_channels=[4] * 4, latent_channels=4, **blocks, **small)
+    return prior, diffusers.KandinskyV22InpaintPipeline(unet, diffusers.DDPMScheduler(), movq)
 
 
 def flux_fill():

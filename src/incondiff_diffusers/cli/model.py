@@ -31,13 +31,22 @@ def add_segmenter_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def add_inpainter_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--inpainter", metavar="MODEL", help="a diffusers inpainting model for what no view saw")
+    text = "for what no view saw: migan, an .onnx file with its interface, or a diffusers inpainting model"
+    parser.add_argument("--inpainter", metavar="MODEL", help=text)
     parser.add_argument("--prompt", metavar="TEXT", help="what the --inpainter is to paint")
 
 
 def check_inpainter(options: argparse.Namespace) -> None:
-    if options.prompt is not None and not options.inpainter:
-        raise InputError("--prompt is for an --inpainter; without one, the other photos guide the fill.")
+    if not options.inpainter:
+        if options.prompt is not None:
+            raise InputError("--prompt is for an --inpainter; without one, the other photos guide the fill.")
+        return
+    from ..pipeline.migan import check_migan, names_migan
+
+    if names_migan(options.inpainter):
+        if options.prompt is not None:
+            raise InputError(f"--inpainter {options.inpainter} reads no text; leave --prompt out.")
+        check_migan(options.inpainter, "--inpainter")
 
 
 def load_handover(options: argparse.Namespace) -> dict[str, Any]:
@@ -46,9 +55,12 @@ def load_handover(options: argparse.Namespace) -> dict[str, Any]:
         return {}
     import torch
 
-    from ..pipeline.foreign import load_inpainter
+    from ..pipeline.foreign import dtype_for, load_inpainter
+    from ..pipeline.migan import Migan, names_migan
 
-    dtype = torch.float32 if options.device == "cpu" else torch.bfloat16
+    if names_migan(options.inpainter):
+        return {"inpainter": Migan(options.inpainter, "--inpainter")}
+    dtype = dtype_for(torch.device(options.device))
     other = load_inpainter(options.inpainter, "--inpainter", dtype=dtype, use_safetensors=True).to(options.device)
     other.set_progress_bar_config(disable=not sys.stderr.isatty(), leave=False)
     return {"inpainter": other, "prompt": options.prompt}

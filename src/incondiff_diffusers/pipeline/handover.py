@@ -16,6 +16,7 @@ from ..geometry.grain import Grain, regrained
 from ..geometry.layers import harmonize
 from ..geometry.windows import Box, plan_windows
 from ..images import bounds, read_photo
+from .migan import Migan, names_migan
 
 _USUAL_SIDE = 512
 _SLIVER = 2
@@ -32,11 +33,15 @@ def unseen_part(hole: np.ndarray, coverage: np.ndarray | None) -> np.ndarray:
 
 
 class Inpainter:
-    """A diffusers inpainting pipeline, or a function from a PIL image and mask to an image."""
+    """A diffusers inpainting pipeline, a function from a PIL image and mask to an image, or what `Migan` loads."""
 
     def __init__(self, other: Any) -> None:
+        other = Migan(other) if names_migan(other) else other
         if not callable(other):
-            raise InputError(f"`inpainter` must be a loaded inpainting pipeline or a function; got {other!r}.")
+            raise InputError(
+                f"`inpainter` must be a loaded inpainting pipeline, a function, 'migan' or an .onnx file; "
+                f"got {other!r}."
+            )
         self.other: Callable[..., Any] = other
         self.is_pipeline = hasattr(other, "components")
         self.parameters = dict(inspect.signature(other.__call__).parameters) if self.is_pipeline else {}
