@@ -86,7 +86,9 @@ def run(options: argparse.Namespace) -> None:
     album = Album(sources, skip, keep, warn) if sources else None
 
     remover = Remover(options, views, album, listed)
-    with ThreadPoolExecutor(1) as pool:  # Importing torch and diffusers takes seconds, in which OpenCV can align.
+    import torch  # noqa: F401 (SciPy looks into torch, so it must be whole before another thread runs)
+
+    with ThreadPoolExecutor(1) as pool:  # Importing diffusers takes seconds, in which OpenCV can align.
         early = pool.submit(remover.align_early, first[0])
         remover.load()
         early.result()
