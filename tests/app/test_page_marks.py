@@ -1,5 +1,6 @@
 """Marking in the browser: the marks are the mask, and the later action wins."""
 
+import numpy as np
 from app.driver import (
     CAR,
     FRIEND,
@@ -13,6 +14,7 @@ from app.driver import (
     find,
     idle,
     marks,
+    on_desktop,
     paint,
     remove,
     start,
@@ -25,6 +27,7 @@ from playwright.sync_api import expect
 
 from incondiff_diffusers.app.marks import PROTECTED
 from incondiff_diffusers.detection.networks import loading
+from incondiff_diffusers.detection.objects import Found
 
 from helpers.figures import keyed_segmenter, shot
 
@@ -115,6 +118,26 @@ def test_one_who_is_kept_stays_kept_in_the_next_pass_and_no_box_covers_the_resul
     ticks(page, False, True)
     assert marks(page)[CAR].all() and not marks(page)[FRIEND].any()
     expect(page.locator("#frames .kept")).to_be_visible()
+
+
+@on_desktop
+def test_a_later_pass_marks_no_piece_of_one_who_was_kept(page, files, app, monkeypatch):
+    start(page, files)
+    find(page, "person")
+    ticks(page, True, True)
+    click(page, 50, 80)
+    app.go.clear()
+    page.click("#remove")
+    head, missed = (Found("person", np.s_[60:72, x : x + 20], np.ones((12, 20), bool)) for x in (40, 5))
+    whole = app.engine.segmenter.find
+    monkeypatch.setattr(app.engine.segmenter, "find", lambda *asked: [*whole(*asked), head, missed])
+    find(page, "car")
+    app.go.set()
+    ticks(page, False, True)
+    assert marks(page)[CAR].all() and not marks(page)[:, :120].any()
+    find(page, "person")
+    ticks(page, False, True, True)
+    assert marks(page)[missed.window].all() and not marks(page)[:, 34:120].any()
 
 
 def test_the_later_action_wins(page, files):

@@ -75,7 +75,7 @@ def test_removing_by_name_equals_the_call(tmp_path):
         make_pipe("guided"), photo, "person", view, segmenter=keyed_segmenter(), generator=seeded()
     )
     assert_array_equal(session.download(session.remove(**order, things=things)).rgb, expected.images[0])
-    assert "Found no dog" in session.job("find", **order | {"names": ["dog"]})["notes"][0]
+    assert "Found no dog" in session.job("find", **order | {"names": ["people", "dog"]})["notes"][0]
 
 
 def test_an_unguided_checkpoint_gives_a_result_without_a_map(tmp_path):

@@ -97,8 +97,9 @@ class Engine:
         notes = [f"{masker.caveat.capitalize()}."] if masker.caveat else []
         if only_moving and not shots.view_keys:
             notes.append('"Only what moved" needs another photo, to see what moved.')
-        elif not moving:
-            notes.append(f"Found no {masker.sought}. Click or paint what was missed.")
+        elif missed := [name for name in names if not any(own.goes and name in own.names for own in things)]:
+            sought = Masker(self.segmenter, missed, only_moving).sought
+            notes.append(f"Found no {sought}. Click or paint what was missed.")
         return things, notes
 
     def at(self, shots: Shots, point: tuple[float, float] | None) -> Thing | None:

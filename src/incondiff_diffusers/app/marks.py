@@ -44,13 +44,16 @@ class Patch(NamedTuple):
         values[self.window] = self.values
         return values
 
-    def overlap(self, other: "Patch") -> float:
-        """The intersection of two masks over their union."""
+    @property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.values))
+
+    def shared(self, other: "Patch") -> int:
+        """The number of pixels that are in both masks."""
         left, top = max(self.left, other.left), max(self.top, other.top)
         a, b = (own.values[top - own.top :, left - own.left :] for own in (self, other))
         height, width = np.minimum(a.shape, b.shape)
-        shared = np.count_nonzero(a[:height, :width] & b[:height, :width])
-        return float(shared and shared / (np.count_nonzero(self.values) + np.count_nonzero(other.values) - shared))
+        return int(np.count_nonzero(a[:height, :width] & b[:height, :width]))
 
     def save(self, path: Path) -> None:
         """Write a PNG that a browser draws in the colours of the marks, and that `load` reads back exactly."""
@@ -106,7 +109,7 @@ def replayed(
         covered = under.values
         later = tuple(own.id for own in choices if own.at > stroke.at and own.taken != is_brush)
         if is_brush:
-            for outline in (outline for outline in map(outline_of, later) if outline.overlap(under)):
+            for outline in (outline for outline in map(outline_of, later) if outline.shared(under)):
                 covered = covered & ~outline.whole(hole.shape)[under.window]
         elif later and (covered & found[under.window]).any():
             covered = covered & ~mask_of(later)[under.window]

@@ -28,6 +28,8 @@ class Choice(_Sent):
     taken: bool = True
     clicked: bool = False
     """A thing that was pointed at goes even if it stands in the views too."""
+    spared: bool = False
+    """Whether it stayed through a removal."""
     at: int = 0
     """The place, in the order of the user's actions, of the one that decided this."""
 

@@ -11,6 +11,7 @@ from ..base import InputError
 from ..detection import DEFAULT_CLASSES, PRESETS
 from .engine import Engine, Thing
 from .marks import GOES, PROTECTED, Patch, protected, replayed
+from .matching import is_part, paired
 from .orders import MAX_VIEWS, Order
 from .previews import close_up, coverage_map
 from .storage import Shots, Store
@@ -19,8 +20,6 @@ Job = Literal["find", "point", "mark", "remove", "offer"]
 Report = Callable[[str], None]
 """Is told of each stage, and raises if the job was cancelled."""
 
-_SAME_THING = 0.5
-"""The overlap from which a new find inherits the choice for an old one. Less would confuse the people of a group."""
 _HELD_MASKS = 8
 """Masks of things that are remembered, at a bit a pixel, so that a stroke need not wait for one to be made again."""
 
@@ -140,18 +139,21 @@ class Remover:
         raise InputError("Nothing is marked yet: click or paint what should go, or find it by name.")
 
     def _describe(self, order: Order, shots: Shots, things: Sequence[Thing]) -> list[dict[str, Any]]:
-        """List new things for the page. One that it already has, perhaps from an earlier pass, `replaces` that."""
+        """List new things for the page. One that it already has, perhaps from an earlier pass, `replaces` that.
+
+        Someone who was kept while their neighbours were removed is often found again in pieces. Those are left out.
+        """
         outlines, described = [thing.outline(shots.shape) for thing in things], []
-        for thing, outline in zip(things, outlines, strict=True):
-            own = self._publish(order, outline)
-            self._things[own["id"]] = order.photo, thing
-            described.append(own | {"label": thing.label, "names": thing.names, "taken": thing.goes, "replaces": None})
         known = {own.id: self._look_up([own.id])[0].outline(shots.shape) for own in order.things}
-        pairs = [(new.overlap(old), index, key) for index, new in enumerate(outlines) for key, old in known.items()]
-        for overlap, index, key in sorted(pairs, reverse=True):
-            if overlap >= _SAME_THING and key in known and not described[index]["replaces"]:
-                described[index]["replaces"] = key
-                del known[key]
+        spared = [own.id for own in order.things if own.spared and not own.taken and order.point is None]
+        matches = paired(outlines, known)
+        for index, (thing, outline) in enumerate(zip(things, outlines, strict=True)):
+            wholes = (known[key] for key in spared if self._things[key][1].label == thing.label)
+            if index in matches or not is_part(outline, wholes):
+                own = self._publish(order, outline)
+                self._things[own["id"]] = order.photo, thing
+                own.update(label=thing.label, names=thing.names, taken=thing.goes, replaces=matches.get(index))
+                described.append(own)
         return described
 
     def _publish(self, order: Order, patch: Patch) -> dict[str, Any]:

@@ -77,13 +77,13 @@ export const outline = (point, at = ++clock) => ({
 });
 
 // What was kept, erased or protected stays so in the next pass.
-function filled(state, order, answer) {
+function filled(state, order, answer, at) {
   const { names, things, strokes, notes, marks, result, sought, marked } = state;
   return {
-    things: things.filter(({ taken }) => !taken),
+    things: things.filter(({ taken }) => !taken).map((thing) => ({ ...thing, spared: true })),
     strokes: strokes.filter(({ tool }) => tool !== "brush"),
     notes: [],
-    result: { ...answer, order, at: clock, before: { names, things, strokes, notes, marks, result, sought, marked } },
+    result: { ...answer, order, at, before: { names, things, strokes, notes, marks, result, sought, marked } },
   };
 }
 
@@ -92,16 +92,16 @@ const FILLS = {
   done: ({ result }) => (result.invented === null ? "Done." : `Done: ${100 - result.invented}% of the fill was seen.`),
 };
 
-export const remove = () => ({
+export const remove = (at = ++clock) => ({
   ...FILLS,
   label: "Remove",
   async work(state, job) {
     needPhoto(state);
-    return filled(state, orderOf(state), await runJob("remove", orderOf(state), job));
+    return filled(state, orderOf(state), await runJob("remove", orderOf(state), job), at);
   },
 });
 
-export const takeFromView = () => ({
+export const takeFromView = (at = ++clock) => ({
   ...FILLS,
   label: "Take it from a photo",
   async work(state, job) {
@@ -109,7 +109,7 @@ export const takeFromView = () => ({
     const order = orderOf(state), { offers } = await runJob("offer", order, job);
     job.onStage("Choose a photo");
     const index = await choose(state.views, offers, job.signal);
-    return filled(state, { ...order, source: order.views[index] }, offers[index]);
+    return filled(state, { ...order, source: order.views[index] }, offers[index], at);
   },
 });
 

@@ -12,7 +12,7 @@ export function orderOf({ photo, result, views, names, onlyMoving, keepStrangers
     names: names.map(({ name }) => name),
     only_moving: onlyMoving,
     keep_strangers: keepStrangers,
-    things: things.map(({ id, taken, clicked, at }) => ({ id, taken, clicked, at })),
+    things: things.map(({ id, taken, clicked, spared, at }) => ({ id, taken, clicked, spared, at })),
     strokes,
     marks: marks?.id,
   };
@@ -22,7 +22,7 @@ export function orderOf({ photo, result, views, names, onlyMoving, keepStrangers
 export async function merged(things, found, decide) {
   const renewed = (await Promise.all(found.map(withImage))).map((thing) => {
     const old = things.find(({ id }) => id === thing.replaces);
-    return { ...thing, key: old?.key ?? thing.id, ...decide(thing, old) };
+    return { ...thing, key: old?.key ?? thing.id, spared: old?.spared, ...decide(thing, old) };
   });
   const again = (old) => renewed.find(({ key }) => key === old.key);
   return [...things.map((old) => again(old) ?? old), ...renewed.filter(({ replaces }) => !replaces)];
@@ -31,9 +31,12 @@ export async function merged(things, found, decide) {
 async function withFinds(state, job) {
   const { names, onlyMoving, views } = state, sought = JSON.stringify([names, onlyMoving && views.map(({ id }) => id)]);
   if (sought === state.sought) return state;
-  const { things: found, notes } = names.length ? await runJob("find", orderOf(state), job) : { things: [], notes: [] };
+  const { things: all, notes } = names.length ? await runJob("find", orderOf(state), job) : { things: [], notes: [] };
+  const namedAt = (thing) => Math.max(...names.filter(({ name }) => thing.names.includes(name)).map(({ at }) => at));
+  // A name that a removal has dealt with finds nothing new until it is typed again.
+  const found = all.filter((thing) => thing.replaces || namedAt(thing) > (state.result?.at ?? 0));
   const things = await merged(state.things, found, (thing, old) => {
-    const named = Math.max(...names.filter(({ name }) => thing.names.includes(name)).map(({ at }) => at));
+    const named = namedAt(thing);
     if (!old?.chosen) return { at: thing.taken ? named : 0 };
     return { chosen: true, clicked: old.clicked, taken: old.taken, at: old.taken ? Math.max(old.at, named) : old.at };
   });
