@@ -103,6 +103,17 @@ def test_three_photos_dropped_on_the_editor_are_the_photo_and_two_views(page, fi
     expect(page.locator("#views .errors")).to_contain_text("notes.txt is damaged")
 
 
+@on_desktop
+def test_a_photo_chosen_while_the_page_loads_is_not_lost(page, files):
+    held = []
+    page.route("**/choices", lambda route: held.append(route))
+    with page.expect_request("**/choices"):
+        page.reload(wait_until="commit")
+    choose(page, "photo", files / "photo.png")
+    held[0].continue_()
+    expect(page.locator("#photo .drop")).to_contain_text("photo.png")
+
+
 def test_compare_has_a_line_with_named_sides_and_resets_for_a_new_result(page, files, tmp_path):
     start(page, files)
     cover(page, FRIEND, "Brush")

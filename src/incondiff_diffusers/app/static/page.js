@@ -68,3 +68,4 @@ setUpGestures({
   },
 });
 watch(() => (drawControls(now()), draw(now())));
+document.querySelectorAll("[type=file]").forEach((input) => input.onchange()); // For files chosen while the page loaded.
