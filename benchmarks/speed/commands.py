@@ -13,9 +13,10 @@ import numpy as np
 from measure import Row, duration, ellipse, load, scene, seconds
 from PIL import Image
 
-from incondiff_diffusers.app.remover import Order, Remover
+from incondiff_diffusers.app.engine import Engine
+from incondiff_diffusers.app.orders import Order
+from incondiff_diffusers.app.remover import Remover
 from incondiff_diffusers.app.storage import Store
-from incondiff_diffusers.images import read_photo
 
 JOBS = "masked", "intruder", "named"
 
@@ -77,18 +78,25 @@ def commands(options: Namespace) -> Iterator[Row]:
 def second_pass(options: Namespace) -> Iterator[Row]:
     """A figure is painted out of a photo of 3 megapixels with two views, and then a spot beside it."""
     with tempfile.TemporaryDirectory() as folder:
-        remover = Remover(load(options), store := Store(Path(folder)))
+        remover = Remover(Engine(load(options)), store := Store(Path(folder)))
+
+        def upload(picture: Image.Image) -> str:
+            key, path = store.new("photo.tif", "page")
+            picture.save(path)
+            store.photo(key)
+            return key
 
         def both_passes(seed: int) -> tuple[float, float]:
             large = (Image.fromarray(own).resize((2016, 1512)) for own in scene(seed, (756, 1008), 3))
-            photo, *views = (store.keep(read_photo(own), "photo") for own in large)
+            photo, *views = map(upload, large)
             times = []
             for stroke in (
                 {"width": 220, "points": [(1200, 600), (1200, 1100)]},
                 {"width": 50, "points": [(1050, 1150)]},
             ):
-                order, results = Order(photo=photo, views=views, strokes=[stroke]), []
-                times.append(seconds(lambda order=order, results=results: results.append(remover.remove(order, str))))
+                marks = remover.run("mark", Order(photo=photo, strokes=[stroke]), str)["id"]
+                order, results = Order(photo=photo, views=views, marks=marks), []
+                times.append(seconds(lambda order=order, out=results: out.append(remover.run("remove", order, str))))
                 photo = results[0]["id"]
             return times[0], times[1]
 
