@@ -159,3 +159,10 @@ def correlation(a: np.ndarray, b: np.ndarray, valid: np.ndarray, window: int) ->
     wa, wb = a * weight, b * weight
     ma, mb, aa, bb, ab = (cv2.blur(x, (window, window)) * scale for x in (wa, wb, wa * a, wb * b, wa * b))
     return (ab - ma * mb) / np.sqrt((np.abs(aa - ma * ma) + 2) * (np.abs(bb - mb * mb) + 2)) * weight
+
+
+def contrast(grey: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Local contrast alone, so that another exposure matters little. Mid-grey where nothing is known."""
+    values = grey.astype(np.float32)
+    detail = weighted(values - local_mean(values, known, 4), known)
+    return (128 + 48 * detail / np.sqrt(local_mean(detail * detail, known, 4) + 25)).clip(0, 255).astype(np.uint8)

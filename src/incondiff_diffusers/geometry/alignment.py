@@ -19,6 +19,7 @@ from .keypoints import (
     match_warped,
     pool,
 )
+from .planes import match_from_the_same_spot
 from .stereo import Correspondences, densify
 from .structure import match_structure
 from .threads import for_each
@@ -43,6 +44,9 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
         return [None] * len(views)
     photos = [image, *views]
     usable = [index for index, photo in enumerate(photos) if min(photo.shape) >= _SMALLEST_SIDE]
+    still = _found(for_each(lambda index: match_from_the_same_spot(image, photos[index]), usable[1:]))
+    if len(usable := [index for index in usable if index not in still]) == 1:
+        return [still.get(index) for index in range(1, len(photos))]
     # A user's matcher need not be safe for threads.
     proposed = {index: matcher(image.rgb, photos[index].rgb) for index in usable[1:]} if matcher is not None else {}
     detected = for_each(lambda index: detect(photos[index].grey, photos[index].known), usable)
@@ -62,7 +66,7 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
     if cameras:
         pairs = _from_image(matches) | links
         matches |= _anchored(image, triangulate(photos, refine_cameras(cameras, pairs), pairs))
-    return [matches.get(index) for index in range(1, len(photos))]
+    return [(matches | still).get(index) for index in range(1, len(photos))]
 
 
 def _found(results: dict[_Key, Correspondences | None]) -> dict[_Key, Correspondences]:

@@ -25,6 +25,11 @@ class Epipolar:
     """Homogeneous, in the image. Scaled so that parallax is roughly in pixels, and signed so that from the rectified
     view to the image it grows towards the camera."""
 
+    @classmethod
+    def flat(cls, plane: np.ndarray) -> "Epipolar":
+        """A flat scene or a camera that only turned has no parallax, so any epipole will do."""
+        return cls(plane, np.array([1.0, 0.0, 0.0]))
+
     def shift(self, points: np.ndarray, parallax: np.ndarray) -> np.ndarray:
         """Move points along their epipolar lines."""
         x, y, w = self.epipole.tolist()
@@ -74,10 +79,9 @@ def fit_epipolar(
     on_plane = np.zeros(len(p), bool) if flat is None else length(project(p, flat) - q) < _ON_PLANE
     found = _fundamental(p, q)
     if found is None or on_plane.sum() >= 0.98 * found[1].sum():
-        # A flat scene or a camera that only turned: there is no parallax, and any epipole will do.
         if flat is None or not _is_upright(flat, p[on_plane]):
             return None
-        return Epipolar(flat, np.array([1.0, 0.0, 0.0])), on_plane
+        return Epipolar.flat(flat), on_plane
 
     matrix, inliers = found
     plane = _middle_plane(matrix, p[inliers], q[inliers], shape)

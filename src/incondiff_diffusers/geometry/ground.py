@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from ..base.fields import blur, channel_mean, erode, lookup, pixel_grid, project, sample
+from ..base.fields import blur, channel_mean, erode, length, lookup, pixel_grid, project, sample
 from .layers import colour_transfer
 from .stereo import Correspondences
 from .surface import smooth_surface
@@ -23,6 +23,9 @@ _STEPS = np.array([8, 0.04, 0.15, 0.03])
 """The first steps of the search in hinge, tilt, log shear and drift."""
 _WRONG = 40
 """Grey levels. A larger difference is another surface, however large it is."""
+_CONTRADICTS = 4
+"""Pixels from its match at which a corner is out of place, however alike the colours. Or a plane that merely moves a
+walker out of the way would win."""
 _LEAST_GAIN = 0.33
 """The share of the error below the hinge that the ground must remove."""
 _LEAST_SHARE = 0.07
@@ -44,6 +47,9 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
     points = grid.reshape(-1, 2)[chosen]
     own, other = blur(image.rgb.astype(np.float32), 1.2).reshape(-1, 3)[chosen], blur(view.rgb * gain + offset, 1.2)
 
+    corner = image.textured.ravel()[chosen, None]
+    matched = np.where(corner, points + matches.motion(image.shape).reshape(-1, 2)[chosen], np.nan)
+
     def depth_below(grounds: np.ndarray, points: np.ndarray) -> np.ndarray:
         hinge, tilt = grounds.T[:2, ..., None].astype(np.float32)
         return np.maximum(points[..., 1] - hinge - tilt * (points[..., 0] - image.shape[1] / 2), 0)
@@ -60,6 +66,7 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
     def errors(grounds: np.ndarray, count: int = _POINTS) -> np.ndarray:
         positions = locate(grounds, points[:count])
         difference = np.minimum(channel_mean(np.abs(sample(other, positions) - own[:count])), _WRONG)
+        difference[length(positions - matched[:count]) > _CONTRADICTS] = _WRONG
         return np.where(lookup(view.known, positions), difference, np.nan)
 
     def best(grounds: np.ndarray, most: int, count: int = _POINTS) -> np.ndarray:

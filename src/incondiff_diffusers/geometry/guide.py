@@ -10,11 +10,11 @@ import numpy as np
 
 from ..base.fields import weighted
 from .alignment import Matcher, align
-from .ground import with_ground
-from .layers import Layer, outvote, view_layers
+from .layers import Layer, outvote
 from .selection import MOST_VIEWS, USUAL_VIEWS
 from .threads import for_each
 from .view import View
+from .warps import layers_of
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,6 @@ class Guide:
 def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = None) -> Guide:
     """Align the views to the image."""
     matches = {index: found for index, found in enumerate(align(image, views, matcher)) if found}
-
-    def warp(index: int) -> tuple[Layer, Layer]:
-        return view_layers(image, views[index], with_ground(image, views[index], matches[index]))
-
-    pairs = list(for_each(warp, matches).values())
+    pairs = list(for_each(lambda index: layers_of(image, views[index], matches[index]), matches).values())
     outvote(pairs)
     return Guide(image, [layer for pair in pairs for layer in pair], [index in matches for index in range(len(views))])

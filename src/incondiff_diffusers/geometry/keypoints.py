@@ -67,6 +67,12 @@ def match_keypoints(a: Keypoints, b: Keypoints, allowed: np.ndarray | None = Non
     return a.points[i[keep]], b.points[j[keep]]
 
 
+def match_corners(a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarray]) -> Matches:
+    """Mutual matches between the `corners` of two views."""
+    found = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(a[1], b[1]) if len(a[0]) and len(b[0]) else []
+    return a[0][[match.queryIdx for match in found]], b[0][[match.trainIdx for match in found]]
+
+
 def is_mirrored(a: Keypoints, b: Keypoints) -> bool:
     """Whether the second picture matches far better from behind. A symmetrical façade matches either way."""
     if min(len(a.points), len(b.points)) < 2:

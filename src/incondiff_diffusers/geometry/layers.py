@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 
 from ..base.fields import (
-    bin_points,
     blur,
     channel_mean,
     dilate,
@@ -17,23 +16,23 @@ from ..base.fields import (
     local_mean,
     lookup,
     reduced,
-    rescale,
     resize,
     sample,
     spread,
     weighted,
 )
 from .stereo import Correspondences
-from .surface import layered_surface, smooth_surface
 from .view import View
 
-_FLOOR = 0.1
-"""The trust that is left where a surface is hidden, or unmatched. At 0, a near guess loses to invention."""
 _AGREED = 12
 """Grey levels within which two views agree. More outvotes more strangers, and more views that are merely off."""
 _FAIR_ERROR = 8
 """The error, in grey levels, that leaves a layer a quarter of its trust."""
 _CLOSE_FIT = 6
+_LIGHT = 8
+"""Differences that are smooth over twice this many pixels are another light. Less hides misalignment too."""
+_UNCHECKED = 64
+"""The error of a layer that shares no pixel with the image."""
 
 
 @dataclass
@@ -116,31 +115,6 @@ def warp_layer(
     return Layer(view, positions, rendered, gain, offset, colours, untinted, prior, error, support, visible)
 
 
-def view_layers(image: View, view: View, matches: Correspondences) -> tuple[Layer, Layer]:
-    """The view warped by a surface with depth edges, and by one without. Where they agree, both are likely right."""
-    geometry, cells = matches.geometry, reduced(image.shape, 8)
-    in_cells = rescale(matches.points, image.shape, cells)
-    # Lens distortion and a rolling shutter move matches slightly off their epipolar lines.
-    residuals = geometry.rectify(matches.view_points) - geometry.shift(matches.points, matches.parallax())
-    (residual_x, count), (residual_y, _) = (
-        bin_points(in_cells, residual, matches.weight, cells) for residual in residuals.T
-    )
-    density = np.minimum(count / 32, 1)
-    correction = resize(local_mean(np.dstack([residual_x, residual_y]), density, 4, damping=0.01), image.shape)
-    support = resize(np.sqrt(0.5 * blur(density, 1.5) + 0.5 * blur(density, 3.9)), image.shape)
-
-    gain, offset = colour_transfer(image, view, matches)
-    parallax, visible = layered_surface(image, view, matches)
-
-    def layer(parallax: np.ndarray, weight: float) -> Layer:
-        positions = geometry.locate(parallax, correction)
-        sees = blur((visible & lookup(erode(view.known, 1), positions)).astype(np.float32), 1)
-        prior = weight * (_FLOOR + (1 - _FLOOR) * sees) * (_FLOOR + (1 - _FLOOR) * support)
-        return warp_layer(image, view, positions, gain, offset, prior, support, sees)
-
-    return layer(parallax, 1.0), layer(smooth_surface(image, matches), 0.5)
-
-
 def outvote(views: list[tuple[Layer, Layer]]) -> None:
     """Stop trusting a view where it agrees with no other while two others agree: something stands only in it."""
     if len(views) < 3:
@@ -185,18 +159,33 @@ def colour_transfer(image: View, view: View, matches: Correspondences) -> tuple[
 
 
 def harmonize(image: View, colours: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Carry the colour difference around the hole across it. Returns the colours and the error that is left."""
+    """Give a layer's colours the image's light, by carrying their difference around the hole across it.
+
+    Returns the colours, and the error (H, W) that another light does not explain.
+    """
     both, half = image.known & seen, reduced(image.shape, 2)
-    difference = image.rgb - colours
-    size = local_mean(channel_mean(np.abs(difference)), both, 2)
+    if not both.any():
+        return colours.clip(0, 255), np.full(image.shape, _UNCHECKED, np.float32)
+    share = resize(both.astype(np.float32), half)
+    own, theirs = (weighted(resize(weighted(x, both), half), 1 / (share + 1e-6)) for x in (image.rgb, colours))
+    size = local_mean(channel_mean(np.abs(own - theirs)), share, 1)
     # A large difference is another object, not another light, and must not tint the fill.
-    usual = float(np.median(size[::4, ::4][both[::4, ::4]])) if both[::4, ::4].any() else 0.0
-    weight = both / (1 + (size / (5 * usual + 35)) ** 6)
-    share = resize(weight, half)
-    tint = spread(weighted(resize(weighted(difference, weight), half), 1 / (share + 1e-6)), share)
-    error = (
-        spread(resize(size, half), resize(both.astype(np.float32), half) > 0.99)
-        if both.any()
-        else np.full(half, 64, np.float32)
-    )
-    return (colours + resize(tint, image.shape)).clip(0, 255), resize(blur(error, 2), image.shape)
+    weight = share / (1 + (size / (5 * float(np.median(size[share > 0])) + 35)) ** 6)
+
+    level = cv2.merge([blur(channel_mean(resize(colours, half)), 2 * _LIGHT)] * 3)
+    gain = _lost_contrast(channel_mean(own), channel_mean(theirs), weight)
+    colours = colours + weighted(colours - resize(level, image.shape), resize(gain, image.shape))
+    difference = own - theirs - weighted(theirs - level, gain)
+
+    light = resize(local_mean(difference, weight, _LIGHT), image.shape)
+    size = local_mean(channel_mean(np.abs(image.rgb - colours - light)), both, 2)
+    error = resize(blur(spread(resize(size, half), share > 0.99), 2), image.shape)
+    return (colours + resize(spread(difference, weight), image.shape)).clip(0, 255), error
+
+
+def _lost_contrast(own: np.ndarray, theirs: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The share by which glare or haze has flattened a view, where the two grey pictures show the same."""
+    a, b = (values - local_mean(values, weight, _LIGHT) for values in (own, theirs))
+    aa, bb, ab = cv2.split(blur(weighted(cv2.merge([a * a, b * b, a * b]), weight), 2 * _LIGHT))
+    alike = np.maximum(ab, 0) ** 2 / (aa * bb + 100)
+    return ((np.sqrt((aa + 20) / (bb + 20)) - 1) * alike**2).clip(-0.3, 0.5)

@@ -7,9 +7,12 @@ import numpy as np
 
 from ..base.fields import (
     blur,
+    contrast,
     correlation,
     erode,
     grey,
+    length,
+    local_mean,
     lookup,
     pixel_grid,
     reduced,
@@ -23,9 +26,11 @@ from ..images import bounds
 from .changes import Sight
 from .guide import Guide
 from .layers import Layer, warp_layer
-from .stereo import contrast, one_way_flow
+from .lines import straightened
+from .stereo import one_way_flow
 from .threads import for_each
 from .view import View
+from .warps import twins
 from .windows import Box, Window
 
 _FINER = 4
@@ -35,6 +40,8 @@ _NEAR = 56
 """The motion is measured within this many pixels of the holes' box."""
 _UNLIKE, _ALIKE = 0.5, 0.9
 """The local correlations between which a correction starts to count, and counts in full."""
+_STIFF, _STRAY = 8, 1.5
+"""Motion counts for little where it strays by more than `_STRAY` pixels from that of the `_STIFF` cells around it."""
 
 
 def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Guide:
@@ -45,17 +52,29 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
         levels.append(View(rgb[window.box], hole[window.box], _FINER * window.pixels))
     points = _in_guide(guide, hole.shape, window.box, image.shape)
 
-    def carry(index: int) -> Layer:
-        layer = guide.layers[index]
+    views = guide.by_view()
+
+    def corrected(layer: Layer) -> np.ndarray:
         positions = _read(layer.positions, points)
         for level in levels if min(image.shape) >= _SMALLEST_SIDE else []:
             there = _read(positions, rescale(pixel_grid(level.shape), level.shape, image.shape))
             flow = resize(_residual_flow(level, layer.source, there), image.shape) * (len(image.rgb) / len(level.rgb))
             positions = _read(positions, pixel_grid(image.shape) + flow)
-        prior, support, visible = (sample(field, points) for field in (layer.prior, layer.support, layer.visible))
-        return warp_layer(image, layer.source, positions, layer.gain, layer.offset, prior, support, visible)
+        return positions
 
-    return replace(guide, image=image, layers=list(for_each(carry, range(len(guide.layers))).values()))
+    def carry(view: View) -> list[Layer]:
+        def layer_at(layer: Layer, positions: np.ndarray) -> Layer:
+            prior, support, visible = (sample(field, points) for field in (layer.prior, layer.support, layer.visible))
+            return warp_layer(image, view, positions, layer.gain, layer.offset, prior, support, visible)
+
+        first, second = views[view]
+        if second.positions is first.positions:
+            return list(twins(layer_at(first, *straightened(image, view, [corrected(first)], image.known))))
+        return list(
+            map(layer_at, views[view], straightened(image, view, [corrected(first), corrected(second)], image.known))
+        )
+
+    return replace(guide, image=image, layers=[layer for own in for_each(carry, views).values() for layer in own])
 
 
 def laid_over(guide: Guide, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> list[Sight]:
@@ -94,5 +113,10 @@ def _residual_flow(image: View, view: View, positions: np.ndarray) -> np.ndarray
     score = correlation(own, sample(warped, pixel_grid(own.shape) + found), both, 9)
     weight[near] = np.clip((score - _UNLIKE) / (_ALIKE - _UNLIKE), 0, 1) ** 2 * erode(both, 3)
     cells = reduced(image.shape, 4)
-    share, total = (blur(resize(field, cells), 1.5) for field in (weight, weighted(flow, weight)))
+    share, total = (resize(field, cells) for field in (weight, weighted(flow, weight)))
+    measured, trusted = weighted(total, 1 / (share + 1e-6)), share
+    for _ in range(2):  # A shadow or a person also matches somewhere, but does not move as the ground around it does.
+        usual = spread(local_mean(measured, trusted, _STIFF), np.minimum(20 * blur(trusted, _STIFF), 1))
+        trusted = share / (1 + (length(measured - usual) / _STRAY) ** 2) ** 2
+    share, total = (blur(field, 1.5) for field in (trusted, weighted(measured, trusted)))
     return spread(weighted(total, 1 / (share + 1e-6)), np.minimum(2 * share, 1))

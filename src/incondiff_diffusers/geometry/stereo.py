@@ -1,7 +1,7 @@
 """Dense matches between the known part of an image and a view."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
@@ -9,22 +9,21 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..base.fields import (
+    contrast,
     correlation,
     erode,
     interpolate,
     length,
-    local_mean,
     lookup,
     nearest_pixels,
     pixel_grid,
     project,
     sample,
-    weighted,
 )
 from .epipolar import Epipolar, fit_epipolar
 from .view import View
 
-_SURE = 0.7
+SURE = 0.7
 """The local correlation above which a match is kept."""
 _SMOOTHNESS = {"blockSize": 5, "P1": 300, "P2": 5000, "preFilterCap": 63}
 """Of semi-global matching. Larger ones bridge plain surfaces, and round off depth edges."""
@@ -41,6 +40,8 @@ class Correspondences:
     """(N, 2), in the image."""
     view_points: np.ndarray
     weight: np.ndarray
+    is_same_spot: bool = False
+    """Whether the camera only turned, so that the geometry's plane holds for all depths."""
 
     def parallax(self) -> np.ndarray:
         return self.geometry.parallax(self.points, self.geometry.rectify(self.view_points))[0]
@@ -54,8 +55,10 @@ class Correspondences:
     def sample(self, where: np.ndarray, most: int) -> "Correspondences":
         """At most this many of the matches whose image points lie on the mask `where`, evenly spread."""
         rows = np.flatnonzero(where[nearest_pixels(self.points, where.shape)])
-        rows = rows[:: 1 + len(rows) // most]
-        return Correspondences(self.geometry, self.points[rows], self.view_points[rows], self.weight[rows])
+        return self.only(rows[:: 1 + len(rows) // most])
+
+    def only(self, rows: np.ndarray) -> "Correspondences":
+        return replace(self, points=self.points[rows], view_points=self.view_points[rows], weight=self.weight[rows])
 
     def plus(self, points: np.ndarray, view_points: np.ndarray, weight: np.ndarray | float) -> "Correspondences":
         """With those of some more matches that obey the geometry."""
@@ -78,7 +81,7 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
     parallax = sparse.parallax()
     neighbours = KDTree(sparse.points).query(sparse.points, min(7, len(parallax)))[1]
     steady = np.abs(parallax - np.median(parallax[neighbours], 1)) < 10
-    search = partial(_search, image, view, contrast(image.grey, image.known))
+    search = partial(_search, image, view, image.contrast)
     positions, score = search(
         geometry.locate(interpolate(sparse.points[steady], parallax[steady], image.shape)), optical_flow
     )
@@ -93,14 +96,14 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
         geometry = (fit_epipolar(*points, image.shape, view.shape) or (geometry,))[0]
     parallax, score = _on_epipolar_lines(geometry, positions, score)
     keypoint_parallax = geometry.parallax(sparse.points, geometry.rectify(sparse.view_points))[0]
-    low, high = np.percentile(np.r_[parallax[score > _SURE][::20], keypoint_parallax], [0.2, 99.8]).clip(-98, 98)
+    low, high = np.percentile(np.r_[parallax[score > SURE][::20], keypoint_parallax], [0.2, 99.8]).clip(-98, 98)
 
     # Search from the plane, which finds depth edges; then from the surface so far, which follows slanted surfaces.
     for from_plane, span in ((True, (low - 16, high + 16)), (False, (-16, 16))):
         if from_plane:
             start = project(grid, geometry.plane)
         else:
-            sure = score[::2, ::2] > _SURE
+            sure = score[::2, ::2] > SURE
             start = geometry.locate(interpolate(grid[::2, ::2][sure], parallax[::2, ::2][sure], image.shape))
         found, found_score = search(start, partial(_scanline_flow, geometry, *span))
         found_parallax, found_score = _on_epipolar_lines(geometry, found, found_score)
@@ -108,21 +111,14 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
         for new, old in ((found, positions), (found_score, score), (found_parallax, parallax)):
             cv2.copyTo(new, better, old)
 
-    sure = score > _SURE
+    sure = score > SURE
     if sure.sum() < 50 * min(len(sparse.points), 40):  # Night against day: the pictures have no texture in common.
         return None
     # A window across a depth edge gives the far side the near side's parallax, so such matches count for little.
     window = np.ones((9, 9), np.uint8)
     step = cv2.dilate(np.where(sure, parallax, -1e4), window) - cv2.erode(np.where(sure, parallax, 1e4), window)
-    weight = ((score[sure] - _SURE) / (1 - _SURE)) ** 2 / (1 + (step[sure] / 3) ** 6)
+    weight = ((score[sure] - SURE) / (1 - SURE)) ** 2 / (1 + (step[sure] / 3) ** 6)
     return Correspondences(geometry, grid[sure], positions[sure], weight)
-
-
-def contrast(grey: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Local contrast alone, so that another exposure matters little. Mid-grey where nothing is known."""
-    values = grey.astype(np.float32)
-    detail = weighted(values - local_mean(values, known, 4), known)
-    return (128 + 48 * detail / np.sqrt(local_mean(detail * detail, known, 4) + 25)).clip(0, 255).astype(np.uint8)
 
 
 def one_way_flow(a: np.ndarray, b: np.ndarray, precise: bool = False) -> np.ndarray:

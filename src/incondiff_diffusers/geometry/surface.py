@@ -4,11 +4,29 @@ import cv2
 import numpy as np
 from scipy.linalg.lapack import dptsv
 
-from ..base.fields import bin_points, lookup, pixel_grid, project, reduced, rescale, resize, sample, spread
+from ..base.fields import (
+    bin_points,
+    grey,
+    length,
+    lookup,
+    nearest_pixels,
+    pixel_grid,
+    project,
+    reduced,
+    rescale,
+    resize,
+    sample,
+    spread,
+)
+from .lines import segments_of
 from .stereo import Correspondences
 from .view import View
 
 _CELL = 3
+_ASIDE = 1.5
+"""Depth is read this many cells beside an edge. Nearer, matches mix its two sides."""
+_MATCHED, _EDGE_WEIGHT = 0.2, 2
+"""The share of an edge that must be matched to give the rest its depth, and what that counts for in each cell."""
 
 
 def smooth_surface(image: View, matches: Correspondences) -> np.ndarray:
@@ -33,14 +51,17 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     canvas = pixel_grid((cells[0] * _CELL, cells[1] * _CELL)) - margin
     source = project(canvas, geometry.plane)
 
-    colours = cv2.cvtColor(resize(sample(view.rgb, source), cells), cv2.COLOR_RGB2Lab) * np.array([1, 2, 2], np.float32)
-    across, down = (300 * np.exp(-np.linalg.norm(np.diff(colours, axis=a), axis=2) / 3.5) + 0.2 for a in (1, 0))
+    picture, seen = sample(view.rgb, source), lookup(view.known, source)
+    colours = cv2.cvtColor(resize(picture, cells), cv2.COLOR_RGB2Lab) * np.array([1, 2, 2], np.float32)
+    # Cells of one colour are tied firmly, those of one texture loosely, and those across a strong edge hardly at all.
+    steps = (np.linalg.norm(np.diff(colours, axis=axis), axis=2) for axis in (1, 0))
+    across, down = (300 * np.exp(-step / 3.5) + 0.5 / (1 + (step / 25) ** 4) for step in steps)
     values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), parallax, matches.weight, cells)
+    values, weight = _along_edges(values, weight, rescale(segments_of(grey(picture), seen), canvas.shape, cells))
     coarse = _fit_planes(values, weight, across, down)
     # Where that fit is steep there is a depth edge. Cutting the links there turns the ramp into a step.
     across, down = (links / (1 + (np.diff(coarse, axis=a) / 0.6) ** 2) ** 2 for links, a in ((across, 1), (down, 0)))
     coarse = cv2.medianBlur(_fit_planes(values, weight, across, down), 3)
-    seen = lookup(view.known, source)
     start = canvas[seen]
     end = geometry.shift(start, _enlarge_with_steps(coarse, canvas.shape, 8)[seen])
 
@@ -51,6 +72,30 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     closed = cv2.morphologyEx(nearest, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))  # Stretching leaves cracks.
     visible = closed > -1e4
     return -spread(closed, visible), visible
+
+
+def _along_edges(values: np.ndarray, weight: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Parallax is linear along a straight edge, so one that is matched in part carries it on into the hole."""
+    if not len(ends):
+        return values, weight
+    span = ends[:, 1:] - ends[:, :1]
+    aside = span[..., ::-1] * np.array([-_ASIDE, _ASIDE], np.float32) / length(span)[..., None]
+    ends = np.concatenate([ends - aside, ends + aside])  # It may be a depth edge, so each side has its own line.
+    t = np.linspace(0, 1, 48, dtype=np.float32)
+    points = ends[:, :1] + t[:, None] * (ends[:, 1:] - ends[:, :1])
+    at = nearest_pixels(points.reshape(-1, 2), values.shape)
+    own, given = values[at].reshape(-1, len(t)), np.minimum(3 * weight[at], 1).reshape(-1, len(t)) + 1e-6
+    trust = given
+    for _ in range(3):
+        share = trust / trust.sum(1, keepdims=True)
+        middle, mean = ((share * x).sum(1, keepdims=True) for x in (t, own))
+        rise, run = ((share * (t - middle) * x).sum(1, keepdims=True) for x in (own, t))
+        line = mean + rise / (run + 1e-3) * (t - middle)
+        trust = given / (1 + ((own - line) / 0.5) ** 2)
+    fits = (trust.mean(1) > _MATCHED) & (trust.sum(1) > 0.7 * given.sum(1))
+    more = _EDGE_WEIGHT * (fits[:, None] * (1 - given) * length(ends[:, 1:] - ends[:, :1]) / len(t)).clip(0).ravel()
+    added, extra = bin_points(points.reshape(-1, 2), line.ravel(), more, values.shape)
+    return (values * weight + added * extra) / (weight + extra + 1e-9), weight + extra
 
 
 def _enlarge_with_steps(field: np.ndarray, shape: tuple[int, ...], step: float) -> np.ndarray:

@@ -5,11 +5,14 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from ..base.fields import grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
+from ..base.fields import contrast, grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
 from .grain import Grain
 
 WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""
+_CORNER_PIXELS = 360 * 360
+_CORNER = 0.002
+"""The smaller eigenvalue of the gradients from which a place counts as textured."""
 
 
 def working_shape(shape: tuple[int, ...], pixels: int) -> tuple[int, int]:
@@ -39,6 +42,23 @@ class View:
     @cached_property
     def grey(self) -> np.ndarray:
         return grey(self.rgb)
+
+    @cached_property
+    def contrast(self) -> np.ndarray:
+        return contrast(self.grey, self.known)
+
+    @cached_property
+    def textured(self) -> np.ndarray:
+        """Where a match holds in both directions. One on a plain edge can slide along it."""
+        return cv2.cornerMinEigenVal(self.contrast, 7) > _CORNER
+
+    @cached_property
+    def corners(self) -> tuple[np.ndarray, np.ndarray]:
+        """ORB points (N, 2) and their descriptors: a tenth of the cost of SIFT, and enough between similar shots."""
+        small = working_shape(self.shape, _CORNER_PIXELS)
+        orb = cv2.ORB.create(700, nlevels=3, edgeThreshold=16, fastThreshold=7)
+        keys, descriptors = orb.detectAndCompute(resize(self.contrast, small), resize(self.known.view(np.uint8), small))
+        return rescale(np.array([key.pt for key in keys], np.float32).reshape(-1, 2), small, self.shape), descriptors
 
     @cached_property
     def grain(self) -> Grain | None:

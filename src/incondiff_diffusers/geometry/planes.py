@@ -1,0 +1,121 @@
+"""The simplest warps: one homography for a view from the same spot, and one plane for a hole in a flat surface."""
+
+import cv2
+import numpy as np
+
+from ..base.fields import (
+    contrast,
+    correlation,
+    dilate,
+    erode,
+    length,
+    local_mean,
+    lookup,
+    nearest_pixels,
+    pixel_grid,
+    project,
+    resize,
+    sample,
+)
+from .epipolar import Epipolar
+from .keypoints import match_corners
+from .stereo import SURE, Correspondences, one_way_flow
+from .view import View
+
+_RING = 40
+"""A hole's surroundings reach this many pixels."""
+_SHAKE = 2.0
+"""Pixels by which a hand-held camera's lens, shutter and sway leave a homography. More takes shallow depth for none."""
+_UNMOVED = 0.93
+"""The share of the dense matches that must obey that homography. The rest are walkers and leaves."""
+_BANDS, _EACH_BAND = 6, 0.3
+"""Each horizontal band of the picture below the sky must have this share of its corners matched. A step aside leaves a
+distant wall in place and shears only the ground, which then does not match at all."""
+_MOST_RELIEF = 0.0065
+"""Surroundings are flat if nine tenths of their matches lie within this share of the picture's side of a plane."""
+_FIRMNESS = 6
+"""The plane's weight falls with this power of the relief. A lower one flattens steps and mouldings."""
+_FAILS = 0.5
+"""The correlation below which a plane does not explain a place."""
+_FEWEST, _MATCHED = 900, 0.4
+"""The matches that can prove a plane, and the share of the surroundings' texture that they must cover."""
+_MOST_HOLES = 8
+
+
+def match_from_the_same_spot(image: View, view: View) -> Correspondences | None:
+    """Dense matches without depth, if one homography lays the view over the image wherever nothing moved."""
+    p, q = match_corners(image.corners, view.corners)
+    if len(p) < 20:
+        return None
+    plane, inliers = cv2.findHomography(p, q, cv2.USAC_MAGSAC, 3, maxIters=200)
+    if plane is None or inliers.mean() < 0.4:
+        return None
+    ring, grid = dilate(~image.known, _RING), pixel_grid(image.shape)
+    if _has_depth(p, project(q, np.linalg.inv(plane)) - p, ring):
+        return None
+    start = project(grid, plane)
+    both = image.known & lookup(view.known, start)
+    own, there = (contrast(picture, both) for picture in (image.grey, sample(view.grey, start)))
+    positions = project(grid + one_way_flow(own, there), plane)
+    inner = erode(both, 4)
+    sure = (correlation(image.grey, sample(view.grey, positions), both, 9) > SURE) & inner
+    if (some := sure[::6, ::6]).sum() < _FEWEST / 6**2:
+        return None
+    plane = cv2.findHomography(grid[::6, ::6][some], positions[::6, ::6][some], cv2.LMEDS)[0]
+    if plane is None:
+        return None
+    still = sure & (length(project(positions, np.linalg.inv(plane)) - grid) < _SHAKE)
+    corners = inner & image.textured
+    matched, offered = (resize(x.astype(np.float32), (_BANDS, 1))[_BANDS // 3 :] for x in (still & corners, corners))
+    if any(still[part].sum() < _UNMOVED * sure[part].sum() for part in (..., ring)):
+        return None
+    if (matched < _EACH_BAND * offered).any():
+        return None
+    every = np.s_[::2, ::2]
+    points, view_points = grid[every][still[every]], positions[every][still[every]]
+    return Correspondences(Epipolar.flat(plane), points, view_points, np.full(len(points), 4, np.float32), True)
+
+
+def _has_depth(points: np.ndarray, offsets: np.ndarray, ring: np.ndarray) -> bool:
+    """Whether much of the `ring` moved off the plane in one piece, as a near post does and a walker does not."""
+    inside = ring[nearest_pixels(points, ring.shape)]
+    off = length(offsets) > 2 * _SHAKE
+    points, moves = points[inside & off], offsets[inside & off]
+    alike = (length(points[:, None] - points) < 2 * _RING) & (length(moves[:, None] - moves) < _SHAKE)
+    return bool((alike.sum(1) > 4).sum() > (1 - _UNMOVED) * (inside & ~off).sum())
+
+
+def with_planes(image: View, view: View, matches: Correspondences) -> Correspondences:
+    """The matches, drawn towards the plane of each hole's surroundings as far as those are flat.
+
+    Matches far off that plane are dropped unless they prove their depth, and the hole gains matches on it.
+    """
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(dilate(~image.known, _RING).view(np.uint8))
+    grid = pixel_grid(image.shape)
+    for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])[:_MOST_HOLES]:
+        ring = labels == label
+        some = matches.sample(ring, 2000)
+        plane = cv2.findHomography(some.points, some.view_points, cv2.LMEDS)[0] if len(some.points) > _FEWEST else None
+        at, matched = nearest_pixels(matches.points, image.shape), np.zeros(image.shape, bool)
+        matched[at] = True
+        texture = ring & image.known & image.textured
+        if plane is None or matched[texture].sum() < _MATCHED * texture.sum():
+            continue
+        back = np.linalg.inv(plane)
+        relief = np.quantile(length(project(some.view_points, back) - some.points), 0.9)
+        if relief > _MOST_RELIEF * np.sqrt(ring.size):
+            continue
+        positions = project(grid, plane)
+        seen = lookup(view.known, positions)
+        off = np.zeros(image.shape, bool)
+        off[at] = length(project(matches.view_points, back) - matches.points) > 2 * relief + 1
+        # A wrong window of a façade matches as well as the right one, so only the plane's failure proves depth.
+        fails = seen & (correlation(image.grey, sample(view.grey, positions), image.known & seen, 9) < _FAILS)
+        proven = local_mean(fails.astype(np.float32), off, 8) > 0.5
+        doubted = (off & ~proven & dilate(ring, _RING))[at]
+        free = ring & ~image.known & seen & ~dilate(off & proven, _RING // 2)
+        free[at] = False
+        weight = 4 / (1 + relief**_FIRMNESS)
+        points = grid[::2, ::2][free[::2, ::2]]
+        matches = matches.only(~doubted).plus(points, project(points, plane), weight)
+    return matches

@@ -1,0 +1,75 @@
+"""From matches to layers: the simplest warp of a view that its matches support."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..base.fields import (
+    bin_points,
+    blur,
+    dilate,
+    erode,
+    local_mean,
+    lookup,
+    reduced,
+    rescale,
+    resize,
+)
+from .ground import with_ground
+from .layers import Layer, colour_transfer, warp_layer
+from .lines import straightened
+from .planes import with_planes
+from .stereo import Correspondences
+from .surface import layered_surface, smooth_surface
+from .view import View
+
+_FLOOR = 0.1
+"""The trust that is left where a surface is hidden, or unmatched. At 0, a near guess loses to invention."""
+_SMOOTH = 0.5
+"""The trust in the surface without depth edges, beside that in the one with them."""
+
+
+def layers_of(image: View, view: View, matches: Correspondences) -> tuple[Layer, Layer]:
+    """The view warped by a surface with depth edges, and by one without. Where they agree, both are likely right."""
+    if matches.is_same_spot:
+        gain, offset = colour_transfer(image, view, matches)
+        everywhere = np.ones(image.shape, np.float32)
+        positions = matches.geometry.locate(0 * everywhere, _residuals(matches, 0, image.shape)[0])
+        return twins(warp_layer(image, view, positions, gain, offset, everywhere, everywhere, everywhere))
+
+    matches = with_ground(image, view, matches)
+    gain, offset = colour_transfer(image, view, matches)
+    measured = image.known | np.isfinite(matches.motion(image.shape)[..., 0])
+    matches = with_planes(image, view, matches)
+    correction, density = _residuals(matches, matches.parallax(), image.shape)
+    support = resize(np.sqrt(0.5 * blur(density, 1.5) + 0.5 * blur(density, 3.9)), image.shape)
+    layered, visible = layered_surface(image, view, matches)
+    warps = [matches.geometry.locate(parallax, correction) for parallax in (layered, smooth_surface(image, matches))]
+
+    def layer_at(positions: np.ndarray, weight: float) -> Layer:
+        sees = blur((visible & lookup(erode(view.known, 1), positions)).astype(np.float32), 1)
+        prior = weight * (_FLOOR + (1 - _FLOOR) * sees) * (_FLOOR + (1 - _FLOOR) * support)
+        return warp_layer(image, view, positions, gain, offset, prior, support, sees)
+
+    first, second = straightened(image, view, warps, dilate(measured, 1))
+    return layer_at(first, 1.0), layer_at(second, _SMOOTH)
+
+
+def twins(layer: Layer) -> tuple[Layer, Layer]:
+    """Both layers of a view that has one warp. The denoiser takes their agreement as a sign that it is right."""
+    return layer, replace(layer, prior=_SMOOTH * layer.prior)
+
+
+def _residuals(
+    matches: Correspondences, parallax: np.ndarray | float, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A smooth field (H, W, 2) of what lens distortion and a rolling shutter add to the `parallax` of the matches.
+
+    Also how densely each cell of 8 pixels is matched, from 0 to 1.
+    """
+    geometry, cells = matches.geometry, reduced(shape, 8)
+    in_cells = rescale(matches.points, shape, cells)
+    residuals = geometry.rectify(matches.view_points) - geometry.shift(matches.points, np.asarray(parallax, np.float32))
+    (across, count), (down, _) = (bin_points(in_cells, residual, matches.weight, cells) for residual in residuals.T)
+    density = np.minimum(count / 32, 1)
+    return resize(local_mean(np.dstack([across, down]), density, 4, damping=0.01), shape), density
