@@ -9,6 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 HOST, DEVICE = torch.device("cpu", 1), torch.device("cpu")
+NO_INT64 = "scatter_reduce.two", "index_add"
+"""Their MPS kernels refuse int64 in many releases of torch or macOS."""
 
 
 def tensors_in(*arguments):

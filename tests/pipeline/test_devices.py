@@ -7,12 +7,10 @@ from numpy.testing import assert_array_equal
 
 from incondiff_diffusers.model.attention import distance_penalty, penalty_slopes
 
-from helpers.devices import DEVICE, HOST, Operators, TwoMemories, operators_of_mps
+from helpers.devices import DEVICE, HOST, NO_INT64, Operators, TwoMemories, operators_of_mps
 from helpers.pipelines import difference, fill, make_pipe
 
 each_kind = pytest.mark.parametrize("kind", ["guided", "unguided", "convolutional"])
-NO_INT64 = "scatter_reduce.two", "index_add"
-"""Their MPS kernels refuse int64 in many releases of torch or macOS."""
 
 
 @pytest.fixture(scope="module")

@@ -24,6 +24,8 @@ _LARGEST_SEAM = 0.5
 """The most by which evening out a seam changes a colour in [-1, 1]."""
 _EXACT_FIT = 3.5
 """The log of the factor by which such a shift beats the usual ones."""
+_BUSIEST = 12.0
+"""Invented detail has at most this many times the energy that is expected. Less clears skies, and softens edges."""
 _EVIDENCE = 3.0
 """The deviations of its noise by which the sample must differ from the prediction to overrule it."""
 
@@ -101,8 +103,10 @@ def _predict(
     broad = torch.lerp(torch.lerp(layout_broad, patches.broad, gains[0]), broad, seen_broad)
     middle = torch.lerp(torch.lerp(layout_middle, patches.middle, 1.3 * gains[1]), middle, seen_middle)
     # Blending patches that differ costs contrast, which is given back.
-    lost = contrast - log_contrast(blur(pool(grey(patches.fine).square(), 8)))
+    energy = pool(grey(patches.fine).square())
+    lost = contrast - log_contrast(blur(pool(energy, 2)))
     invented = (1 - seen_fine) * (0.2 + 1.2 * gains[2]) * enlarge((2 * lost.clamp(0, 0.25)).exp(), 2)
+    invented = invented * (_BUSIEST * sources.energy / (blur(energy) + 1e-6)).clamp(max=1).sqrt()
     copied, grain = seen_fine * (0.6 + 0.8 * gains[3]), 2 * torch.lerp(gains[4], gains[5], seen_fine) - 1
     invented_pixels, copied_pixels, grain = enlarge(torch.cat([invented, copied, grain], 1)).split(1, 1)
     continued = enlarge((controls.continued[:, 1:] - 1.5).sigmoid(), 8)

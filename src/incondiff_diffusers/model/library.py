@@ -68,17 +68,8 @@ class Search(NamedTuple):
     rim: torch.Tensor
 
 
-def plan_searches(known: torch.Tensor, hole: torch.Tensor) -> list[Search]:
-    """The search for each picture of a batch, from its masks (B, 1, H, W).
-
-    The masks decide how long its lists are, which the host must know. So the host plans them all, and this is the one
-    time that it waits for the device.
-    """
-    masks = torch.stack([known, hole], 1).cpu()
-    return [Search(*(send(part, hole.device) for part in _plan_search(*own))) for own in masks]
-
-
-def _plan_search(known: torch.Tensor, hole: torch.Tensor) -> Search:
+def plan_search(known: torch.Tensor, hole: torch.Tensor, device: torch.device) -> Search:
+    """The search for one picture, from its masks (1, H, W), which are on the host."""
     unknown = _unknown(1 - known)
     on_cells = unknown[::CELL, ::CELL].flatten()
     keys = (on_cells <= on_cells.kthvalue(max(min(64, len(on_cells)), len(on_cells) // 20)).values).nonzero()[:, 0]
@@ -92,7 +83,8 @@ def _plan_search(known: torch.Tensor, hole: torch.Tensor) -> Search:
     rows = (needed.flatten().cumsum(0) - 1).view_as(needed)[beside[..., 0], beside[..., 1]]
     own = torch.arange(len(blocks))[:, None]
     neighbours = torch.where(needed[beside[..., 0], beside[..., 1]], rows, own)
-    return Search(unknown, keys, blocks, neighbours, rim_points(1 - hole[0], effort))
+    parts = unknown, keys, blocks, neighbours, rim_points(1 - hole[0], effort)
+    return Search(*(send(part, device) for part in parts))
 
 
 def open_library(
@@ -134,7 +126,7 @@ def open_library(
         reach=reach,
         shifted=shifted,
         fits=fits,
-        expected=patch_means(spread(looks[None], clear)[0])[:, 2 * blocks[:, 0], 2 * blocks[:, 1]].T,
+        expected=at_blocks(spread(looks[None], clear)[0], blocks),
     )
     return library, continued, clues
 
@@ -184,6 +176,11 @@ def centred(cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 def patch_means(cells: torch.Tensor) -> torch.Tensor:
     """(C, h, w) to the mean (C, h - 1, w - 1) over the patch at each cell."""
     return F.avg_pool2d(cells, 4, 1, 1, count_include_pad=False)
+
+
+def at_blocks(cells: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
+    """(C, h, w) to the mean (Q, C) over the patch of each of the `blocks`."""
+    return patch_means(cells)[:, 2 * blocks[:, 0], 2 * blocks[:, 1]].T
 
 
 def places_of(rows: torch.Tensor, width: int) -> torch.Tensor:

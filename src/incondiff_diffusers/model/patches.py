@@ -34,6 +34,10 @@ _FOUND, _BLENDED = 4, 4
 """A query's candidates from the search, and how many of all its candidates make its answer."""
 _ROUNDS = 2
 """Of trying what the neighbours chose. Half of the queries change their choice in each."""
+_ECHO = 6.0
+"""The logit that a patch loses if a neighbour shows it too. Less lets a grid form, and more breaks up fine stripes."""
+_SLOPE = 0.6
+"""How far a patch's slope is corrected, against its mean. More hides the steps between blocks, and softens edges."""
 _EXACT = 2e-4
 """A squared error this small is as good as none."""
 _UNKNOWN = 300.0
@@ -59,7 +63,7 @@ class Temperatures(NamedTuple):
     shift: Any = 4.0
     coherence: Any = 2.0
     """Of each neighbouring query that copies from the same offset."""
-    wear: Any = 2.0
+    wear: Any = 6.0
     """Against a patch that many queries copy, which would repeat as a grid."""
     recolouring: Any = 1.0
 
@@ -89,14 +93,13 @@ def attend(library: Library, belief: Belief) -> tuple[torch.Tensor, torch.Tensor
     """The fill (3, H, W); and for each block the log contrast that its fine band should have, and its main offset."""
     scores = _Scores(library, belief)
     with torch.no_grad():
-        places, fits, votes, wear = scores.candidates()
+        places, fits, votes, wear, echoes = scores.candidates()
     heat = scores.temperatures
-    weights = (scores.logits(places, fits) + heat.coherence * votes - heat.wear * wear).softmax(1)
+    weights = (scores.logits(places, fits) + heat.coherence * votes - heat.wear * wear - _ECHO * echoes).softmax(1)
 
     patches = cut(library.colours, places)  # (Q, candidates, 3, SIDE, SIDE)
     mixed = (weights[:, None] @ patches.flatten(2)).view(-1, 3, SIDE, SIDE)
-    share = heat.recolouring / (1 + heat.recolouring)
-    mixed = mixed + (share * (scores.mean_colour - mixed.mean((2, 3))))[..., None, None]
+    mixed = _recoloured(mixed, scores.colours, heat.recolouring / (1 + heat.recolouring))
 
     (height, width), (y, x) = belief.temperatures.shape[1:], library.blocks.T
 
@@ -118,7 +121,7 @@ class _Scores:
 
         maps = torch.cat([belief.colours, belief.certain, belief.sampled])
         wanted = describe(maps, 2)[:, y, x].T.unflatten(1, (5, -1))
-        self.mean_colour = wanted[:, :3, :INNER].mean(2)
+        self.colours = wanted[:, :3, :INNER]
         colours = centred(wanted[:, :3])[0]
         shares = torch.cat([torch.ones_like(heat.outer).expand(-1, INNER), heat.outer * _outer_window(maps)], 1)
         weights = (wanted[:, 3] + wanted[:, 4]) * shares
@@ -182,26 +185,28 @@ class _Scores:
             found.append(error.log_().mul_(-heat).addmm_(queries, keys).topk(min(_FOUND, len(places)))[1])
         return places[torch.cat(found)]
 
-    def candidates(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The best places with their fits, votes and wear: of a query's own, and those that continue a neighbour's."""
+    def candidates(self) -> tuple[torch.Tensor, ...]:
+        """The best of a query's places and of those that continue a neighbour's, with fits, votes, wear and echoes."""
         library, heat, corners = self.library, self.temperatures, STRIDE * self.library.blocks[:, None]
         places = torch.cat([library.shifted, self.search()], 1)
         fits = F.pad(library.fits, (0, places.shape[1] - library.fits.shape[1]))
         alone = self.logits(places, fits)
         chosen = take(places, alone.argmax(1, keepdim=True))
-        turn = library.blocks.sum(1)[:, None, None] % 2
+        # The halves are irregular: a chequerboard of turns would show as a lattice.
+        y, x = library.blocks.T[..., None, None]
+        turn = (131 * y + 71 * x + 17) ** 2 % 1009 % 2
         for number in range(_ROUNDS):
             continued = clamped(corners + (chosen - corners)[library.neighbours, 0], library.unknown)
             new = continued[:, number % 2 :: 2]
             places, fits = torch.cat([places, new], 1), F.pad(fits, (0, new.shape[1]))
             alone = torch.cat([alone, self.logits(new, torch.zeros_like(fits[:, :1]))], 1)
             votes = (self.numbers(places)[:, :, None] == self.numbers(continued)[:, None]).sum(2).float().sqrt()
-            wear = self.wear(places, chosen)
-            logits = alone + heat.coherence * votes - heat.wear * wear
+            wear, echoes = self.wear(places, chosen), self.echoes(places, chosen)
+            logits = alone + heat.coherence * votes - heat.wear * wear - _ECHO * echoes
             chosen = torch.where(turn == number % 2, take(places, logits.argmax(1, keepdim=True)), chosen)
         numbers = self.numbers(places)
         order = (logits - 1e4 * (numbers[:, :, None] == numbers[:, None]).tril(-1).any(2)).topk(_BLENDED)[1]
-        return take(places, order), fits.gather(1, order), votes.gather(1, order), wear.gather(1, order)
+        return take(places, order), *(part.gather(1, order) for part in (fits, votes, wear, echoes))
 
     def numbers(self, places: torch.Tensor) -> torch.Tensor:
         return places[..., 0] * self.width + places[..., 1]
@@ -212,6 +217,22 @@ class _Scores:
         counts = torch.zeros(len(self.library.unknown) // STRIDE * self.width + self.width, device=taken.device)
         counts = counts.index_add(0, taken[:, 0], counts.new_ones(len(taken)))  # MPS often cannot add int64 here.
         return (counts[wanted] + (wanted != taken)).log()
+
+    def echoes(self, places: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
+        """The root of how many neighbours copy almost the same patch as each of `places`."""
+        rows = self.library.neighbours
+        others = rows != torch.arange(len(rows), device=rows.device)[:, None]
+        down, across = ((places[:, :, None, axis] - chosen[rows, 0, axis][:, None]).abs() for axis in (0, 1))
+        return ((torch.maximum(down, across) <= STRIDE // 2) & others[:, None]).sum(2).float().sqrt()
+
+
+def _recoloured(patches: torch.Tensor, cells: torch.Tensor, share: torch.Tensor) -> torch.Tensor:
+    """The `patches` (Q, 3, SIDE, SIDE), a `share` of the way to the mean and the slope of `cells` (Q, 3, INNER)."""
+    ramp = (torch.arange(SIDE, device=cells.device) - (SIDE - 1) / 2).expand(SIDE, -1)
+    planes = torch.stack([torch.ones_like(ramp), ramp, ramp.T])
+    coarse = F.avg_pool2d(planes, CELL).flatten(1)
+    amounts = (cells - F.avg_pool2d(patches, CELL).flatten(2)) @ (coarse.T / coarse.square().sum(1)) * share[..., None]
+    return patches + (amounts @ torch.cat([planes[:1], _SLOPE * planes[1:]]).flatten(1)).view_as(patches)
 
 
 def _outer_window(like: torch.Tensor) -> torch.Tensor:

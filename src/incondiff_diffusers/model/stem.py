@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from .conditions import Conditions, shares, split_layers
-from .library import Library, open_library, plan_searches
+from .draft import Plan, plan_draft, sample_draft
+from .library import Library, at_blocks, open_library, plan_search
 from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
 
 TOKEN = 16
@@ -17,6 +18,8 @@ SAMPLE_CHANNELS = 4
 _IMAGE_CHANNELS, _LAYER_CHANNELS = 15, 26
 _SHARPNESS = 0.5, 1.3
 """The limits of the factor that gives a view the photo's sharpness."""
+_FARTHER = 2.0
+"""How much farther a drafted patch looks for its like, in its usual reach. More repeats less, and mixes up scales."""
 
 
 class Sources(NamedTuple):
@@ -40,6 +43,30 @@ class Sources(NamedTuple):
     """(B, 1, H/4, W/4): that of the fine band around each cell."""
     exactness: torch.Tensor
     """(B, 1, H/8, W/8): the fit of the best of those shifts."""
+    cells: torch.Tensor
+    """(B, 5, H/4, W/4): the colour and the contrast of the libraries' pictures, of which drafts are made."""
+    plans: list[Plan | None]
+    """How to draft each picture that has a deep hole."""
+
+
+@torch.no_grad()
+def drafted(sources: Sources, sample: torch.Tensor, noise: torch.Tensor) -> Sources:
+    """The sources with a draft in place of the smooth fill of each deep hole.
+
+    `sample` is the clean image plus noise of the variance `noise` (B,).
+    """
+    images, energies, libraries = list(sources.image.split(1)), list(sources.energy.split(1)), list(sources.libraries)
+    for item, plan in enumerate(sources.plans):
+        if plan is None:
+            continue
+        colours, contrast = sample_draft(plan, sources.cells[item, None], pool(sample[item, None]), noise[item])
+        images[item] = torch.lerp(images[item], enlarge(colours), enlarge(plan.share) * sources.hole[item])
+        energies[item] = torch.lerp(energies[item], energy_of(contrast[:, 1:]), plan.share)
+        library = libraries[item]
+        share, expected = at_blocks(torch.cat([plan.share, contrast], 1)[0], library.blocks).split([1, 2], 1)
+        expected = torch.cat([torch.lerp(library.expected[:, :2], expected, share), library.expected[:, 2:]], 1)
+        libraries[item] = library._replace(expected=expected, reach=library.reach * (1 + _FARTHER * share))
+    return sources._replace(image=torch.cat(images), energy=torch.cat(energies), libraries=libraries)
 
 
 def to_tokens(cells: torch.Tensor) -> torch.Tensor:
@@ -123,7 +150,11 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
     seen = hole * ((best * layers.visible * (layers.root_trust > 0)).sum(1) > 0.9)
     picture = torch.lerp(image, (best * layers.colours).sum(1), seen)
     fine, known = split_bands(picture).fine, 1 - hole + seen
-    opened = map(open_library, picture, fine, texture(picture, fine), known, hole, plan_searches(known, hole))
+    # The masks decide how long the lists of patches are, so this is the one time that the host waits for the device.
+    masks = torch.stack([known, hole], 1).cpu()
+    searches = [plan_search(own_known, own_hole, hole.device) for own_known, own_hole in masks]
+    textures = texture(picture, fine)
+    opened = map(open_library, picture, fine, textures, known, hole, searches)
     libraries, pictures, fits = zip(*opened, strict=True)
     continued = split_bands(torch.stack(pictures))
 
@@ -144,6 +175,8 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
         detail=grey(own.fine),
         energy=energy_of(looks[:, 1:2]),
         exactness=exactness,
+        cells=torch.cat([pool(picture), textures[:, :2]], 1),
+        plans=[plan_draft(own_known, hole.device) for own_known, _ in masks],
     )
     return sources, torch.cat(image_clues, 1), torch.cat(layer_clues, 2)
 

@@ -28,12 +28,12 @@ from .attention import (
 )
 from .conditions import Conditions
 from .convolutional import GuideFeatures, GuideHead, GuideStem
-from .devices import onloaded
+from .devices import onloaded, send
 from .head import Head
 from .maps import pool
 from .presets import PRESETS
 from .retouch import Retouch
-from .stem import CELLS, SAMPLE_CHANNELS, TOKEN, Sources, Stem, describe_sample
+from .stem import CELLS, SAMPLE_CHANNELS, TOKEN, Sources, Stem, describe_sample, drafted
 
 GUIDE_KINDS = ("attention", "convolution")
 NO_PICKLES = "Pickled weights are never read, so they are not written; leave `safe_serialization` out."
@@ -234,6 +234,15 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
     def _read(self, tokens: torch.Tensor, picture: torch.Tensor) -> list[KeysValues]:
         rotary = self._rotary(picture, "decoder")
         return [cast(InConDiffBlock, block).read_view(tokens, rotary) for block in self.decoder]
+
+    def draft(self, encoded: EncodedConditions, sample: torch.Tensor, log_snr: torch.Tensor) -> EncodedConditions:
+        """The conditions for one fill, with the layout of its deep holes drawn from its first `sample`."""
+        if not isinstance(encoded.guide, Sources) or not any(encoded.guide.plans):
+            return encoded
+        log_snr = send(log_snr, sample.device).float().expand(len(sample))
+        with torch.autocast(sample.device.type, enabled=False):
+            scaled = sample.float() / log_snr.sigmoid().sqrt()[:, None, None, None]
+            return encoded._replace(guide=drafted(encoded.guide, scaled, (-log_snr).exp()))
 
     @apply_lora_scale("attention_kwargs")
     def forward(

@@ -58,6 +58,8 @@ class Trajectory:
             scheduler.config.variance_type == "learned_range"
         )
         self.index = begin
+        self.drafted: list[EncodedConditions] = []
+        """The `encoded` conditions with this fill's own layout, which its first step draws."""
         self.output: InConDiffTransformerOutput | None = None
         if hasattr(scheduler := self.scheduler, "set_begin_index"):
             scheduler.set_begin_index(begin)
@@ -107,9 +109,10 @@ class Trajectory:
 
     def _predict(self, sample: torch.Tensor, log_snr: torch.Tensor) -> torch.Tensor:
         """What the scheduler is to read."""
+        self.drafted = self.drafted or [self.transformer.draft(case, sample, log_snr) for case in self.encoded]
         with self._running():
             output, *alone = (
-                self.transformer(sample, log_snr, case, attention_kwargs=self.attention_kwargs) for case in self.encoded
+                self.transformer(sample, log_snr, case, attention_kwargs=self.attention_kwargs) for case in self.drafted
             )
         self.output, prediction = output, output.sample[:, :3]
         if alone:
