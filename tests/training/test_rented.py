@@ -105,12 +105,13 @@ def test_the_script_leaves_one_archive_from_which_another_machine_goes_on(scenes
     assert InConDiffInpaintPipeline.from_pretrained(tmp_path / "home/model").transformer.kind == "attention"
 
 
-def test_a_step_waits_for_the_device_once(monkeypatch):
+@pytest.mark.parametrize("box", [np.s_[20:40, 16:44], np.s_[8:, 8:]], ids=["shallow", "deep"])
+def test_a_step_waits_for_the_device_once(monkeypatch, box):
     """The host must read the masks, which decide how many patches there are."""
     pipe, meta = make_pipe("guided"), torch.device("meta")
     planes = torch.randint(256, (2, 7 + LAYER_CHANNELS, 64, 64), dtype=torch.uint8)
     planes[:, 6] = 0
-    planes[:, 6, 20:40, 16:44] = 1
+    planes[:, 6, box[0], box[1]] = 1
     batch, hole = Batch(planes, planes[:, :3, :16, :16], torch.ones(2)), planes[:, 6:7].float()
     draws = objective.Draws(*(own.to(meta) for own in objective.draw(batch, [(0,), (1,)], pipe.scheduler, 0.1, 2)))
     model = pipe.transformer.to(meta).train()

@@ -15,7 +15,7 @@ from ..geometry import View, build_guide, quilted
 from ..model.conditions import pack_layers
 from ..sources.collection import Collection, lot
 from . import augment
-from .masks import random_hole
+from .masks import large_hole, random_hole
 from .rendering import procedural_textures, render_scene
 
 logger = logging.getLogger(__name__)
@@ -24,6 +24,8 @@ _TRIES = 100
 MOST_VIEWS = 3
 MIX = {"real": 0.36, "rendered": 0.26, "warped": 0.12, "alone": 0.26}
 """Real scenes; rendered ones; a single photo and distorted copies of it; a photo without any view."""
+_LARGE_ALONE, _LARGE_WITH_VIEWS = 0.6, 0.15
+"""The odds that a guided model gets a large hole. Views are hard to align to the little that such a hole leaves."""
 
 
 class Example(NamedTuple):
@@ -128,7 +130,9 @@ class Examples(torch.utils.data.Dataset):
         return augment.camera_flaws(rng, view) if kind == "warped" else view
 
     def _example(self, rng: np.random.Generator, truth: np.ndarray, views: Sequence[np.ndarray]) -> Example:
-        hole = random_hole(rng, (self.size, self.size), self.cutouts)
+        square = self.size, self.size
+        is_large = self.guided and rng.random() < (_LARGE_WITH_VIEWS if views else _LARGE_ALONE)
+        hole = large_hole(rng, square) if is_large else random_hole(rng, square, self.cutouts)
         image = View(truth, hole, pixels=self.size**2)
         planes = [truth.transpose(2, 0, 1), image.rgb.transpose(2, 0, 1), hole[None].astype(np.uint8)]
         if self.guided:

@@ -12,6 +12,8 @@ from ..base.rectangles import rectangles
 from ..images import read_photo
 from ..images.colour import to_depth
 
+_MOST_HIDDEN = 2 / 3
+
 
 def read_cutouts(folder: Path) -> list[np.ndarray]:
     """The PNGs of a folder, as uint8 RGBA."""
@@ -60,6 +62,25 @@ def scatter(rng: np.random.Generator, shape: tuple[int, int], cutouts: Sequence[
         figure = cv2.warpAffine(cutout, place, shape[::-1])
         np.copyto(canvas, figure, where=figure[..., 3:] > canvas[..., 3:])
     return canvas
+
+
+def borders(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """The margins by which a frame is widened, on one to four sides."""
+    sides = rng.permutation(4) <= rng.integers(4)
+    top, left, bottom, right = (sides * rng.uniform(0.1, min(0.4, 0.8 / sides.sum()), 4) * (2 * shape)).astype(int)
+    hole = np.ones(shape, bool)
+    hole[top : shape[0] - bottom, left : shape[1] - right] = False
+    return hole
+
+
+def large_hole(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """Borders or a broad blob, and further shapes as long as a third of the picture stays."""
+    hole = np.zeros(shape, bool)
+    first = borders(rng, shape) if rng.random() < 0.4 else blobs(rng, shape, 1, 0.6)
+    for part in (first, blobs(rng, shape, 1, 0.55), strokes(rng, shape), blobs(rng, shape, 2, 0.3)):
+        if (hole | part).mean() <= _MOST_HIDDEN:
+            hole |= part
+    return hole
 
 
 def random_hole(rng: np.random.Generator, shape: tuple[int, int], cutouts: Sequence[np.ndarray] = ()) -> np.ndarray:

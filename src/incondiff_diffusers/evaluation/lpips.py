@@ -32,8 +32,7 @@ class Lpips(nn.Module):
                 layers += [conv, nn.ReLU(inplace=True)]
             self.stages.append(nn.Sequential(*layers))
         self.heads = nn.ParameterList(weights[f"lin{stage}.model.1.weight"] for stage in range(len(_STAGES)))
-        self.shift = nn.Parameter(torch.tensor([-0.030, -0.088, -0.188])[:, None, None])
-        self.scale = nn.Parameter(torch.tensor([0.458, 0.448, 0.450])[:, None, None])
+        self.shift, self.scale = imagenet_statistics()
         self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -50,6 +49,11 @@ class Lpips(nn.Module):
     def maps(self, a: list[torch.Tensor], b: list[torch.Tensor]) -> list[torch.Tensor]:
         """Each stage's distances (B, 1, h, w) between two sets of `features`. Their means add up to LPIPS."""
         return [((p - q).square() * head).sum(1, keepdim=True) for p, q, head in zip(a, b, self.heads, strict=True)]
+
+
+def imagenet_statistics() -> list[nn.Parameter]:
+    """The mean and the deviation (3, 1, 1) by which networks trained on ImageNet scale colours in [-1, 1]."""
+    return [nn.Parameter(torch.tensor(own)[:, None, None]) for own in ([-0.030, -0.088, -0.188], [0.458, 0.448, 0.450])]
 
 
 def _unit(x: torch.Tensor) -> torch.Tensor:

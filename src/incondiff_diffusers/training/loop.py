@@ -16,6 +16,7 @@ from ..data.batches import Batch, fresh_batches, replayed_batches
 from ..data.examples import Examples
 from ..data.masks import read_cutouts
 from ..evaluation.lpips import Lpips
+from ..evaluation.oddness import Oddness
 from ..mining.opening import open_collection
 from .checkpoints import (
     Progress,
@@ -29,7 +30,7 @@ from .checkpoints import (
 )
 from .devices import main_process_first, make_accelerator, prepare, whole
 from .muon import Muon
-from .objective import contrast_loss, draw, perceptual_loss, predict_guided, predict_unguided
+from .objective import contrast_loss, draw, oddness_loss, perceptual_loss, predict_guided, predict_unguided
 from .options import SETTINGS
 from .publish import model_card, open_repository, origin_of, push
 from .rate import Clock, make_rate
@@ -60,6 +61,7 @@ class Trainer:
         with main_process_first(accelerator):  # The others then find its downloads and caches.
             self.examples, self.held_out = self._open_data()
             self.lpips = Lpips(options.perceptual_model).to(accelerator.device) if options.perceptual_weight else None
+            self.oddness = Oddness(options.oddness_model).to(accelerator.device) if options.oddness_weight else None
         if options.push_to_hub and accelerator.is_main_process:
             options.hub_model_id = open_repository(options)
 
@@ -195,10 +197,12 @@ class Trainer:
                     loss = prediction.error
                     if options.contrast_weight:
                         loss = loss + options.contrast_weight * contrast_loss(prediction, conditions)
+                    rng = np.random.default_rng((options.seed, progress.step, 2))
                     if self.distance is not None:
-                        rng = np.random.default_rng((options.seed, progress.step, 2))
                         distance = perceptual_loss(self.distance, prediction, options.perceptual_size, rng)
                         loss = loss + options.perceptual_weight * distance
+                    if self.oddness is not None:
+                        loss = loss + options.oddness_weight * oddness_loss(self.oddness, prediction, rng)
                 accelerator.backward(loss)
                 if accelerator.sync_gradients and options.max_grad_norm:
                     accelerator.clip_grad_norm_(self.weights, options.max_grad_norm)
@@ -225,7 +229,7 @@ class Trainer:
         if not self.held_out:
             return
         with self.accelerator.autocast():
-            figures, sheet = validate(self.pipe, self.held_out, self.lpips)
+            figures, sheet = validate(self.pipe, self.held_out, self.lpips, self.oddness)
         self.curve.append(figures)
         self._report(figures)
         for tracker in self.accelerator.trackers:

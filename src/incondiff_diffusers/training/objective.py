@@ -12,6 +12,7 @@ from ..data.batches import Batch
 from ..model.conditions import Conditions, split_layers
 from ..model.devices import send
 from ..model.maps import blur, enlarge, grey, log_contrast, pool, reduce
+from ..model.stem import TOKEN
 from ..scheduler import InConDiffScheduler, clean_estimate, signal_and_noise
 
 _TEXTURE_LEVEL = 0.0
@@ -87,9 +88,11 @@ def predict_guided(model: nn.Module, truth: torch.Tensor, conditions: Conditions
     """
     hole, filled, inner = conditions.hole, conditions.image, cast(Any, getattr(model, "module", model))
     encoded, error = inner.encode_conditions(conditions), truth.new_zeros(())
-    for log_snr, noise in zip(draws.log_snr, draws.noise, strict=True):
+    for step, (log_snr, noise) in enumerate(zip(draws.log_snr, draws.noise, strict=True)):
         signal, sigma = signal_and_noise(log_snr[:, None, None, None])
-        output = model(signal * filled + sigma * noise, log_snr, encoded)
+        sample = signal * filled + sigma * noise
+        encoded = encoded if step else inner.draft(encoded, sample, log_snr)
+        output = model(sample, log_snr, encoded)
         filled = torch.lerp(truth, output.sample, hole)
         if len(draws.log_snr) > 1:  # Under much noise a denoiser gives the mean, and leaves texture to later steps.
             error = error + (_hole_error(filled, truth, hole) * (_TEXTURE_LEVEL - log_snr).sigmoid()).mean()
@@ -131,12 +134,20 @@ def perceptual_loss(
     """LPIPS per unit of hole, on a crop of each picture: that is cheaper, and a fixed alignment would teach a grid."""
     side = prediction.truth.shape[-1]
     size = min(size, side - side // 8)
-    filled, truth, hole = _crop_at_hole(torch.cat(prediction[1:], 1), prediction.hole, size, rng).split(3, 1)
+    filled, truth, hole = _crop_at_hole(prediction, size, rng)
     return (lpips(filled, truth.detach()) / (hole.detach().mean((1, 2, 3)) + 0.1)).mean()
 
 
-def _crop_at_hole(pictures: torch.Tensor, hole: torch.Tensor, size: int, rng: np.random.Generator) -> torch.Tensor:
-    """A square of each picture. Its odds grow with the hole in it, until that is half of it. The device draws it."""
+def oddness_loss(
+    oddness: Callable[..., torch.Tensor], prediction: Prediction, rng: np.random.Generator
+) -> torch.Tensor:
+    """Oddness on a crop that is one block smaller, so that the judge's patches do not lie on the model's own."""
+    return oddness(*_crop_at_hole(prediction, prediction.truth.shape[-1] - TOKEN, rng)).mean()
+
+
+def _crop_at_hole(prediction: Prediction, size: int, rng: np.random.Generator) -> tuple[torch.Tensor, ...]:
+    """A square of the fill, the truth and the hole, drawn on the device. Its odds grow until half of it is hole."""
+    pictures, hole = torch.cat(prediction[1:], 1), prediction.hole
     count, channels, height, width = pictures.shape
     inside = hole[:, 0].unfold(1, size, 1).sum(-1).unfold(2, size, 1).sum(-1)  # (B, corners down, corners across)
     odds = (inside.clamp(max=size**2 / 2) + 1).flatten(1).cumsum(1)
@@ -144,4 +155,4 @@ def _crop_at_hole(pictures: torch.Tensor, hole: torch.Tensor, size: int, rng: np
     span = torch.arange(size, device=hole.device)
     rows, columns = corner // inside.shape[2] + span, corner % inside.shape[2] + span
     places = (rows[:, :, None] * width + columns[:, None]).view(count, 1, -1).expand(-1, channels, -1)
-    return pictures.reshape(count, channels, height * width).gather(2, places).unflatten(2, (size, size))
+    return pictures.reshape(count, channels, height * width).gather(2, places).unflatten(2, (size, size)).split(3, 1)

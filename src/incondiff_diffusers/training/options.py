@@ -10,6 +10,7 @@ from typing import Any
 import cv2
 
 from ..data.examples import MIX
+from ..evaluation.oddness import JUDGE
 from ..model.presets import PRESETS
 from ..scheduler import PREDICTION_TYPES, SCHEDULES
 
@@ -52,6 +53,7 @@ SETTINGS: dict[str, Any] = {
     "ema_decay": 0.999,
     "perceptual_weight": 0.0,
     "contrast_weight": 0.0,
+    "oddness_weight": 0.0,
     "perceptual_size": 256,
     "reference_dropout": 0.1,
     "rank": None,
@@ -147,6 +149,8 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--contrast_weight", "that of the error in the strength of fine detail", type=_AMOUNT)
     add("--perceptual_size", "the side of the crop on which it is measured", type=_number(int, 16))
     add("--perceptual_model", "LPIPS weights from a GPU kit, in place of a download", type=Path)
+    add("--oddness_weight", "the weight of the distance from a fill's patches to the nearest real ones", type=_AMOUNT)
+    add("--oddness_model", "the DINOv2 model that measures it: a Hub id or a folder", default=JUDGE)
     add("--reference_dropout", "how often the reference tokens are withheld", type=_SHARE)
     add("--mixed_precision", "(default: as accelerate is configured)", choices=("no", "fp16", "bf16"))
     add("--compile", "use torch.compile", action="store_true")

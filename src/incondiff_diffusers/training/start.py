@@ -99,7 +99,7 @@ def _check_model(options: Namespace, pipe: InConDiffInpaintPipeline, source: Pat
         raise InputError(f"--learn_variance: {name} has no variance output. Start a new run of --preset paper.")
     if options.resolution % config.patch_size:
         raise InputError(f"--resolution must be a multiple of {config.patch_size}; got {options.resolution}.")
-    for flag in ("perceptual_weight", "contrast_weight"):
+    for flag in ("perceptual_weight", "contrast_weight", "oddness_weight"):
         if getattr(options, flag) and not kind:
             raise InputError(f"--{flag} needs a guided model, such as --preset compact.")
     if options.optimizer == "muon" and (options.rank or not (kind == "attention" or config.guide_norm)):

@@ -21,7 +21,7 @@ _WELL_SEEN = 0.7
 
 @torch.no_grad()
 def validate(
-    pipe: InConDiffInpaintPipeline, batches: Sequence[Batch], lpips: nn.Module | None
+    pipe: InConDiffInpaintPipeline, batches: Sequence[Batch], lpips: nn.Module | None, oddness: nn.Module | None
 ) -> tuple[dict[str, float], torch.Tensor]:
     """The mean figures, and a sheet (3, H, W) in [0, 1] with a row input | context | result | truth for each case."""
     scores: dict[str, list[torch.Tensor]] = defaultdict(list)
@@ -37,6 +37,8 @@ def validate(
             scores[name + "hole_psnr"].append(10 * torch.log10(4 / (squared + 1e-8)))
             if lpips is not None:
                 scores[name + "lpips"].append(lpips(fill, truth))
+            if oddness is not None:
+                scores[name + "oddness"].append(oddness(fill, truth, hole))
 
         levels = 127.5 * (filled - _fill(pipe, conditions, steps, seed=1)).abs().mean(1, keepdim=True)
         trust, context = torch.zeros_like(hole), to_signal(batch.reference).to(truth)
