@@ -20,7 +20,7 @@ torch.set_num_threads(1)  # The models are small, and two threads collapse on a 
 def without_the_detector(request, monkeypatch):
     """Most tests have no people in their views, and need not wait for the search."""
     if not request.node.get_closest_marker("detector"):
-        monkeypatch.setattr("incondiff_diffusers.pipeline.strangers._shared_segmenter", lambda device: None)
+        monkeypatch.setattr("incondiff_diffusers.scene.strangers._shared_segmenter", lambda device: None)
 
 
 @pytest.fixture(scope="session")

@@ -15,14 +15,15 @@ from measure import Row, duration, ellipse, load, now, scene, seconds
 from incondiff_diffusers.evaluation.cases import open_cases
 from incondiff_diffusers.geometry import guide
 from incondiff_diffusers.images import read_mask
-from incondiff_diffusers.pipeline import aligning, parts
 from incondiff_diffusers.pipeline.sampling import Trajectory
+from incondiff_diffusers.scene import parts
+from incondiff_diffusers.scene import scene as scenes
 
 Case = tuple[np.ndarray, np.ndarray, list[np.ndarray]]
 STAGES = {
     "matching the view": (guide, "align"),
-    "warping": (aligning, "build_guide"),
-    "searching it for strangers": (parts, "without_strangers"),
+    "warping": (scenes, "build_guide"),
+    "cutting, and searching it for strangers": (parts, "choose_sources"),
     "encoding the views and the patches": (Trajectory, "_encode"),
     "denoising steps": (Trajectory, "step"),
 }

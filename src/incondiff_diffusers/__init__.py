@@ -8,16 +8,16 @@ if TYPE_CHECKING:
     from .base import InputError
     from .detection import Segmenter
     from .model.transformer import InConDiffTransformer2DModel
-    from .pipeline.aligning import Alignment
     from .pipeline.blocks import InConDiffInpaintBlocks
     from .pipeline.inpaint import InConDiffInpaintPipeline
     from .pipeline.registry import register
     from .removal import choose_views, remove_objects
+    from .scene import Alignment
     from .scheduler import InConDiffScheduler
 
 # Imported on first use, so that the command line starts without torch.
 _MODULES = {
-    "Alignment": "pipeline.aligning",
+    "Alignment": "scene",
     "InConDiffInpaintBlocks": "pipeline.blocks",
     "InConDiffInpaintPipeline": "pipeline.inpaint",
     "InConDiffScheduler": "scheduler",

@@ -7,7 +7,7 @@ from skimage import data
 
 from incondiff_diffusers import Segmenter
 from incondiff_diffusers.detection import DEFAULT_CLASSES
-from incondiff_diffusers.detection.objects import Found, surroundings
+from incondiff_diffusers.detection.objects import Found, Glimpse, surroundings
 
 SCENE = cv2.resize(data.stereo_motorcycle()[0], (370, 250), interpolation=cv2.INTER_AREA).clip(1)
 CHANNELS = {"person": 1, "car": 2}
@@ -44,10 +44,13 @@ class ColourKey:
     def __init__(self):
         self.shown, self.glances = [], 0
 
-    def __call__(self, rgb, classes, within=None):
-        self.shown += [rgb] * (within is None)
-        self.glances += within is not None
-        return self._things(rgb, classes, 0 if within is None else 12)
+    def __call__(self, rgb, classes):
+        self.shown.append(rgb)
+        return self._things(rgb, classes, 0)
+
+    def glance(self, rgb, classes):
+        self.glances += 1
+        return map(Glimpse.of, self._things(rgb, classes, 12))
 
     def at(self, rgb, point):
         return next((found for found in self._things(rgb, CHANNELS, 0) if found.covers(point, rgb.shape)), None)

@@ -13,8 +13,8 @@ import torch
 from numpy.testing import assert_array_equal
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InputError
-from incondiff_diffusers.pipeline import aligning
 from incondiff_diffusers.pipeline.inpaint import IgnoredArgumentWarning, UnmatchedContextWarning
+from incondiff_diffusers.scene import scene
 
 from helpers.pipelines import KINDS, difference, fill, make_pipe, seeded, visited
 
@@ -284,7 +284,7 @@ def test_several_fills_are_tiled(plain, small):
 
 
 def test_a_batch_aligns_each_image_once_and_lets_go_of_it(small, monkeypatch):
-    guides, alive, build_guide = [], [], aligning.build_guide
+    guides, alive, build_guide = [], [], scene.build_guide
 
     def counted(*arguments):
         gc.collect(1)
@@ -292,7 +292,7 @@ def test_a_batch_aligns_each_image_once_and_lets_go_of_it(small, monkeypatch):
         guides.append(weakref.ref(guide := build_guide(*arguments)))
         return guide
 
-    monkeypatch.setattr(aligning, "build_guide", counted)
+    monkeypatch.setattr(scene, "build_guide", counted)
     assert len(make_pipe("guided")([small[0]] * 4, small[1], small[0], num_images_per_prompt=2).images) == 8
     assert len(guides) == 4 and max(alive) <= 1
 

@@ -6,12 +6,12 @@ import pytest
 from skimage import data
 
 from incondiff_diffusers import Alignment, remove_objects
-from incondiff_diffusers.base.fields import dilate
-from incondiff_diffusers.detection.objects import Found
-from incondiff_diffusers.removal.extents import compose, extents
+from incondiff_diffusers.base.fields import closed, dilate
+from incondiff_diffusers.detection.objects import Found, is_carried
+from incondiff_diffusers.removal.masks import mask
 
-from helpers.figures import SCENE, keyed_segmenter, pure, shot
-from helpers.pipelines import fill
+from helpers.figures import SCENE, ColourKey, keyed_segmenter, pure, shot
+from helpers.pipelines import difference, fill
 
 STREET = SCENE.copy()
 STREET[90:] = 130 + cv2.resize(data.gravel()[:160, :370], (370, 160))[..., None] // 5
@@ -19,9 +19,9 @@ STREET[132:139, 100:149] //= 2  # Dark brickwork at the feet of a figure at colu
 
 
 def region(*box):
-    mask = np.zeros(STREET.shape[:2], bool)
-    mask[box] = True
-    return mask
+    inside = np.zeros(STREET.shape[:2], bool)
+    inside[box] = True
+    return inside
 
 
 def changed(where, change):
@@ -41,9 +41,9 @@ BELONGINGS = {
 def test_what_the_view_lacks_goes_and_what_it_has_stays(tiny_pipe, kind):
     where, change = BELONGINGS[kind]
     photo, where = shot(60, [150], scene=changed(where, change)), where[40:200, 60:280]
-    mask = remove_objects(tiny_pipe, photo, "person", shot(72, scene=STREET), segmenter=keyed_segmenter()).mask
-    assert mask[where].mean() > 0.97
-    assert not mask[~dilate(where | pure(photo), 6)].any()
+    hole = remove_objects(tiny_pipe, photo, "person", shot(72, scene=STREET), segmenter=keyed_segmenter()).mask
+    assert hole[where].mean() > 0.97
+    assert not hole[~dilate(where | pure(photo), 6)].any()
 
 
 def test_a_shadow_beside_a_mask_does_not_darken_the_fill(bundled):
@@ -75,13 +75,12 @@ def test_the_fill_has_the_photos_grain(bundled, own, theirs, softness):
     )
 
 
-@pytest.mark.parametrize(("lefts", "gaps_go"), [((40, 55, 70), True), ((20, 80, 140), False)])
-def test_the_gaps_in_a_knot_of_people_go_with_them(lefts, gaps_go):
-    rgb, outline = np.zeros((120, 200, 3), np.uint8), np.zeros((80, 40), bool)
+def test_a_knot_of_people_gets_no_box():
+    photo, outline = shot(60, scene=STREET), np.zeros((80, 40), bool)
     outline[:10], outline[:, 18:22] = True, True
-    people = [Found("person", np.s_[20:100, left : left + 40], outline) for left in lefts]
-    hole = compose(rgb.shape, extents(rgb, [], people, [], Alignment()), [])
-    assert hole[80, lefts[1] + 12] == gaps_go and not hole[105:].any()
+    people = [Found("person", np.s_[20:100, left : left + 40], outline) for left in (40, 55, 70)]
+    hole = mask(Alignment().scene(photo, [(shot(72, scene=STREET), None)]), people).hole
+    assert hole[80, 55 + 20] and not hole[80, 55 + 12] and not hole[105:].any()
 
 
 def test_a_slit_between_the_feet_goes_with_its_owner():
@@ -89,5 +88,44 @@ def test_a_slit_between_the_feet_goes_with_its_owner():
     outline[70:, 17:24] = False
     figure = Found("person", np.s_[30:140, 90:130], outline)
     assert not figure.region(photo.shape)[100, 20]
-    hole = compose(photo.shape, extents(photo, [(shot(72, scene=STREET), None)], [figure], [], Alignment()), [])
+    hole = mask(Alignment().scene(photo, [(shot(72, scene=STREET), None)]), [figure]).hole
     assert hole[130, 110] and not hole[:, 135:].any()
+
+
+def test_someone_who_is_kept_keeps_feet_and_shadow_and_is_no_patch(bundled):
+    shadows = region(slice(135, 141), slice(120, 142)) | region(slice(135, 141), slice(176, 215))
+    photo = shot(60, [100, 156], scene=changed(shadows, lambda ground: 0.55 * ground))
+    kept, shadows = pure(shot(60, [100])), shadows[40:200, 60:280]
+    for views in ([shot(72, scene=STREET)], None):
+        result = remove_objects(bundled, photo, "person", views, segmenter=keyed_segmenter(), keep=[(50, 80)])
+        filled = np.asarray(result.images[0], int)
+        assert not result.mask[kept].any() and not result.mask[:, :85][shadows[:, :85]].any()
+        assert views is None or result.mask[:, 116:][shadows[:, 116:]].mean() > 0.97
+        assert (filled[..., 1] - filled[..., ::2].max(2))[result.mask].max() < 30
+
+
+def test_a_lamp_post_in_front_of_people_in_every_frame_stays_whole(bundled):
+    def frame(left, column):
+        picture = shot(left, [column], scene=STREET).copy()
+        picture[20:, 158 - left : 162 - left] = 250, 240, 40
+        return picture
+
+    class Outlines(ColourKey):
+        def _things(self, rgb, classes, slack):
+            """Like the real outliner's, they span the post."""
+            whole = np.where(closed(pure(rgb.astype(int) - slack), 4)[..., None], np.uint8([0, 200, 0]), rgb)
+            return super()._things(whole, classes, slack)
+
+    segmenter, photo = keyed_segmenter(), frame(60, 150)
+    segmenter._model = Outlines()
+    result = remove_objects(
+        bundled, photo, "person", [frame(66, 143), frame(52, 157), frame(70, 146)], segmenter=segmenter
+    )
+    post = np.s_[60:100, 99:101]
+    assert difference(np.asarray(result.images[0])[post], photo[post]) < 25
+
+
+def test_a_bicycle_goes_with_its_rider_and_not_with_a_passer_by():
+    bicycle = np.array([80, 100, 180, 160])
+    assert is_carried("bicycle", bicycle, np.array([[110, 50, 150, 145]]))
+    assert not is_carried("bicycle", bicycle, np.array([[110, 60, 160, 200], [190, 60, 220, 160]]))

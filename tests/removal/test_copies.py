@@ -8,8 +8,8 @@ from PIL import Image
 from skimage import data
 
 from incondiff_diffusers import choose_views
-from incondiff_diffusers.geometry.copies import is_copy
 from incondiff_diffusers.images import save_photo
+from incondiff_diffusers.scene.copies import is_copy
 
 from helpers.figures import pure, shot
 

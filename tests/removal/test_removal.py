@@ -25,7 +25,7 @@ from incondiff_diffusers.detection.classes import lacking, resolve
 from incondiff_diffusers.detection.objects import Found, paint
 from incondiff_diffusers.evaluation import methods
 from incondiff_diffusers.images import read_photo, save_photo
-from incondiff_diffusers.removal.signature import signed
+from incondiff_diffusers.images.signature import signed
 
 from helpers.figures import SCENE, ColourKey, pure, shot
 from helpers.pipelines import difference, make_pipe, seeded

@@ -1,11 +1,11 @@
-"""Finding, masking and filling. No other module of the app uses `removal`, `geometry` or `pipeline`."""
+"""Finding, masking and filling. No other module of the app uses `removal`, `scene` or `pipeline`."""
 
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +13,18 @@ import torch
 
 from ..base import InputError
 from ..detection import Segmenter
-from ..detection.objects import Found
+from ..detection.classes import split_names
+from ..detection.objects import Found, paint
 from ..images import Photo
-from ..pipeline.aligning import Alignment, Context
+from ..images.signature import signed
 from ..pipeline.inpaint import UnmatchedContextWarning
 from ..pipeline.request import read_view
-from ..pipeline.strangers import StrangerCheckWarning
-from ..removal.extents import Extent, compose, extents
-from ..removal.masks import Masker, check_points
-from ..removal.motion import without_standing
-from ..removal.signature import signed
+from ..removal.masks import Masks, mask
+from ..removal.remove import fill
+from ..removal.things import Query, check_points, find
+from ..scene import Alignment, Scene
+from ..scene.scene import Context
+from ..scene.strangers import StrangerCheckWarning
 from .marks import Patch
 from .storage import Shots
 
@@ -70,8 +72,6 @@ class Engine:
         self, pipe: Any, seed: int = 0, segmenter: str | None = None, device: str = "cpu", **handover: Any
     ) -> None:
         self.pipe, self.seed, self.model, self.device, self.handover = pipe, seed, segmenter, device, handover
-        self._masker = lru_cache(4)(lambda names, only_moving: Masker(self.segmenter, names, only_moving))
-        self._extents = lru_cache(4)(lambda photo, views, things: dict[Thing, Extent]())
         self.release()
 
     def release(self) -> None:
@@ -85,21 +85,21 @@ class Engine:
 
     def find(self, shots: Shots, names: tuple[str, ...], only_moving: bool) -> tuple[list[Thing], list[str]]:
         """The things with these names, and notes for the user."""
-        rgb, masker = shots.photo.rgb, self._masker(names, only_moving)
+        query, scene = self._query(names, only_moving), self._scene(shots)
         with _loading():
-            named = masker.select(rgb).named
-        moving = masker.moving(rgb, _context(shots), named) if only_moving else named
-        labels = {name: self.segmenter.resolve(name) for name in names}
+            query.named(scene.photo)
+        found = find(scene, query)
+        labels = {name: [*self._query((name,)).classes, *split_names(name)] for name in names}
         things = [
-            Thing(own, tuple(name for name in names if own.label in labels[name]), any(own is o for o in moving))
-            for own in named
+            Thing(own, tuple(name for name in names if own.label in labels[name]), goes)
+            for goes, group in ((True, found.taken), (False, found.standing))
+            for own in group
         ]
-        notes = [f"{masker.caveat.capitalize()}."] if masker.caveat else []
+        notes = [f"{query.caveat.capitalize()}."] if query.caveat else []
         if only_moving and not shots.view_keys:
             notes.append('"Only what moved" needs another photo, to see what moved.')
         elif missed := [name for name in names if not any(own.goes and name in own.names for own in things)]:
-            sought = Masker(self.segmenter, missed, only_moving).sought
-            notes.append(f"Found no {sought}. Click or paint what was missed.")
+            notes.append(f"Found no {self._query(missed, only_moving).sought}. Click or paint what was missed.")
         return things, notes
 
     def at(self, shots: Shots, point: tuple[float, float] | None) -> Thing | None:
@@ -112,13 +112,7 @@ class Engine:
 
     def mask(self, shots: Shots, taken: Sequence[Thing], kept: Sequence[Thing], protect: np.ndarray) -> np.ndarray:
         """(H, W) bool: all that goes with the `taken` things, and nothing of what is `kept` or under `protect`."""
-        things = [*taken, *kept]
-        known = self._extents(shots.photo_key, shots.view_keys, frozenset(things))
-        if missing := [thing for thing in taken if thing not in known]:
-            new, others = [own.found for own in missing], [own.found for own in things if own not in missing]
-            found = extents(shots.photo.rgb, _context(shots), new, others, self._alignment)
-            known.update(zip(missing, found, strict=True))
-        return compose(shots.shape, (known[thing] for thing in taken), (thing.found for thing in kept)) & ~protect
+        return mask(self._scene(shots), [thing.found for thing in taken], _chosen(kept), protect).hole
 
     def fill(
         self,
@@ -126,6 +120,7 @@ class Engine:
         hole: np.ndarray,
         *,
         banned: Sequence[Thing] = (),
+        kept: Sequence[Thing] = (),
         names: tuple[str, ...] = (),
         only_moving: bool = False,
         keep_strangers: bool = False,
@@ -136,19 +131,21 @@ class Engine:
 
         Args:
             banned: Things that must not come back from a view in which they stand too.
+            kept: Things that serve as no patch.
             names: Classes that must not come in from a view, unless `only_moving` lets those stay that stood still.
             keep_strangers: Bring in whoever stands in the views.
             on_step: Is told how many steps are done, and of how many.
         """
-        masker = self._masker(names, only_moving) if names and not keep_strangers else None
-        views = without_standing(shots.photo.rgb, [thing.found for thing in banned], _context(shots))
+        hidden = paint(_chosen(kept), hole.shape) & ~hole if kept else None
         with warnings.catch_warnings(record=True, action="ignore", category=UnmatchedContextWarning) as caught:
-            result = self.pipe(
+            result, _ = fill(
+                self.pipe,
                 shots.photo,
-                hole,
-                shots.views,
-                context_mask=[masker.ignored(self.pipe, view, hole) if masker else view[1] for view in views],
-                ignore_strangers=masker.lookout if masker else not keep_strangers,
+                _context(shots),
+                Masks(hole, hidden),
+                self._query(() if keep_strangers else names, only_moving),
+                [thing.found for thing in banned],
+                ignore_strangers=not keep_strangers,
                 alignment=self._alignment,
                 generator=torch.Generator().manual_seed((self.seed + seed) % 2**64),
                 callback_on_step_end=lambda pipe, step, *_: on_step(step + 1, pipe.num_timesteps),
@@ -163,6 +160,17 @@ class Engine:
                 notes.append("The other photos could not be searched for strangers, so check the fill for them.")
         left_out = [report.left_out for report in result.context_reports[0]]
         return Fill(signed(result.images[0]), result.coverage[0] if result.coverage else None, left_out, notes)
+
+    def _query(self, names: Sequence[str], only_moving: bool = False) -> Query:
+        return Query(names, lambda: self.segmenter, only_moving)
+
+    def _scene(self, shots: Shots) -> Scene:
+        return self._alignment.scene(shots.photo.rgb, _context(shots))
+
+
+def _chosen(kept: Sequence[Thing]) -> list[Found]:
+    """Those that the user keeps. One that merely stood still may lie under something that goes."""
+    return [thing.found for thing in kept if thing.goes]
 
 
 def _context(shots: Shots) -> Context:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..base import InputError
 from ..detection import DEFAULT_CLASSES, PRESETS
+from ..detection.classes import MOVING
 from .engine import Engine, Thing
 from .marks import GOES, PROTECTED, Patch, protected, replayed
 from .matching import is_part, paired
@@ -35,7 +36,7 @@ class Remover:
     def choices(self) -> dict[str, Any]:
         """Another model's classes are unknown until it is loaded, and can be typed in."""
         is_open = bool(self.engine.model)
-        classes = dict.fromkeys(["person", "car", *(() if is_open else DEFAULT_CLASSES)])
+        classes = dict.fromkeys(["person", "car", MOVING, *(() if is_open else DEFAULT_CLASSES)])
         presets = {name: [own for own in members if is_open or own in classes] for name, members in PRESETS.items()}
         return {"classes": list(classes), "presets": presets, "open": is_open, "views": MAX_VIEWS}
 
@@ -94,13 +95,14 @@ class Remover:
     def _remove(self, order: Order, shots: Shots, report: Report) -> dict[str, Any]:
         hole = self._hole(order, shots)
         report("Aligning the other photos" if order.views else "Preparing")
-        taken = [own.id for own in order.things if own.taken and (own.clicked or order.only_moving)]
+        taken = [own.id for own in order.things if own.taken and (own.clicked or not order.keep_strangers)]
         if order.source:
             shots, taken = Shots(self.store, order.photo, (order.source,)), []
         fill = self.engine.fill(
             shots,
             hole,
             banned=self._look_up(taken),
+            kept=self._look_up([own.id for own in order.things if not own.taken]),
             names=order.names,
             only_moving=order.only_moving,
             keep_strangers=order.keep_strangers or bool(order.source),

@@ -33,6 +33,13 @@ def project(points: np.ndarray, homography: np.ndarray) -> np.ndarray:
     return cv2.perspectiveTransform(points.reshape(-1, 1, 2), homography).reshape(points.shape)
 
 
+def plane_of(positions: np.ndarray) -> np.ndarray | None:
+    """The homography that most of a warp (H, W, 2) follows, unless the warp collapses."""
+    start, end = (points[::8, ::8].reshape(-1, 2) for points in (pixel_grid(positions.shape), positions))
+    plane = cv2.findHomography(start, end, cv2.LMEDS)[0] if len(start) >= 4 else None
+    return None if plane is None or np.linalg.cond(plane) > 1e12 else plane
+
+
 def rescale(points: np.ndarray, shape: tuple[int, ...], new_shape: tuple[int, ...]) -> np.ndarray:
     """The positions of `points` once their picture is resized."""
     if points.size == 0:
@@ -69,6 +76,14 @@ def erode(mask: np.ndarray, radius: int) -> np.ndarray:
 def closed(mask: np.ndarray, radius: int) -> np.ndarray:
     """Without gaps of up to twice the `radius`."""
     return erode(dilate(mask, radius), radius)
+
+
+def opened(values: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """A mask, or a float32 field, without all that is too small to hold a box of this size."""
+    box, plain = np.ones((rows, columns), np.uint8), values.view(np.uint8) if values.dtype == bool else values
+    # OpenCV's own opening shifts the result where a side is even.
+    cores = cv2.erode(plain, box, anchor=(0, 0), borderValue=(0,))
+    return cv2.dilate(cores, box, anchor=(columns - 1, rows - 1)).view(values.dtype)
 
 
 def resize(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

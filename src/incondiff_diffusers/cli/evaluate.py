@@ -13,8 +13,8 @@ from .model import (
     add_model_arguments,
     add_segmenter_argument,
     check_classes,
-    load_masker,
     load_pipeline,
+    load_query,
     prepare_to_load,
     warn,
     whole,
@@ -67,11 +67,11 @@ def run(options: argparse.Namespace) -> None:
     views = max((count for count in sweeps["contexts"] if isinstance(count, int)), default=0)
     others = {case.index: stranger(case, everything) for case in cases if "shuffled" in sweeps["contexts"]}
 
-    masker = load_masker(options, options.remove) if options.remove else None
+    query = load_query(options, options.remove) if options.remove else None
 
     def read(case: Case) -> LoadedCase:
         arguments = ratios, views, others.get(case.index), options.resolution, options.seed
-        return load(case, *arguments, masker, not options.unmasked_contexts)
+        return load(case, *arguments, query, not options.unmasked_contexts)
 
     report = Report(vars(options), options.group_by)
     usable = list(_usable(cases, read, report.skipped, not options.no_lpips))

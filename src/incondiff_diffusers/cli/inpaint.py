@@ -13,7 +13,7 @@ from ..base.files import local
 from ..images import Photo, check_format, grow_mask, save_photos
 from ..images.signature import signed
 from ..removal.choice import Album
-from ..removal.masks import check_points
+from ..removal.things import check_points
 from .files import Files, list_files
 from .model import (
     add_inpainter_arguments,
@@ -25,7 +25,7 @@ from .model import (
     warn,
     whole,
 )
-from .remover import Input, Remover, read_input
+from .remover import Input, Remover, protected, read_input
 
 _KEPT_SKETCHES = 64
 
@@ -33,11 +33,12 @@ _KEPT_SKETCHES = 64
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, classes = parser.add_argument, dict[str, Any](action="append", metavar="CLASSES")
     add("photo", type=Path, nargs="+", help="several photos serve each other as context")
-    add("--remove", **classes, help="what to take out, such as person,car, or the preset outdoor or indoor")
+    add("--remove", **classes, help="what to take out, such as person,car; moving for whatever moved; or a preset")
     points = dict[str, Any](type=point, action="append", default=[], metavar="X,Y")
     add("--at", **points, help="take out the thing at this pixel, whatever it is; may be repeated")
     add("--keep", **points, help="spare the thing at this pixel; may be repeated")
     add("--mask", type=Path, help="white is filled; a file, or a folder with one named after each photo")
+    add("--protect", type=Path, metavar="MASK", help="white comes back unchanged")
     add("--ignore", **classes, help="with --mask, what not to bring in from the context")
     add("--only-moving", action="store_true", help="keep what the context shows in the same place, such as parked cars")
     add("--keep-strangers", action="store_true", help="bring in people and vehicles that stand only in the context")
@@ -47,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--views",
         type=whole(1),
         metavar="N",
-        help="views to choose from folders (default: 3, or more for several holes)",
+        help="views to choose from folders (default: 3, or up to 6 for several holes)",
     )
     add("-o", "--output", required=True, help="a PNG, TIFF, WebP, JPEG or HEIC file, or a folder")
     add("--save-mask", metavar="FILE", help="also write the mask, to edit and pass back with --mask")
@@ -70,7 +71,7 @@ def run(options: argparse.Namespace) -> None:
     if any(path.is_dir() and mask for path, mask in context):
         raise InputError("A --context folder takes no --context-mask; give - for it, or name its photos one by one.")
     named = [(path, mask) for path, mask in context if not path.is_dir()]
-    others = [path for pair in named for path in pair if path]
+    others = [path for pair in named for path in pair if path] + [options.protect] * bool(options.protect)
     listed = list_files(options, others)
 
     # Bad files are refused before torch is loaded. Only the first photo is held, so memory does not grow with the rest.
@@ -92,8 +93,8 @@ def run(options: argparse.Namespace) -> None:
         early = pool.submit(remover.align_early, first[0])
         remover.load()
         early.result()
-    if options.save_mask and not options.mask:  # So that the masks, passed back, give the same pixels.
-        remover.settle_masks(first[0] if files is listed[0] else read_input(files.photo, None) for files in listed)
+    if not options.mask and (options.save_mask or len(listed) > 1):
+        remover.look_ahead(first[0] if files is listed[0] else read_input(files.photo, None) for files in listed)
     for files in listed:
         outputs = remover.fill(first.pop() if first else read_input(files.photo, files.mask))
         for path in files.outputs.values():
@@ -133,6 +134,7 @@ def _check_flags(options: argparse.Namespace) -> None:
 
 def _checked(files: Files, options: argparse.Namespace) -> Input:
     picture = read_input(files.photo, files.mask)
+    protected(options, picture.photo)
     check_format(_labelled(picture.photo, options), files.outputs["--output"])
     return picture
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from .. import bundled_checkpoint
 from ..base import InputError
 from ..detection import DEFAULT_CLASSES, Segmenter
-from ..detection.classes import resolve
-from ..removal.masks import Masker
+from ..detection.classes import MOVING, resolve, split_names
+from ..removal.things import Query
 
 if TYPE_CHECKING:
     from ..pipeline.inpaint import InConDiffInpaintPipeline
@@ -127,12 +127,12 @@ def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
 def check_classes(options: argparse.Namespace, names: Sequence[str] | None) -> None:
     """A mistyped class of the default model is refused before anything is loaded."""
     if names and not options.segmenter:
-        resolve(names, DEFAULT_CLASSES)
+        resolve([name for name in split_names(names) if name != MOVING] or DEFAULT_CLASSES, DEFAULT_CLASSES)
 
 
-def load_masker(options: argparse.Namespace, names: Sequence[str], only_moving: bool = False) -> Masker:
+def load_query(options: argparse.Namespace, names: Sequence[str], only_moving: bool = False) -> Query:
     prepare_to_load(options)
-    masker = Masker(Segmenter(options.segmenter, options.device), names, only_moving)
-    if masker.caveat:
-        warn(f"{masker.caveat}; --segmenter takes another model")
-    return masker
+    query = Query(names, lambda: Segmenter(options.segmenter, options.device), only_moving)
+    if query.caveat:
+        warn(f"{query.caveat}; --segmenter takes another model")
+    return query

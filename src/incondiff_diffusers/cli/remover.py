@@ -2,30 +2,28 @@
 
 import argparse
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base import InputError
-from ..detection.objects import Found, paint
-from ..geometry.view import WORKING_PIXELS
 from ..images import Photo, grow_mask, read_mask, read_photo
-from ..pipeline.aligning import Alignment
 from ..pipeline.request import read_view
 from ..removal.choice import Album
-from ..removal.motion import without_standing
+from ..removal.masks import Masks, mask
+from ..removal.remove import fill
+from ..removal.things import Things, find
+from ..scene import Alignment, Scene
+from ..scene.scene import Context
+from ..scene.selection import MOST_VIEWS
 from .files import Files
-from .model import (
-    load_handover,
-    load_masker,
-    load_pipeline,
-    warn,
-)
+from .model import load_handover, load_pipeline, load_query, warn
 
-_KEPT_VIEWS = 4
+_MUCH = 0.3
+"""The share of a fill from which the command says how less of it could be invented."""
 
 
 class Input(NamedTuple):
@@ -39,27 +37,35 @@ def read_input(path: Path, mask: Path | None, name: str = "image", mask_name: st
     return Input(path, photo, None if mask is None else read_mask(mask, photo.size, mask_name))
 
 
+def protected(options: argparse.Namespace, photo: Photo) -> np.ndarray | None:
+    return read_mask(options.protect, photo.size, "--protect") if options.protect else None
+
+
+class _Plan(NamedTuple):
+    views: list[Input]
+    masks: Masks
+    things: Things = Things([], [], [])
+
+
 class Remover:
     """The models and the views, which all photos share."""
 
     def __init__(
         self, options: argparse.Namespace, named: list[Input], album: Album | None, listed: list[Files]
     ) -> None:
-        self.options, self.named, self.album = options, named, album
-        self._read_view = lru_cache(_KEPT_VIEWS)(partial(read_input, name="context_image"))
+        self.options, self.named, self.album, self.alignment = options, named, album, Alignment()
+        self._read_view = lru_cache(MOST_VIEWS)(partial(read_input, name="context_image"))
         self.masks = {files.photo: files.mask for files in listed}
-        self._pointed: list[Found] = []
         self._settled: dict[Path, np.ndarray] = {}
-        self._early: tuple[np.ndarray, list[Input], Alignment] | None = None
+        self._plans: dict[Path, _Plan] = {}
+        self.matcher: Any = None
 
     def align_early(self, picture: Input) -> None:
         """Only a given mask, the bundled weights and the built-in matching need nothing that is being loaded."""
-        options, alignment = self.options, Alignment()
+        options = self.options
         if picture.mask is not None and picture.mask.any() and not (options.checkpoint or options.matcher):
-            hole, views = self._hole(picture, alignment)
-            context = [read_view(view.photo, view.mask, picture.photo, options.grow) for view in views]
-            alignment.of(picture.photo.rgb, grow_mask(hole, options.grow), context, WORKING_PIXELS)
-            self._early = hole, views, alignment
+            views, masks, _ = self._plans[picture.path] = self._plan(picture)
+            self._scene(picture, views, options.grow).guide(masks.spare(grow_mask(masks.hole, options.grow)))
 
     def load(self) -> None:
         from ..geometry.learned import TransformersMatcher
@@ -70,17 +76,23 @@ class Remover:
         if options.coverage and self.pipe.transformer.kind is None:
             raise InputError("--coverage needs a guided checkpoint, such as the bundled one.")
         self.matcher = TransformersMatcher.from_pretrained(options.matcher) if options.matcher else None
-        names = options.remove or options.ignore
-        self.masker = load_masker(options, names or (), options.only_moving) if names or options.at else None
+        self.query = load_query(options, options.remove or options.ignore or (), options.only_moving)
 
-    def settle_masks(self, pictures: Iterable[Input]) -> None:
-        """Find every photo's mask first. Each is then aligned, and serves as a view, as with `--mask`."""
-        self._settled = {own.path: np.packbits(self._hole(own, Alignment())[0], 1) for own in pictures}
+    def look_ahead(self, pictures: Iterable[Input]) -> None:
+        """Search every photo first, so that none is searched again where it serves as a view.
 
-    def _with_settled_mask(self, picture: Input) -> Input:
-        if (packed := self._settled.get(picture.path)) is None:
-            return picture
-        return picture._replace(mask=np.unpackbits(packed, 1, picture.photo.size[0]).view(bool))
+        Masks that are saved are finished too, and all that follows goes as with `--mask`, to give the same pixels.
+        """
+        settled = {}
+        for picture in pictures:
+            self.query.named(self.alignment.frame(picture.photo.rgb))
+            if self.options.save_mask:
+                plan = self._plan(picture)
+                settled[picture.path] = np.packbits(plan.masks.hole, 1)
+                if self.options.keep or self.options.at:  # No mask says this much.
+                    self._plans[picture.path] = plan
+        if self.options.save_mask:
+            self.alignment, self._settled = Alignment(), settled
 
     def fill(self, picture: Input) -> dict[str, Photo]:
         """What to write for each flag."""
@@ -89,26 +101,25 @@ class Remover:
         from ..pipeline.inpaint import UnmatchedContextWarning
 
         options, (path, photo, _) = self.options, picture
-        if self._early:
-            (hole, views, alignment), self._early = self._early, None
-        else:
-            hole, views = self._hole(self._with_settled_mask(picture), alignment := Alignment())
+        views, masks, things = self._plans.get(path) or self._plan(self._with_settled_mask(picture))
         chosen = [str(view.path) for view in views if all(view is not named for named in self.named)]
         if chosen:
             print(f"{path}: chose {', '.join(chosen)}", flush=True)
-        elif self.album and hole.any():
+        elif self.album and masks.hole.any():
             warn(f"found no other photo that sees the hole in {path}; copies of it and earlier results do not count")
 
         with warnings.catch_warnings(action="ignore", category=UnmatchedContextWarning):
-            result = self.pipe(
+            result, _ = fill(
+                self.pipe,
                 photo,
-                hole,
-                [view.photo for view in views],
-                context_mask=[self._ignored(view, hole) for view in views],
-                ignore_strangers=not options.keep_strangers and (self.masker.lookout if self.masker else True),
+                self._context(picture, views),
+                masks,
+                self.query,
+                things.banned,
+                ignore_strangers=not options.keep_strangers,
                 mask_grow=options.grow,
                 matcher=self.matcher,
-                alignment=alignment,
+                alignment=self.alignment,
                 num_inference_steps=options.steps,
                 generator=torch.Generator().manual_seed(options.seed),
                 output_type="photo",
@@ -117,43 +128,54 @@ class Remover:
         for view, report in zip(views, result.context_reports[0], strict=True):
             if report.left_out:
                 warn(f"{view.path} {report.left_out} {path} and was left out")
-        outputs = {"--output": result.images[0], "--save-mask": read_photo(hole)}
+        outputs = {"--output": result.images[0], "--save-mask": read_photo(masks.hole)}
         if options.coverage:
             outputs["--coverage"] = read_photo((255 * result.coverage[0]).round().astype(np.uint8))
-        if result.coverage and hole.any():
-            guessed = 1 - result.coverage[0][hole].mean()
-            helps = guessed > 0.5 and options.remove and any(result.context_used[0]) and not options.only_moving
-            hint = " --only-moving keeps things that stand still, such as parked cars."
-            helps = helps and self.masker and self.masker.classes != ["person"]
-            print(f"{path}: {guessed:.0%} of the fill was invented, as no view saw it.{hint * bool(helps)}", flush=True)
+        if result.coverage and masks.hole.any():
+            invented = 1 - result.coverage[0][masks.hole].mean()
+            advice = self._advice(any(result.context_used[0])) if invented > _MUCH else []
+            print(" ".join([f"{path}: {invented:.0%} of the fill was invented.", *advice]), flush=True)
         return outputs
 
-    def _hole(self, picture: Input, alignment: Alignment) -> tuple[np.ndarray, list[Input]]:
-        path, photo, hole = picture
+    def _advice(self, has_views: bool) -> Iterator[str]:
+        yield "That is much, so check it at 100%."
+        if self.album and self.album.passed_over:
+            yield f"{self.album.passed_over} more photos show the place; a higher --views uses them."
+        else:
+            yield "A photo that shows the place clear would help; add it with --context."
+        if has_views and self.options.remove and set(self.query.classes) - {"person"} and not self.options.only_moving:
+            yield "--only-moving keeps things that stand still, such as parked cars."
+        if not self.options.inpainter:
+            yield "--inpainter has another model paint the rest."
+
+    def _with_settled_mask(self, picture: Input) -> Input:
+        if (packed := self._settled.get(picture.path)) is None:
+            return picture
+        return picture._replace(mask=np.unpackbits(packed, 1, picture.photo.size[0]).view(bool))
+
+    def _plan(self, picture: Input) -> _Plan:
+        options, (path, photo, hole) = self.options, picture
         if hole is not None:
             if not hole.any() and self.masks[path]:
                 warn(f"{self.masks[path]} marks nothing, so the photo is unchanged; paint the region to fill white")
-            return hole, self._views(picture, hole)
-        assert self.masker
-        selection = self.masker.select(photo.rgb, self.options.keep, self.options.at)
-        self._pointed = selection.pointed
-        views = self._views(picture, paint([*selection.named, *selection.pointed], photo.rgb.shape))
-        hole = self.masker.hole(
-            photo.rgb, [read_view(view.photo, view.mask, photo) for view in views], selection, alignment
+            return _Plan(self._views(picture, hole), Masks(hole, None, protected(options, photo)))
+        views = self._views(
+            picture, self.query.outlines(self.alignment.frame(photo.rgb), options.at) | self.query.moving
         )
-        if not hole.any():
-            warn(f"{path}: found no {self.masker.sought}, so the photo is unchanged")
-        return hole, views
+        things = find(scene := self._scene(picture, views), self.query, options.keep, options.at)
+        if not things.taken:
+            warn(f"{path}: found no {self.query.sought}, so the photo is unchanged")
+        return _Plan(views, mask(scene, things.taken, things.kept, protected(options, photo)), things)
 
     def _views(self, picture: Input, hole: np.ndarray) -> list[Input]:
         """Those that were named, then those that see the hole best. One of the photos comes with its own mask."""
         named = [view for view in self.named if len(self.masks) == 1 or not view.path.samefile(picture.path)]
         chosen = self.album.choose(picture.photo.rgb, hole, self.options.views, picture.path) if self.album else []
-        views = named + [self._with_settled_mask(self._read_view(path, self.masks.get(path))) for path in chosen]
-        masked = without_standing(picture.photo.rgb, self._pointed, [(view.photo.rgb, view.mask) for view in views])
-        return [view._replace(mask=mask) for view, (_, mask) in zip(views, masked, strict=True)]
+        return named + [self._read_view(path, self.masks.get(path)) for path in chosen]
 
-    def _ignored(self, view: Input, hole: np.ndarray) -> np.ndarray | None:
-        if self.masker is None or self.options.keep_strangers:
-            return view.mask
-        return self.masker.ignored(self.pipe, (view.photo.rgb, view.mask), hole)
+    def _context(self, picture: Input, views: list[Input], grow: int = 0) -> Context:
+        settled = (view if any(view is own for own in self.named) else self._with_settled_mask(view) for view in views)
+        return [read_view(view.photo, view.mask, picture.photo, grow) for view in settled]
+
+    def _scene(self, picture: Input, views: list[Input], grow: int = 0) -> Scene:
+        return self.alignment.scene(picture.photo.rgb, self._context(picture, views, grow), matcher=self.matcher)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..base import InputError
 from ..base.files import local
-from .model import add_model_arguments, add_segmenter_argument, check_classes, load_masker, load_pipeline, point, whole
+from .model import add_model_arguments, add_segmenter_argument, check_classes, load_pipeline, load_query, point, whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
             options.output,
             masks=options.masks,
             remove=options.remove,
-            segmenter=None if options.masks else load_masker(options, options.remove or ()).segmenter,
+            segmenter=None if options.masks else load_query(options, options.remove or ()).segmenter,
             keep=keep,
             at=at,
             save_mask=options.save_mask,

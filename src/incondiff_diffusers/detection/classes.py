@@ -32,6 +32,9 @@ PRESETS = {
     "indoor": _PAPER["indoor"] + _split("swivel chair, stool, couch, coffee table, desk"),
 }
 
+MOVING = "moving"
+"""The name of whatever the views agree was not there. No model has it as a class."""
+
 CARRIED = _split(
     "backpack, bag, handbag, suitcase, umbrella, cell phone, skateboard, cup, bottle, tennis racket, baseball bat, "
     "baseball glove, frisbee, skis, snowboard, surfboard"
@@ -85,7 +88,8 @@ def resolve(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
             hint = f" Did you mean {guesses[0]}?" if guesses else ""
             raise InputError(
                 f"The segmentation model has no class {name!r}.{hint} It knows {', '.join(sorted(known))}. "
-                f"The presets are {' and '.join(PRESETS)}."
+                f"The presets are {' and '.join(PRESETS)}. For anything else, name {MOVING} and give several views, "
+                "point at it with --at, or paint a --mask."
             )
         classes += found
     return list(dict.fromkeys(classes))

@@ -1,8 +1,9 @@
 """The default segmenter: DETR's boxes, cut down to outlines by SAM 2.1."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -10,13 +11,15 @@ import torch
 from ..base import InputError
 from .classes import DEFAULT_CLASSES
 from .detector import Box, Detector
-from .objects import Found, is_carried, window_of
+from .objects import Found, Glimpse, area, is_carried, surroundings, window_of
 from .outliner import Outliner
 
 _LIKELY = 0.5
 """The score that does for something that a person carries."""
 _TINY = 48
 """A quick look takes all around and above a thing of fewer pixels than this, since its box may lack the head."""
+_RETRY_SECONDS = 60
+"""How long boxes stand in for outlines after a failed download. Each new try can hold a call up for seconds."""
 
 
 class DefaultModel:
@@ -24,34 +27,41 @@ class DefaultModel:
 
     def __init__(self, device: torch.device) -> None:
         self.detector, self.device = Detector(device), device
+        self._next_try = -np.inf
 
     @cached_property
     def outliner(self) -> Outliner:
         """Loaded when the first thing is found."""
         return Outliner(self.device)
 
-    @cached_property
     def _can_outline(self) -> bool:
         """A call with a mask must work without a network, also where only the detector was ever downloaded."""
-        with suppress(InputError):
-            return self.outliner is not None
+        if time.monotonic() >= self._next_try:
+            with suppress(InputError):
+                return self.outliner is not None
+            self._next_try = time.monotonic() + _RETRY_SECONDS
         return False
 
-    def __call__(self, rgb: np.ndarray, classes: Sequence[str], within: np.ndarray | None = None) -> Iterator[Found]:
-        """Each thing with what it carries. With a mask `within`: those that touch it, by one quick look."""
-        boxes = self.detector(rgb, classes) if within is None else self.detector.glance(rgb, classes)
-        for box in (box for box in boxes if box.label in classes):
-            if not box.sure or (within is not None and not self._can_outline):
-                yield Found(box.label, window_of(box.corners, rgb.shape), np.ones((1, 1), bool), box.sure)
-                continue
-            parts = _with_load(box, boxes)
-            if within is None or any(within[window_of(part.corners, rgb.shape)].any() for part in parts):
-                corners = np.array([part.corners for part in parts])
-                if within is None or (size := np.ptp(box.corners.reshape(2, 2), axis=0).max()) >= _TINY:
-                    yield self.outliner.around(rgb, box.label, corners, quick=within is not None)
-                    continue
-                found = self.outliner.around(rgb, box.label, box.corners - [[0] * 4, [0, size / 5, 0, 0]], quick=True)
-                yield found._replace(outline=np.ones_like(found.outline))
+    def __call__(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Found]:
+        """Each thing with what it carries."""
+        for box, *load in _with_loads(self.detector(rgb, classes)):
+            if box.label in classes:
+                yield self.outliner.around(rgb, box.label, _corners(box, *load)) if box.sure else _boxed(box, rgb)
+
+    def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Glimpse]:
+        def outline(box: Box, corners: np.ndarray) -> Found:
+            if not self._can_outline():
+                return _boxed(box, rgb)
+            if (size := np.ptp(box.corners.reshape(2, 2), axis=0).max()) >= _TINY:
+                return self.outliner.around(rgb, box.label, corners, quick=True)
+            window = surroundings(box.corners - [0, size / 5, 0, 0], rgb.shape)
+            return Found(box.label, window, np.ones((1, 1), bool))
+
+        for box, *load in _with_loads(self.detector.glance(rgb, classes)):
+            if box.label in classes:
+                corners = _corners(box, *load)
+                around = np.r_[corners[:, :2].min(0), corners[:, 2:].max(0)]
+                yield Glimpse(box.label, around, partial(outline, box, corners))
 
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
         """The thing at (x, y): one of a known class if there is one, since SAM alone may take a coat for its wearer."""
@@ -62,18 +72,25 @@ class DefaultModel:
 
     def _named_at(self, rgb: np.ndarray, point: tuple[int, int]) -> Iterator[Found]:
         boxes = [box for box in self.detector(rgb, self.classes, point) if box.sure]
-        for box in sorted(boxes, key=lambda box: np.prod(box.corners[2:] - box.corners[:2])):
+        for box, *load in sorted(_with_loads(boxes), key=lambda parts: area(parts[0].corners)):
             if (box.corners[:2] <= point).all() and (point <= box.corners[2:]).all():
-                parts = _with_load(box, boxes)
-                yield self.outliner.around(rgb, box.label, np.array([part.corners for part in parts]))
+                yield self.outliner.around(rgb, box.label, _corners(box, *load))
 
 
-def _with_load(owner: Box, boxes: Sequence[Box]) -> list[Box]:
-    """The box, and those of the things that it carries. In a crowd, a bag is that of the nearest person."""
+def _corners(*boxes: Box) -> np.ndarray:
+    return np.array([box.corners for box in boxes])
 
-    def bearer(thing: Box) -> Box | None:
-        people = [box for box in boxes if box.label == "person" and box.sure]
-        people = [box for box in people if is_carried(thing.label, thing.corners, box.corners[None])]
-        return min(people, key=lambda box: abs((box.corners - thing.corners)[::2].sum()), default=None)
 
-    return [owner, *(thing for thing in boxes if thing.score >= _LIKELY and bearer(thing) is owner)]
+def _boxed(box: Box, rgb: np.ndarray) -> Found:
+    return Found(box.label, window_of(box.corners, rgb.shape), np.ones((1, 1), bool), box.sure)
+
+
+def _with_loads(boxes: Sequence[Box]) -> list[list[Box]]:
+    """Each box, followed by those of the things that it carries. In a crowd, a bag is that of the nearest person."""
+    parts = [[box] for box in boxes]
+    people = [own for own in parts if own[0].label == "person" and own[0].sure]
+    for thing in (box for box in boxes if box.score >= _LIKELY and box.label != "person"):
+        bearers = [own for own in people if is_carried(thing.label, thing.corners, own[0].corners[None])]
+        if bearers:
+            min(bearers, key=lambda own: abs((own[0].corners - thing.corners)[::2].sum())).append(thing)
+    return parts

@@ -10,7 +10,7 @@ import torch
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
-from .classes import CARRIED
+from .classes import CARRIED, RIDDEN
 from .hub import DETECTOR, pretrained
 from .networks import exactly, inference, load_weights, loading, normalized, tuned
 from .objects import Window, area, shared_area, window_of
@@ -105,7 +105,7 @@ class Detector:
         corners += [window[1].start, window[0].start] * 2
         chances, ids = logits.softmax(-1).cpu().numpy(), self.model.config.label2id
 
-        labels = [name for name in (*classes, *(CARRIED if "person" in classes else ())) if name in ids]
+        labels = [name for name in (*classes, *(CARRIED + RIDDEN if "person" in classes else ())) if name in ids]
         scores = chances[:, [ids[name] for name in labels]]
         for column, name in enumerate(labels):  # A van that is half car and half truck is sure as either.
             for kin in (kin for kin in _CONFUSED if name in kin):

@@ -13,10 +13,10 @@ from transformers.models.auto import modeling_auto
 
 from ..base.fields import dilate, reduced, resize
 from ..base.files import local
-from .classes import CARRIED, class_name
+from .classes import CARRIED, RIDDEN, class_name
 from .hub import pretrained
 from .networks import inference, load_weights, loading
-from .objects import Found, cut_out, is_carried, surroundings
+from .objects import Found, Glimpse, cut_out, is_carried, surroundings
 
 _PIXELS = 1024 * 768  # Post-processing holds a float for each class and pixel.
 _KINDS = "UNIVERSAL", "SEMANTIC", "INSTANCE", "IMAGE"
@@ -38,13 +38,13 @@ class NamedModel:
         self.labels = {int(index): class_name(label) for index, label in config.id2label.items()}
         self.classes: Sequence[str] = sorted(set(self.labels.values()) - {"", "n/a"})
 
-    def __call__(self, rgb: np.ndarray, classes: Sequence[str], within: np.ndarray | None = None) -> Iterator[Found]:
-        """Each connected region of these classes, and what the people among them carry. It has no quick look."""
+    def __call__(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Found]:
+        """Each connected region of these classes, and what the people among them carry."""
         small = resize(rgb, reduced(rgb.shape, max(1, np.sqrt(rgb[..., 0].size / _PIXELS))))
         segments = self._segment(small)
         stretch = np.array(rgb.shape[1::-1] * 2) / (small.shape[1::-1] * 2)
         people = np.zeros((0, 4))
-        for label in dict.fromkeys([*classes, *(CARRIED if "person" in classes else ())]):
+        for label in dict.fromkeys([*classes, *(CARRIED + RIDDEN if "person" in classes else ())]):
             parts = ndimage.label(np.isin(segments, [key for key, name in self.labels.items() if name == label]))[0]
             for index, (rows, columns) in enumerate(ndimage.find_objects(parts), 1):
                 box = np.array([columns.start, rows.start, columns.stop, rows.stop]) * stretch
@@ -59,6 +59,9 @@ class NamedModel:
                     )
                     if (outline := parts[np.ix_(y, x)] == index).any():
                         yield Found(label, window, dilate(outline, 1))  # Such a model works at a small size.
+
+    def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Glimpse]:
+        return map(Glimpse.of, self(rgb, classes))
 
     def _segment(self, rgb: np.ndarray) -> np.ndarray:
         """(H, W): each pixel's class, or -1."""

@@ -1,13 +1,13 @@
 """An object found in a photo, and the mask that takes it out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ..base.fields import reduced, resize
-from .classes import CARRIED
+from .classes import CARRIED, RIDDEN
 
 Window = tuple[slice, slice]
 
@@ -52,6 +52,18 @@ class Found(NamedTuple):
         return 0 <= y < region.shape[0] and 0 <= x < region.shape[1] and bool(region[y, x])
 
 
+class Glimpse(NamedTuple):
+    """Something that one quick look found. Its outline costs as much again, so it is drawn only if it is needed."""
+
+    label: str
+    corners: np.ndarray
+    outline: Callable[[], Found]
+
+    @classmethod
+    def of(cls, found: Found) -> "Glimpse":
+        return cls(found.label, found.corners, lambda: found)
+
+
 def paint(objects: Iterable[Found], shape: tuple[int, ...], generous: bool = False) -> np.ndarray:
     """(H, W) bool. A `generous` mask is for a view, where a miss is copied into the result and excess costs little."""
     mask = np.zeros(shape[:2], bool)
@@ -89,7 +101,14 @@ def shared_area(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 
 
 def is_carried(label: str, box: np.ndarray, people: np.ndarray) -> bool:
-    """Whether it is a bag or the like, at the side of one of the `people` (N, 4) and no larger than they are."""
+    """Whether it is a bag or the like, at the side of one of the `people` (N, 4) and no larger than they are.
+
+    A bicycle goes with someone whose middle is over it, and whose feet are no lower than its wheels.
+    """
+    if label in RIDDEN:
+        middles, slack = (people[:, 0] + people[:, 2]) / 2, 0.1 * (box[3] - box[1])
+        is_over = (box[0] - slack < middles) & (middles < box[2] + slack) & (people[:, 1] < box[1])
+        return bool((is_over & (people[:, 3] > (box[1] + box[3]) / 2) & (people[:, 3] < box[3] + slack)).any())
     reach = 0.1 * (people[:, 3:] - people[:, 1:2]) * [-1, -1, 1, 1]
     beside = (shared_area(box, people + reach) > 0.25 * area(box)) & (area(box) < 1.5 * area(people))
     return label in CARRIED and bool(beside.any())

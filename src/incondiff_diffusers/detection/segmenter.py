@@ -9,7 +9,7 @@ import numpy as np
 
 from ..images import ImageLike, read_photo
 from .classes import lacking, resolve
-from .objects import Found, paint
+from .objects import Found, Glimpse, paint
 
 
 class Segmenter:
@@ -50,10 +50,10 @@ class Segmenter:
         """Each object of these classes."""
         return list(self._model(read_photo(rgb).rgb, self.resolve(classes)))
 
-    def glance(self, rgb: np.ndarray, classes: Sequence[str], within: np.ndarray) -> list[Found]:
-        """The clear things that touch the mask `within` of a small picture, of those `classes` that the model has."""
+    def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> list[Glimpse]:
+        """The clear things in a small picture, of those `classes` that the model has."""
         known = [name for name in classes if name in self._model.classes]
-        return list(self._model(rgb, known, within)) if known else []
+        return list(self._model.glance(rgb, known)) if known else []
 
     def around(self, rgb: np.ndarray, corners: np.ndarray) -> Found:
         """The thing in a box: left, top, right and bottom."""

@@ -13,7 +13,7 @@ from ..base import InputError
 from ..base.fields import resize
 from ..base.rectangles import rectangles
 from ..images import read_context, read_mask, read_photo
-from ..removal.masks import Masker
+from ..removal.things import Query
 
 PAPER_RATIO = 0.4
 SMALLEST_SIDE = 16  # VGG halves a picture four times.
@@ -135,23 +135,23 @@ def load(
     other: Loader | None,
     resolution: int | None,
     seed: int,
-    masker: Masker | None = None,
+    query: Query | None = None,
     mask_views: bool = True,
 ) -> LoadedCase:
     """Read a case with at most `views` of its views, as centre squares of side `resolution` if that is given.
 
-    A `masker` makes the hole in place of the case's own mask. It sees the pictures whole, before they are cut.
+    A `query` makes the hole in place of the case's own mask. It sees the pictures whole, before they are cut.
     """
     truth, contexts = case.image(), [read() for read in (*case.contexts[:views], other) if read]
     if any(np.array_equal(view, truth) for view in contexts):
         raise InputError(f"{case.name} has itself as a context, which would give the hole away.")
     own = masked = None
-    if masker:
-        own = masker.everything(truth)
+    if query:
+        own = query.everything(truth)
         if not _square_mask(own, resolution).any():
-            raise NothingFoundError(f"found no {masker.sought}{' in the centre square' * bool(own.any())}")
+            raise NothingFoundError(f"found no {query.sought}{' in the centre square' * bool(own.any())}")
         if mask_views:
-            masked = [_hide(view, masker.everything(view, generous=True), resolution) for view in contexts]
+            masked = [_hide(view, query.everything(view, generous=True), resolution) for view in contexts]
     elif case.mask and None in ratios:
         own = read_mask(case.mask, (truth.shape[1], truth.shape[0]), "mask")
     truth, contexts = _square(truth, resolution), [_square(view, resolution) for view in contexts]

@@ -10,8 +10,7 @@ import numpy as np
 
 from ..base.fields import weighted
 from .alignment import Matcher, align
-from .layers import Layer, outvote
-from .selection import MOST_VIEWS, USUAL_VIEWS
+from .layers import Layer
 from .threads import for_each
 from .view import View
 from .warps import layers_of
@@ -32,20 +31,18 @@ class Guide:
         """The share of a `hole` of the guide's size that some view saw."""
         return float(np.max([layer.visible[hole] for layer in self.layers], 0).mean()) if self.layers else 0.0
 
-    def best_for(self, hole: np.ndarray) -> "Guide":
-        """With only the views that add most to each other in a `hole` of the guide's size; the best first."""
+    def ranked_for(self, hole: np.ndarray) -> "Guide":
+        """With each view, in turn, the one that adds most to those before it in a `hole` of the guide's size."""
         views = self.by_view()
-        if len(views) < USUAL_VIEWS or not hole.any():
+        if len(views) < 2 or not hole.any():
             return self
         parts = cv2.connectedComponents(hole.view(np.uint8))[1][hole]
         worth = {view: layers[0].trust[hole] / np.bincount(parts)[parts] for view, layers in views.items()}
         chosen, best = list[View](), np.zeros(len(parts))
-        while worth and len(chosen) < MOST_VIEWS:
+        while worth:
             # A second view of a place is worth less than the first, but not nothing: it can outvote.
             gains = {view: (np.maximum(own - best, 0).sum(), own.sum()) for view, own in worth.items()}
             view = max(gains, key=lambda view: gains[view][0] + 0.2 * gains[view][1])
-            if len(chosen) >= USUAL_VIEWS and gains[view][0] < 0.1 * best.sum():
-                break
             chosen.append(view)
             best = np.maximum(best, worth.pop(view))
         return replace(self, layers=[layer for view in chosen for layer in views[view]])
@@ -65,5 +62,4 @@ def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = No
     """Align the views to the image."""
     matches = {index: found for index, found in enumerate(align(image, views, matcher)) if found}
     pairs = list(for_each(lambda index: layers_of(image, views[index], matches[index]), matches).values())
-    outvote(pairs)
     return Guide(image, [layer for pair in pairs for layer in pair], [index in matches for index in range(len(views))])

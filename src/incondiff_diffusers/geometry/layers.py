@@ -1,9 +1,8 @@
 """Candidate fills: a view warped into the image, with its colours matched and its errors measured."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
-from typing import Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 from ..base.fields import (
     blur,
     channel_mean,
-    dilate,
     erode,
     local_mean,
     lookup,
@@ -24,11 +22,12 @@ from ..base.fields import (
 from .stereo import Correspondences
 from .view import View
 
-_AGREED = 12
-"""Grey levels within which two views agree. More outvotes more strangers, and more views that are merely off."""
+SMOOTH = 0.5
+"""The trust in the surface without depth edges, beside that in the one with them."""
 _FAIR_ERROR = 8
 """The error, in grey levels, that leaves a layer a quarter of its trust."""
-_CLOSE_FIT = 6
+_CLOSE_FIT = 4
+"""The error below which a shadow stands out from a layer's other errors."""
 _LIGHT = 8
 """Differences that are smooth over twice this many pixels are another light. Less hides misalignment too."""
 _UNCHECKED = 64
@@ -115,24 +114,21 @@ def warp_layer(
     return Layer(view, positions, rendered, gain, offset, colours, untinted, prior, error, support, visible)
 
 
-def outvote(views: list[tuple[Layer, Layer]]) -> None:
-    """Stop trusting a view where it agrees with no other while two others agree: something stands only in it."""
-    if len(views) < 3:
-        return
-    shape = views[0][0].trust.shape
-    small = reduced(shape, 4)
-    colours = [resize(first.colours, small) for first, _ in views]
-    sees = [resize(first.visible, small) > 0.9 for first, _ in views]
-    closest = np.full((len(views), *small), np.inf, np.float32)
-    for a, b in combinations(range(len(views)), 2):
-        difference = np.where(sees[a] & sees[b], blur(channel_mean(np.abs(colours[a] - colours[b])), 1), np.inf)
-        closest[[a, b]] = np.minimum(closest[[a, b]], difference)
-    agreement = closest.min(0)
-    for layers, own in zip(views, closest, strict=True):
-        alone = dilate(np.isfinite(own) & (agreement < _AGREED) & (own > 3 * agreement + _AGREED), 1)
-        keep = resize(np.clip(1 - 2 * blur(alone.astype(np.float32), 0.7), 0, 1), shape)
-        for layer in layers:
-            layer.prior *= keep
+def each_warp(layers: Sequence[Layer], change: Callable[..., Layer], *arguments: Any) -> list[Layer]:
+    """A `change` to both layers of a view, each with its own `arguments`. It is made once if they have one warp."""
+    if layers and are_twins(layers):
+        return list(twins(change(layers[0], *(own[0] for own in arguments))))
+    return list(map(change, layers, *arguments))
+
+
+def are_twins(layers: Sequence[Layer]) -> bool:
+    """Whether a view's layers have one warp, as those of a view from the same spot do."""
+    return layers[1].positions is layers[0].positions
+
+
+def twins(layer: Layer) -> tuple[Layer, Layer]:
+    """Both layers of a view that has one warp. The denoiser takes their agreement as a sign that it is right."""
+    return layer, replace(layer, prior=SMOOTH * layer.prior)
 
 
 def seen_share(fill: np.ndarray, layers: Sequence[Layer], weights: np.ndarray) -> np.ndarray:

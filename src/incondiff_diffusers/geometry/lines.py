@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from ..base.fields import blur, grey, length, lookup, pixel_grid, project, reduced, resize
+from ..base.fields import blur, grey, length, lookup, pixel_grid, plane_of, project, reduced, resize
 from ..images import bounds
 from .view import View
 
@@ -41,10 +41,8 @@ def straightened(image: View, view: View, warps: Sequence[np.ndarray], measured:
     if image.known.all() or min(image.shape) < _SHORTEST:
         return list(warps)
     box = bounds(~image.known, _MARGIN)
-    grid, step = pixel_grid(image.known[box].shape), np.s_[::8, ::8]
-    start, end = (points[step].reshape(-1, 2) for points in (grid, warps[0][box]))
-    plane = cv2.findHomography(start, end, cv2.LMEDS)[0] if len(start) >= 4 else None
-    if plane is None or np.linalg.cond(plane) > 1e12:
+    grid, plane = pixel_grid(image.known[box].shape), plane_of(warps[0][box])
+    if plane is None:
         return list(warps)
     # Through a homography the view keeps its edges straight, and has about the image's scale.
     through = project(grid, plane)

@@ -14,13 +14,14 @@ from ..base.fields import (
     nearest_pixels,
     pixel_grid,
     project,
+    reduced,
     resize,
     sample,
 )
 from .epipolar import Epipolar
 from .keypoints import match_corners
 from .stereo import SURE, Correspondences, one_way_flow
-from .view import View
+from .view import CORNER, View
 
 _RING = 40
 """A hole's surroundings reach this many pixels."""
@@ -28,6 +29,8 @@ _SHAKE = 2.0
 """Pixels by which a hand-held camera's lens, shutter and sway leave a homography. More takes shallow depth for none."""
 _UNMOVED = 0.93
 """The share of the dense matches that must obey that homography. The rest are walkers and leaves."""
+_RIGID = 0.2
+"""The corners around a hole that may move in one piece, for each one on the plane. More takes a post for a walker."""
 _BANDS, _EACH_BAND = 6, 0.3
 """Each horizontal band of the picture below the sky must have this share of its corners matched. A step aside leaves a
 distant wall in place and shears only the ground, which then does not match at all."""
@@ -65,15 +68,24 @@ def match_from_the_same_spot(image: View, view: View) -> Correspondences | None:
     if plane is None:
         return None
     still = sure & (length(project(positions, np.linalg.inv(plane)) - grid) < _SHAKE)
-    corners = inner & image.textured
-    matched, offered = (resize(x.astype(np.float32), (_BANDS, 1))[_BANDS // 3 :] for x in (still & corners, corners))
     if any(still[part].sum() < _UNMOVED * sure[part].sum() for part in (..., ring)):
         return None
-    if (matched < _EACH_BAND * offered).any():
-        return None
+    matched = _matched_in_bands(image.textured & inner, still)
+    if matched.min() < _EACH_BAND:  # Wind in the grass and noise on a plain floor match only at a smaller size.
+        there = sample(view.grey, project(grid, plane))
+        a, b, both = (resize(x, reduced(image.shape, 4)) for x in (image.grey, there, inner.view(np.uint8)))
+        corners = (cv2.cornerMinEigenVal(contrast(a, both > 0), 5) > CORNER) & (both > 0)
+        if np.maximum(matched, _matched_in_bands(corners, correlation(a, b, both > 0, 7) > SURE)).min() < _EACH_BAND:
+            return None
     every = np.s_[::2, ::2]
     points, view_points = grid[every][still[every]], positions[every][still[every]]
     return Correspondences(Epipolar.flat(plane), points, view_points, np.full(len(points), 4, np.float32), True)
+
+
+def _matched_in_bands(corners: np.ndarray, matched: np.ndarray) -> np.ndarray:
+    """The share of the `corners` that are `matched`, in each band below the sky. An empty band counts as matched."""
+    found, offered = (resize(x.astype(np.float32), (_BANDS, 1))[_BANDS // 3 :, 0] for x in (matched & corners, corners))
+    return (found + 1e-3) / (offered + 1e-3)
 
 
 def _has_depth(points: np.ndarray, offsets: np.ndarray, ring: np.ndarray) -> bool:
@@ -82,7 +94,7 @@ def _has_depth(points: np.ndarray, offsets: np.ndarray, ring: np.ndarray) -> boo
     off = length(offsets) > 2 * _SHAKE
     points, moves = points[inside & off], offsets[inside & off]
     alike = (length(points[:, None] - points) < 2 * _RING) & (length(moves[:, None] - moves) < _SHAKE)
-    return bool((alike.sum(1) > 4).sum() > (1 - _UNMOVED) * (inside & ~off).sum())
+    return bool((alike.sum(1) > 4).sum() > _RIGID * (inside & ~off).sum())
 
 
 def with_planes(image: View, view: View, matches: Correspondences) -> Correspondences:

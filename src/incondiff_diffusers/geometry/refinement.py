@@ -23,14 +23,12 @@ from ..base.fields import (
     weighted,
 )
 from ..images import bounds
-from .changes import Sight
 from .guide import Guide
-from .layers import Layer, warp_layer
+from .layers import Layer, are_twins, each_warp, warp_layer
 from .lines import straightened
 from .stereo import one_way_flow
 from .threads import for_each
 from .view import View
-from .warps import twins
 from .windows import Box, Window
 
 _FINER = 4
@@ -50,7 +48,7 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
     levels = [image]
     if guide.layers and window.own.size > _FINER * window.pixels:
         levels.append(View(rgb[window.box], hole[window.box], _FINER * window.pixels))
-    points = _in_guide(guide, hole.shape, window.box, image.shape)
+    points = _in_guide(guide.image.shape, hole.shape, window.box, image.shape)
 
     views = guide.by_view()
 
@@ -67,32 +65,23 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
             prior, support, visible = (sample(field, points) for field in (layer.prior, layer.support, layer.visible))
             return warp_layer(image, view, positions, layer.gain, layer.offset, prior, support, visible)
 
-        first, second = views[view]
-        if second.positions is first.positions:
-            return list(twins(layer_at(first, *straightened(image, view, [corrected(first)], image.known))))
-        return list(
-            map(layer_at, views[view], straightened(image, view, [corrected(first), corrected(second)], image.known))
-        )
+        warps = [corrected(layer) for layer in views[view][: 1 if are_twins(views[view]) else 2]]
+        return each_warp(views[view], layer_at, straightened(image, view, warps, image.known))
 
     return replace(guide, image=image, layers=[layer for own in for_each(carry, views).values() for layer in own])
 
 
-def laid_over(guide: Guide, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> list[Sight]:
-    """Each layer as it is, at this `shape`, over a `box` of a photo of that `size`."""
-    points = _in_guide(guide, size, box, shape)
-    return [
-        (
-            layer.source.render(_read(layer.positions, points), cv2.INTER_LINEAR) * layer.gain + layer.offset,
-            sample(layer.prior, points) > 0,
-        )
-        for layer in guide.layers
-    ]
+def laid_over(layer: Layer, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """A layer's colours and where they are known, at this `shape`, over a `box` of a photo of that `size`."""
+    points = _in_guide(layer.prior.shape, size, box, shape)
+    colours = layer.source.render(_read(layer.positions, points), cv2.INTER_LINEAR) * layer.gain + layer.offset
+    return colours, sample(layer.prior, points) > 0
 
 
-def _in_guide(guide: Guide, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> np.ndarray:
+def _in_guide(guide_shape: tuple[int, ...], size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> np.ndarray:
     corner = np.array([box[1].start, box[0].start], np.float32)
     in_photo = rescale(pixel_grid(shape), shape, (box[0].stop - box[0].start, box[1].stop - box[1].start)) + corner
-    return rescale(in_photo, size, guide.image.shape)
+    return rescale(in_photo, size, guide_shape)
 
 
 def _read(positions: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Depth inside the hole, from views that both see it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from ..base.fields import dilate, nearest_pixels
@@ -20,6 +22,8 @@ _LONGEST_LEVER = 12
 """A point is dropped if a pixel of error in its match would move it by more pixels than this."""
 _SECOND_HAND = 0.3
 """The weight of a point that is not matched in a photo which could have shown it: it may be hidden there."""
+_STEP, _SLOPE = 4, 0.3
+"""The parallax by which a point may stand out right beside the image's own matches, and for each pixel from them."""
 
 _Points = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Points in the image, the same in a view, and their weights."""
@@ -72,10 +76,24 @@ def triangulate(photos: Sequence[View], cameras: Cameras, pairs: Pairs) -> dict[
             p, q, weight = _join([(p, q, weight), (more[0][gaps], more[1][gaps], _SECOND_HAND * more[2][gaps])])
         every = 1 + len(p) // 1000
         fitted = fit_epipolar(p[::every], q[::every], image.shape, view.shape)
-        return Correspondences(fitted[0], p, q, weight) if fitted else None
+        return _plausible(Correspondences(fitted[0], p, q, weight), pairs.get((0, index)), image) if fitted else None
 
     results = for_each(gather, sorted({index for cloud in clouds for index in cloud.pair} - {0}))
     return {index: found for index, found in results.items() if found}
+
+
+def _plausible(matches: Correspondences, direct: Correspondences | None, image: View) -> Correspondences:
+    """Without the points that stand far out of the depths of the image's `direct` matches, right beside those.
+
+    Such a thing ends where the hole ends. It is what was masked, such as a fence, and must not be put back.
+    """
+    if direct is None:
+        return matches
+    low, high = np.quantile(replace(direct, geometry=matches.geometry).parallax(), [0.005, 0.995])
+    unmatched = np.isnan(direct.motion(image.shape)[..., 0]).view(np.uint8)
+    distance = cv2.distanceTransform(unmatched, cv2.DIST_L2, 3)[nearest_pixels(matches.points, image.shape)]
+    parallax = matches.parallax()
+    return matches.only(np.maximum(low - parallax, parallax - high) < _STEP + _SLOPE * distance)
 
 
 def _cloud(cameras: Cameras, pair: tuple[int, int], found: Correspondences) -> _Cloud | None:

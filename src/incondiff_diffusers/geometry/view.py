@@ -11,7 +11,7 @@ from .grain import Grain
 WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""
 _CORNER_PIXELS = 360 * 360
-_CORNER = 0.002
+CORNER = 0.002
 """The smaller eigenvalue of the gradients from which a place counts as textured."""
 
 
@@ -50,7 +50,7 @@ class View:
     @cached_property
     def textured(self) -> np.ndarray:
         """Where a match holds in both directions. One on a plain edge can slide along it."""
-        return cv2.cornerMinEigenVal(self.contrast, 7) > _CORNER
+        return cv2.cornerMinEigenVal(self.contrast, 7) > CORNER
 
     @cached_property
     def corners(self) -> tuple[np.ndarray, np.ndarray]:

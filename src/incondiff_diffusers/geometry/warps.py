@@ -1,7 +1,5 @@
 """From matches to layers: the simplest warp of a view that its matches support."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..base.fields import (
@@ -16,7 +14,7 @@ from ..base.fields import (
     resize,
 )
 from .ground import with_ground
-from .layers import Layer, colour_transfer, warp_layer
+from .layers import SMOOTH, Layer, colour_transfer, twins, warp_layer
 from .lines import straightened
 from .planes import with_planes
 from .stereo import Correspondences
@@ -25,8 +23,6 @@ from .view import View
 
 _FLOOR = 0.1
 """The trust that is left where a surface is hidden, or unmatched. At 0, a near guess loses to invention."""
-_SMOOTH = 0.5
-"""The trust in the surface without depth edges, beside that in the one with them."""
 
 
 def layers_of(image: View, view: View, matches: Correspondences) -> tuple[Layer, Layer]:
@@ -52,12 +48,7 @@ def layers_of(image: View, view: View, matches: Correspondences) -> tuple[Layer,
         return warp_layer(image, view, positions, gain, offset, prior, support, sees)
 
     first, second = straightened(image, view, warps, dilate(measured, 1))
-    return layer_at(first, 1.0), layer_at(second, _SMOOTH)
-
-
-def twins(layer: Layer) -> tuple[Layer, Layer]:
-    """Both layers of a view that has one warp. The denoiser takes their agreement as a sign that it is right."""
-    return layer, replace(layer, prior=_SMOOTH * layer.prior)
+    return layer_at(first, 1.0), layer_at(second, SMOOTH)
 
 
 def _residuals(

@@ -5,6 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
@@ -19,8 +20,10 @@ from ..base.errors import check_size, describe
 from ..base.files import local
 from ..geometry import Matcher
 from ..model.transformer import InConDiffTransformer2DModel, names_dtype
+from ..scene import Alignment, Unwanted
+from ..scene.parts import ContextReport
+from ..scene.strangers import StrangerCheckWarning
 from ..scheduler import InConDiffScheduler
-from .aligning import Alignment
 from .arguments import ABSENT_TENSORS, TENSORS, check_arguments, for_inpainter, ignored_text, shown_to_callback
 from .batch import split_generator, split_latents
 from .calls import Calls, CallState, tracked
@@ -30,12 +33,10 @@ from .handover import Inpainter
 from .job import Job
 from .lora import InConDiffLoraLoaderMixin
 from .output import Picture, batched, gather, output_size
-from .parts import ContextReport
 from .plan import check_scheduler, plan_steps
 from .request import Requests
 from .run import Run, starting_noise
 from .sampling import Trajectory
-from .strangers import Lookout
 from .stubs import installed, write_stubs
 from .tuning import tune
 
@@ -156,7 +157,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         *,
         mask: Any = None,
         context_mask: Any = None,
-        ignore_strangers: bool | Lookout = True,
+        ignore_strangers: bool | Unwanted = True,
         mask_grow: int = 0,
         matcher: Matcher | None = None,
         alignment: Alignment | None = None,
@@ -289,14 +290,15 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
     def prepare_jobs(
         self,
         requests: Requests,
-        ignore_strangers: bool | Lookout,
+        ignore_strangers: bool | Unwanted,
         matcher: Matcher | None = None,
         padding_mask_crop: int | None = None,
         pixels: int | None = None,
         alignment: Alignment | None = None,
     ) -> Iterator[Job]:
-        lookout = ignore_strangers if isinstance(ignore_strangers, Lookout) else Lookout() if ignore_strangers else None
-        settings = self.transformer, matcher, padding_mask_crop, pixels, lookout, str(self._execution_device), alignment
+        unwanted = ignore_strangers if isinstance(ignore_strangers, Unwanted) else Unwanted(searches=ignore_strangers)
+        unwanted = replace(unwanted, device=str(self._execution_device))
+        settings = self.transformer, unwanted, matcher, padding_mask_crop, pixels, alignment
         return (Job(requests[index], *settings) for index in range(len(requests)))
 
     @staticmethod
@@ -397,3 +399,6 @@ def warn_of_unmatched(reports: list[list[ContextReport]]) -> None:
             if report.left_out:
                 message = f"Context view {number} {report.left_out} {subject} and was left out."
                 warnings.warn(message, UnmatchedContextWarning, stacklevel=5)
+    if causes := [report.unsearched for views in reports for report in views if report.unsearched]:
+        message = f"The views were not searched for strangers, so check the fill for people from them. {causes[0]}"
+        warnings.warn(message, StrangerCheckWarning, stacklevel=5)

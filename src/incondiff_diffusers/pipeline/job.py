@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,12 +19,11 @@ from ..geometry.windows import plan_windows, window_around
 from ..images import Photo, bounds
 from ..images.panorama import Cut
 from ..model.conditions import Conditions, build_conditions, pack_layers, to_signal
-from .aligning import Alignment
+from ..scene import Alignment, Unwanted
+from ..scene.parts import ContextReport, bare_parts, guided_parts
 from .handover import unseen_part
-from .parts import ContextReport, bare_parts, guided_parts
 from .request import Request
 from .sampling import Trajectory
-from .strangers import Lookout
 
 Handover = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the filled photo and the part that no view saw to a photo with a better invention there."""
@@ -40,18 +40,16 @@ class Job:
     Args:
         crop_padding: Make one part of the hole's bounding box and this many pixels around it.
         pixels: The working area of that part, in place of the model's own.
-        lookout: Finds the strangers in the views, on the `device`. None lets them in.
     """
 
     def __init__(
         self,
         request: Request,
         model: Any,
+        unwanted: Unwanted,
         matcher: Matcher | None = None,
         crop_padding: int | None = None,
         pixels: int | None = None,
-        lookout: Lookout | None = None,
-        device: str = "cpu",
         alignment: Alignment | None = None,
     ) -> None:
         self.given, self.cut = request, Cut.for_hole(request.photo, request.hole)
@@ -67,12 +65,18 @@ class Job:
             windows = plan_windows(hole, working)
         else:
             windows = [window_around(hole, max(crop_padding, _LEAST_PADDING), self.frame.pixels)]
+        if self.cut:  # Only strangers are looked for in the opened photo.
+            hidden = unwanted.hidden
+            unwanted = replace(unwanted, things=(), hidden=hidden if hidden is None else self.cut.opened(hidden))
         if self.kind and request.views and hole.any():
-            aligned = (alignment or Alignment()).of(request.photo.rgb, hole, request.views, working, matcher)
+            scene = (alignment or Alignment()).scene(request.photo.rgb, request.views, working, matcher)
             tighten = self.kind == "attention" and crop_padding is None and hole.size > working
-            self.parts, self.reports = guided_parts(request, windows, aligned, lookout, device, tighten)
+            self.parts, self.reports = guided_parts(scene, hole, windows, unwanted, tighten)
         else:
-            self.parts, self.reports = bare_parts(request, windows), [ContextReport() for _ in request.views]
+            self.parts = bare_parts(
+                request.photo.rgb, hole if unwanted.hidden is None else hole | unwanted.hidden, windows
+            )
+            self.reports = [ContextReport(used=not self.kind) for _ in request.views]
         for (view, _), report in zip(self.given.views, self.reports, strict=True):
             report.shape, report.cut = view.shape[:2], self.cut if self.given.shares_shape(view) else None
         if self.kind == "convolution":

@@ -11,7 +11,7 @@ from ..base.fields import resize
 from ..images import Photo
 from ..images.extras import without_extras
 from ..images.signature import signed
-from .parts import ContextReport
+from ..scene.parts import ContextReport
 
 OUTPUT_TYPES = ("pil", "np", "pt", "latent", "photo")
 
@@ -65,5 +65,5 @@ def gather(pictures: list[Picture], output_type: str) -> InConDiffPipelineOutput
         images = np.stack(images) if output_type == "np" else torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
     coverage = [picture.coverage for picture in pictures if picture.coverage is not None]
     reports = [picture.reports for picture in pictures]
-    used = [[not report.left_out for report in own] for own in reports]
+    used = [[report.used for report in own] for own in reports]
     return InConDiffPipelineOutput(images, None, coverage or None, used, reports)

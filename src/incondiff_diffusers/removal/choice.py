@@ -14,13 +14,13 @@ from scipy import ndimage
 from ..base import InputError
 from ..base.fields import correlation, erode, touched
 from ..base.files import PHOTOS, local, real
-from ..geometry.copies import is_copy, is_from_same_spot, look_alike, thumbnail
 from ..geometry.keypoints import match_keypoints
-from ..geometry.overlay import Overlay, Sketch, overlay
-from ..geometry.selection import USUAL_VIEWS, needed, ranked, samples_of, sight
 from ..images import ImageLike, Photo, read_mask, read_photo
 from ..images.colour import white
 from ..images.signature import is_signed
+from ..scene.copies import is_copy, is_from_same_spot, look_alike, thumbnail
+from ..scene.overlay import Overlay, Sketch, overlay
+from ..scene.selection import USUAL_VIEWS, needed, ranked, samples_of, sight
 from .signature import is_repainted
 
 _FEWEST_KEYPOINTS = 30
@@ -69,16 +69,20 @@ class Album:
         self._keep, self._warn = keep, warn
         self._sketches: dict[Path, Sketch] = {}
         self._unusable: set[Path] = set()
+        self.passed_over = 0
+        """How many more photos saw the last hole than were chosen."""
 
     def choose(
         self, rgb: np.ndarray, hole: np.ndarray, count: int | None = None, skip: Path | None = None
     ) -> list[Path]:
         """At most `count` views of the photo's scene, each the one that adds most to those before it."""
+        self.passed_over = 0
         if not hole.any() or not self.paths:
             return []
         image = Sketch(rgb)
         full, hole, own_thumbnail = hole, touched(hole, image.shape), thumbnail(image.rgb)
         samples, is_fixed, count = samples_of(hole), count is not None, count or USUAL_VIEWS
+        hidden = hole & (not hole.all())  # All of the photo is sought when whatever moved is to go.
         options: list[_Option] = []
         unmatched: list[tuple[int, Path]] = []
 
@@ -95,17 +99,19 @@ class Album:
                 whole = read_photo(path)
                 if is_copy(rgb, full, whole.rgb) or (path not in self._named and is_repainted(rgb, full, whole)):
                     continue
-            if laid := overlay(image, view, hole):
+            if laid := overlay(image, view, hidden):
                 consider(path, view, laid, is_new=look_alike(small, own_thumbnail))  # `is_copy` has looked closer.
             elif len(view.keypoints.points) >= _FEWEST_KEYPOINTS and len(options) < count:
                 unmatched = sorted([*unmatched, (-len(match_keypoints(image.keypoints, view.keypoints)[0]), path)])[
                     :count
                 ]
         for _, path in unmatched:  # Another season or a wide angle takes more than keypoints.
-            if len(options) < count and (view := self._sketch(path)) and (laid := overlay(image, view, hole, True)):
+            if len(options) < count and (view := self._sketch(path)) and (laid := overlay(image, view, hidden, True)):
                 consider(path, view, laid)
         ranks = range(count) if is_fixed else needed([option.sight for option in options], hole)
-        return [option.path for rank, option in enumerate(options) if rank in ranks]
+        chosen = [option.path for rank, option in enumerate(options) if rank in ranks]
+        self.passed_over = len(options) - len(chosen)
+        return chosen
 
     def _sketch(self, path: Path) -> Sketch | None:
         if path in self._sketches or path in self._unusable:

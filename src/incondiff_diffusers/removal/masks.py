@@ -1,118 +1,84 @@
-"""What to take out of a photo: the things that are named or pointed at, and what belongs to them."""
+"""From things to a mask: each goes, or stays, with the shadow, reflection and load that the views show it to have."""
 
-import hashlib
-from collections.abc import Sequence
-from numbers import Real
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
-from ..base import InputError
-from ..detection import Segmenter
-from ..detection.objects import Found, area, is_carried, paint, shared_area
-from ..pipeline.aligning import Alignment, Context
-from ..pipeline.strangers import Lookout
-from .extents import compose, extents
-from .motion import moved, sketch
+from ..base.fields import closed, dilate, reduced, resize, touched
+from ..detection.classes import MOVING
+from ..detection.objects import Found, Window, paint, window_of
+from ..geometry.threads import for_each
+from ..scene import Scene
+from ..scene.extents import extents, in_front, reach_of
 
-Point = tuple[int, int]
-
-
-class Selection(NamedTuple):
-    named: list[Found]
-    pointed: list[Found]
-    """These go even if they stood still."""
-    spared: list[Found]
+_SLIT = 2
+"""Gaps of up to twice this many cells are closed: one between the feet holds scraps of shadow too small to be found."""
+_RIM = 0.01
+"""Within this share of the photo's side of something that is kept, whatever else moved is a part of it."""
 
 
-class Masker:
-    """Masks of some classes, which may be none. A picture is segmented once, however often it comes up."""
+class Masks(NamedTuple):
+    """Each is (H, W) bool, or None for nothing."""
 
-    def __init__(self, segmenter: Segmenter, names: str | Sequence[str], only_moving: bool = False) -> None:
-        self.segmenter, self.only_moving = segmenter, only_moving
-        self.classes, self.caveat = segmenter.resolve(names) if names else [], None
-        if names and (lacks := segmenter.lacks(names)):
-            self.caveat = f"the segmentation model has no class for {', '.join(lacks)}, which the paper also removes"
-        self._found: dict[tuple, list[Found]] = {}
+    hole: np.ndarray
+    kept: np.ndarray | None = None
+    """The things that are kept, with their shadows. They serve as no patch."""
+    protected: np.ndarray | None = None
 
-    @property
-    def sought(self) -> str:
-        """For messages, such as "person or car"."""
-        *others, last = self.classes or ["thing"]
-        return f"{', '.join(others)} or " * bool(others) + last + " that a view shows to have moved" * self.only_moving
-
-    @property
-    def lookout(self) -> Lookout:
-        """Keeps the classes out of the fill, unless they stood still and may stay."""
-        return Lookout(self.segmenter, () if self.only_moving else self.classes, self.classes)
-
-    def everything(self, rgb: np.ndarray, generous: bool = False) -> np.ndarray:
-        """The mask of all that is found, moving or not."""
-        return paint(self.find(rgb), rgb.shape, generous)
-
-    def find(self, rgb: np.ndarray) -> list[Found]:
-        key = rgb.shape, hashlib.sha256(np.ascontiguousarray(rgb).data).digest()
-        if key not in self._found:
-            self._found[key] = self.segmenter.find(rgb, self.classes) if self.classes else []
-        return self._found[key]
-
-    def select(self, rgb: np.ndarray, keep: Sequence[Point] = (), at: Sequence[Point] = ()) -> Selection:
-        things = [found for found in self.find(rgb) if found.sure]
-        spared = [found for point in keep for found in self._kept(rgb, things, point)]
-        pointed = [thing_at(things, point, rgb.shape) or self._outlined(rgb, point, "take") for point in at]
-        for point, found in zip(at, pointed, strict=True):
-            if any(found is other for other in spared):
-                raise InputError(f"The thing at {point[0]},{point[1]} is both to be taken and to be kept; choose one.")
-        return Selection([found for found in things if not any(found is other for other in spared)], pointed, spared)
-
-    def hole(self, rgb: np.ndarray, views: Context, selection: Selection, alignment: Alignment) -> np.ndarray:
-        taken, spared = [*self.moving(rgb, views, selection.named), *selection.pointed], selection.spared
-        return compose(rgb.shape, extents(rgb, views, taken, spared, alignment), spared)
-
-    def moving(self, rgb: np.ndarray, views: Context, things: list[Found]) -> list[Found]:
-        return moved(rgb, things, [sketch(*view) for view in views]) if self.only_moving and things else things
-
-    def ignored(self, pipe: Any, view: tuple[np.ndarray, np.ndarray | None], hole: np.ndarray) -> np.ndarray | None:
-        """A view's `context_mask`. The paper's model aligns nothing, so the classes are masked all over."""
-        rgb, own = view
-        if pipe.transformer.kind is not None or not hole.any():
-            return own
-        return self.everything(rgb, generous=True) | (False if own is None else own)
-
-    def _kept(self, rgb: np.ndarray, things: list[Found], point: Point) -> list[Found]:
-        """The thing at a point with what it carries, and any other find of the same one."""
-        own = thing_at(things, point, rgb.shape) or self._outlined(rgb, point, "keep")
-        box = own.corners[None]
-        same = [
-            t
-            for t in things
-            if t.label == own.label and shared_area(t.corners, box) > 0.8 * max(area(t.corners), area(box[0]))
-        ]
-        carried = [thing for thing in things if own.label == "person" and is_carried(thing.label, thing.corners, box)]
-        return [own, *same, *carried]
-
-    def _outlined(self, rgb: np.ndarray, point: Point, verb: str) -> Found:
-        if (found := self.segmenter.at(rgb, point)) is None:
-            raise InputError(f"Found nothing to {verb} at {point[0]},{point[1]}; point at its middle, or use a mask.")
-        return found
+    def spare(self, hole: np.ndarray) -> np.ndarray:
+        """A `hole` without what must stay."""
+        return hole & (self.kept is None or ~self.kept) & (self.protected is None or ~self.protected)
 
 
-def thing_at(things: Sequence[Found], point: Point, shape: tuple[int, ...]) -> Found | None:
-    """The smallest that covers the point."""
-    return min((found for found in things if found.covers(point, shape)), key=lambda f: area(f.corners), default=None)
+def mask(scene: Scene, taken: Sequence[Found], kept: Sequence[Found] = (), protect: np.ndarray | None = None) -> Masks:
+    """All that goes with the `taken` things, and nothing of what is `kept` or under `protect`."""
+    size = scene.photo.rgb.shape[:2]
+    going, staying = ([found for found in own if found.label != MOVING] for own in (taken, kept))
+    figures, bodies = going + staying, paint(going, size)
+    hole, spared, outlines = bodies.copy(), paint(kept, size), bodies | paint(staying, size)
+    guide = scene.guide(outlines) if taken and figures and scene.views else None
+    groups = list(_groups(figures, size)) if guide and guide.layers else []
+
+    def cut(index: int) -> list[np.ndarray]:
+        assert guide
+        (box, shape, members), owners = groups[index], np.zeros(groups[index][1], np.int32)
+        for number in members:
+            owners[touched(paint([figures[number]], size)[box], shape)] = number + 1
+        own, *views = scene.pictures(guide, box, shape)
+        outside, owners = owners == 0, extents([own._replace(known=~touched(outlines[box], shape)), *views], owners)
+        wholes = (owners > 0) & (owners <= len(going)), owners > len(going)
+        # The outlines themselves are finer than the cells.
+        cells = *(whole & dilate(whole & outside, 1) for whole in wholes), in_front([own, *views], ~outside)
+        return [resize(part.astype(np.float32), hole[box].shape) > 0.5 for part in cells]
+
+    posts = np.zeros_like(hole)
+    for index, (more, more_spared, post) in for_each(cut, range(len(groups))).items():
+        box, shape, members = groups[index]
+        more |= paint([figures[number] for number in members if number < len(going)], size)[box]
+        hole[box] |= closed(more, round(_SLIT * len(more) / shape[0]))
+        spared[box] |= more_spared
+        posts[box] |= post
+    spared &= ~bodies  # Beside a neighbour who goes, only the outline itself is kept: its margin holds a rim of him.
+    for found in kept:
+        spared[found.window] |= resize(found.outline.astype(np.float32), hole[found.window].shape) >= 0.25
+    if others := [found for found in taken if found.label == MOVING]:
+        hole |= paint(others, size) & ~dilate(spared, round(_RIM * np.sqrt(hole.size)) if kept else 0)
+    masks = Masks(hole & ~posts, spared if kept else None, protect)
+    return masks._replace(hole=masks.spare(masks.hole))
 
 
-def check_points(points: Any, name: str, shape: tuple[int, ...]) -> list[Point]:
-    """Points (x, y) within a picture of this `shape`. A lone one need not be in a list."""
-    points = [] if points is None else list(points) if np.iterable(points) and not isinstance(points, str) else [points]
-    checked = []
-    for point in [points] if points and all(isinstance(value, Real) for value in points) else points:
-        if not (np.iterable(point) and len(pair := tuple(point)) == 2 and all(isinstance(v, Real) for v in pair)):
-            raise InputError(f"{name} takes points (x, y) in pixels, as in [(120, 340)]; got {point!r}.")
-        if not (0 <= pair[0] < shape[1] and 0 <= pair[1] < shape[0]):
-            size = f"{shape[1]}x{shape[0]}"
-            raise InputError(
-                f"{name} {pair[0]},{pair[1]} is outside the upright photo of {size}; count from its top left."
-            )
-        checked.append((int(pair[0]), int(pair[1])))
-    return checked
+def _groups(figures: Sequence[Found], size: tuple[int, ...]) -> Iterator[tuple[Window, tuple[int, int], list[int]]]:
+    """Figures of like height whose surroundings overlap are cut together: their box, its shape in cells, and which."""
+    bodies = [window_of(found.corners, size) for found in figures]
+    boxes, shapes = zip(*(reach_of(body, size) for body in bodies), strict=True)
+    octaves = np.log2([(box[0].stop - box[0].start) / shape[0] for box, shape in zip(boxes, shapes, strict=True)])
+    for step in np.unique(steps := np.round(octaves / 1.5)):
+        covered, members = np.zeros(size, bool), np.flatnonzero(steps == step).tolist()
+        for number in members:
+            covered[boxes[number]] = True
+        parts = ndimage.label(covered)[0]
+        for label, box in enumerate(ndimage.find_objects(parts), 1):
+            own = [number for number in members if parts[bodies[number]][0, 0] == label]
+            yield box, reduced(covered[box].shape, 2 ** octaves[own].mean()), own

@@ -9,11 +9,13 @@ import numpy as np
 
 from ..base import InputError
 from ..detection import Segmenter
-from ..images import ImageLike, Photo, read_photo
-from ..pipeline.aligning import Alignment, Context
+from ..detection.objects import Found
+from ..images import ImageLike, Photo, grow_mask, read_mask, read_photo
 from ..pipeline.request import Requests
-from .masks import Masker, Point, check_points
-from .motion import without_standing
+from ..scene import Alignment, Unwanted
+from ..scene.scene import Context
+from .masks import Masks, mask
+from .things import Point, Query, Things, check_points, find
 
 
 class RemovalWarning(UserWarning):
@@ -43,24 +45,27 @@ def remove_objects(
     only_moving: bool = False,
     keep: Sequence[Point] = (),
     at: Sequence[Point] = (),
+    protect: ImageLike | None = None,
     **pipe_arguments: Any,
 ) -> Removal:
     """Take the things of these `classes` out of one image, and bring none of them in from its views.
 
     Args:
-        classes: Names or presets, such as "person,car" or ["outdoor"].
+        classes: Names or presets, such as "person,car" or ["outdoor"]. "moving" is whatever the views agree was not
+            there, of any class.
         context_image: A view or a list of views.
         segmenter: Pass one to choose the model, or to load it once for many calls.
         only_moving: Keep the things that the views show in the same place, such as parked cars.
         keep: Points (x, y) of the upright photo. The thing at each is spared.
         at: Likewise. The thing at each is taken, whatever it is.
+        protect: A mask whose white pixels come back unchanged.
         pipe_arguments: For the pipeline. A `context_mask` is ignored in the views as well as the classes. A
             `mask_image`, such as an edited `mask` of an earlier result, is filled in place of what would be found.
     """
     if not pipe_arguments.get("return_dict", True):
         raise InputError("`remove_objects` always returns a `Removal`; leave `return_dict` out.")
     photo = read_photo(image)
-    given = [mask for name in ("mask_image", "mask") if (mask := pipe_arguments.pop(name, None)) is not None]
+    given = [own for name in ("mask_image", "mask") if (own := pipe_arguments.pop(name, None)) is not None]
     blank = np.zeros(photo.colour.shape[:2], bool)
     request = Requests(photo, given[0] if given else blank, context_image, pipe_arguments.pop("context_mask", None), 0)[
         0
@@ -72,26 +77,48 @@ def remove_objects(
         raise InputError("`keep` and `at` choose among what is found, so they take no `mask_image`.")
     if only_moving and not request.views:
         raise InputError("`only_moving` needs a `context_image`, to see what moved.")
-    segmenter = segmenter or Segmenter(device=str(pipe._execution_device))
-    masker = Masker(segmenter, () if at and not classes else classes or [""], only_moving)
-    if masker.caveat:
-        warnings.warn(masker.caveat, RemovalWarning, stacklevel=2)
+    names = () if at and not classes else classes or [""]
+    query = Query(names, lambda: segmenter or Segmenter(device=str(pipe._execution_device)), only_moving)
+    if query.caveat:
+        warnings.warn(query.caveat, RemovalWarning, stacklevel=2)
 
-    alignment, hole = pipe_arguments.setdefault("alignment", Alignment()), request.hole
-    views: Context = request.views
-    if not given:
-        selection = masker.select(photo.rgb, keep, at)
-        views = without_standing(photo.rgb, selection.pointed, views)
-        hole = masker.hole(photo.rgb, views, selection, alignment)
-    if not given and not hole.any():
-        warnings.warn(f"found no {masker.sought}, so the image is unchanged", RemovalWarning, stacklevel=2)
+    protected = None if protect is None else read_mask(protect, photo.size, "protect")
+    alignment = pipe_arguments.setdefault("alignment", Alignment())
+    scene = alignment.scene(photo.rgb, request.views, matcher=pipe_arguments.get("matcher"))
+    things = Things([], [], []) if given else find(scene, query, keep, at)
+    masks = Masks(request.hole, None, protected) if given else mask(scene, things.taken, things.kept, protected)
+    if not given and not things.taken:
+        warnings.warn(f"found no {query.sought}, so the image is unchanged", RemovalWarning, stacklevel=2)
+    result, ignored = fill(pipe, photo, request.views, masks, query, things.banned, **pipe_arguments)
+    pairs = zip(result.context_reports[0], ignored, strict=True)
+    context_masks = [report.mask() | (False if own is None else own) for report, own in pairs]
+    return Removal(result.images, result.coverage, result.context_used, masks.spare(masks.hole), context_masks)
+
+
+def fill(
+    pipe: Any, photo: Photo, views: Context, masks: Masks, query: Query, banned: Sequence[Found] = (), **arguments: Any
+) -> tuple[Any, list[np.ndarray | None]]:
+    """The pipeline's result for a `photo` and its `views`, and the mask that it was given for each view.
+
+    Nothing that the `query` names comes in from a view, nor does a `banned` thing of the photo.
+    """
+    searches, ignored = bool(arguments.pop("ignore_strangers", True)), [own for _, own in views]
+    if (
+        pipe.transformer.kind is None and masks.hole.any() and query.classes and searches
+    ):  # The paper's model aligns nothing.
+        found = (query.everything(rgb, generous=True) for rgb, _ in views)
+        ignored = [named if own is None else named | own for named, own in zip(found, ignored, strict=True)]
+    unwanted = Unwanted(
+        segmenter=query.segmenter if query.classes else None,
+        classes=() if query.only_moving else query.classes,
+        passing=query.classes,
+        things=banned,
+        hidden=masks.kept,
+        searches=searches and bool(query.classes or not query.moving),
+    )
     # The views are in the photo's colour space by now, and must not be converted again.
     profile = photo.without_metadata().info
-    context = [Photo(rgb[..., :1] if photo.is_grey else rgb, info=profile) for rgb, _ in request.views]
-    ignored = [masker.ignored(pipe, view, hole) for view in views]
-    if pipe_arguments.get("ignore_strangers", True) is True:
-        pipe_arguments["ignore_strangers"] = masker.lookout
-    result = pipe(photo, hole, context, context_mask=ignored, **pipe_arguments)
-    pairs = zip(result.context_reports[0], ignored, strict=True)
-    masks = [report.mask() | (False if own is None else own) for report, own in pairs]
-    return Removal(result.images, result.coverage, result.context_used, hole, masks)
+    context = [Photo(rgb[..., :1] if photo.is_grey else rgb, info=profile) for rgb, _ in views]
+    grow = arguments.pop("mask_grow", 0)
+    hole, ignored = masks.spare(grow_mask(masks.hole, grow)), [x if x is None else grow_mask(x, grow) for x in ignored]
+    return pipe(photo, hole, context, context_mask=ignored, ignore_strangers=unwanted, **arguments), ignored

@@ -8,9 +8,6 @@ from scipy import ndimage
 
 from ..base.fields import dilate, grey, resize, touched
 from ..images import Photo
-from ..images.signature import signed
-
-__all__ = ["is_repainted", "signed"]
 
 _GAP = 8
 """Changes within twice this many pixels are one patch. More joins a shadow to its owner, and two places of a walker."""

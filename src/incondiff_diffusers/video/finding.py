@@ -12,9 +12,10 @@ from ..base import InputError
 from ..base.fields import dilate, erode, lookup, project, rescale, resize, sample, touched
 from ..detection import Segmenter
 from ..detection.objects import paint
-from ..geometry.changes import belongings, reach_of
 from ..images import bounds
-from ..removal.masks import check_points
+from ..removal.things import check_points
+from ..scene.comparison import Picture
+from ..scene.extents import extents, reach_of
 from .clip import Clip, progress_bar
 from .masks import resized_mask
 from .motion import camera_step, positions_in
@@ -81,9 +82,9 @@ class Finder:
                 near = positions_in(bounds(body, int(np.ptp(inside[:, 1]))))
                 for view in survey.witnesses(number, inside[:: 1 + len(inside) // 300], near[::4, ::4].reshape(-1, 2)):
                     there = project(places, survey.between(number, view))
-                    others.append((sample(still(view), there), lookup(~survey.holes[view], there)))
-                picture = resize(rgb[box], size), ~touched((hole | kept)[box], size)
-                own = belongings(picture, touched(body[box], size), others)
+                    others.append(Picture(sample(still(view), there), lookup(~survey.holes[view], there)))
+                picture = Picture(rgb, ~(hole | kept)).part(box, size)
+                own = extents([picture, *others], touched(body[box], size).astype(np.int32)) > 0
                 more[box] |= resize(own.astype(np.float32), more[box].shape) > 0.4
             grown[number] = more & ~kept
         for number in range(clip.count):

@@ -17,7 +17,7 @@ from ..base.fields import resize
 from ..base.files import local, names_folder, nearest_folder, real, staged_folder
 from ..detection import Segmenter
 from ..images import grow_mask, read_photo, save_photo
-from ..pipeline.aligning import Alignment
+from ..scene import Alignment
 from .clip import Clip
 from .filling import Filler
 from .finding import Finder, check_spots

@@ -55,7 +55,7 @@ export function drawControls({ state: { photo, result, notes }, wanted, actions,
   $("#editor").setAttribute("aria-busy", actions.length > 0);
   $("#progress").textContent = status;
   $("#next").textContent = actions.length > 1 ? `Next: ${actions.slice(1).map(({ label }) => label).join(", ")}` : "";
-  const invented = result?.invented >= MUCH_INVENTED ? [`${result.invented}% of the fill is invented, as no other photo saw it. Check it at 100%.`] : [];
+  const invented = result?.invented >= MUCH_INVENTED ? [`${result.invented}% of the fill is invented. Check it at 100%; a photo that shows the place clear would help.`] : [];
   say("#notes", [...notes, ...invented, ...(result?.notes ?? [])]);
   if (focused.closest("#cancel[hidden], #result[hidden]")) $("#remove").focus();
 }

@@ -54,6 +54,7 @@ Object.entries({
   back: () => enqueue(actions.stepBack()),
   again: () => enqueue(actions.tryAgain()),
   remove: () => enqueue(actions.remove()),
+  everything: () => enqueue(actions.addName("moving")),
   take: () => enqueue(actions.takeFromView()),
 }).forEach(([id, press]) => ($(`#${id}`).onclick = ({ target }) => target.getAttribute("aria-disabled") === "true" || press()));
 $("#moving").onchange = ({ target }) => enqueue(actions.setOption("Only what moved", { onlyMoving: target.checked }));

@@ -29,7 +29,8 @@ export async function merged(things, found, decide) {
 }
 
 async function withFinds(state, job) {
-  const { names, onlyMoving, views } = state, sought = JSON.stringify([names, onlyMoving && views.map(({ id }) => id)]);
+  const { names, onlyMoving, views } = state, needsViews = onlyMoving || names.some(({ name }) => name === "moving");
+  const sought = JSON.stringify([names, needsViews && views.map(({ id }) => id)]);
   if (sought === state.sought) return state;
   const { things: all, notes } = names.length ? await runJob("find", orderOf(state), job) : { things: [], notes: [] };
   const namedAt = (thing) => Math.max(...names.filter(({ name }) => thing.names.includes(name)).map(({ at }) => at));

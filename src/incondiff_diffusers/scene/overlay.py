@@ -6,11 +6,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..base.fields import dilate, interpolate, length, lookup, pixel_grid, project, sample
-from .alignment import align
-from .changes import find
-from .epipolar import fit_epipolar
-from .keypoints import detect, match_keypoints
-from .view import View
+from ..geometry.alignment import align
+from ..geometry.epipolar import fit_epipolar
+from ..geometry.keypoints import detect, match_keypoints
+from ..geometry.view import View
 
 SKETCH_PIXELS = 400 * 300
 _ENOUGH = 18  # Matches; unrelated photos stay below it.
@@ -38,10 +37,6 @@ class Overlay:
     """(N, 2): the matches in the image."""
     parallax: float
     """How far, in pixels, parts of the background stray from its mean plane."""
-
-    def find(self, region: np.ndarray, reach: int) -> tuple[float, np.ndarray]:
-        """How well the image's `region` correlates with the view within `reach` of its place, and at what (y, x)."""
-        return find(self.image.grey, self.grey, region, reach)
 
 
 def overlay(image: Sketch, view: Sketch, hole: np.ndarray, thorough: bool = False) -> Overlay | None:

@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from ..base.fields import pixel_grid
+from .comparison import same_thing
 from .overlay import Overlay, Sketch
 
 _Option = TypeVar("_Option")
@@ -36,10 +37,9 @@ def sight(laid: Overlay, view: Sketch, hole: np.ndarray, samples: np.ndarray) ->
     parts = ndimage.label(hole)[0]
     sizes = np.bincount(parts[hole])
     for index in np.argsort(-sizes)[:16]:
-        if sizes[index] >= 12:
-            score, shift = laid.find(parts == index, int(np.sqrt(sizes[index])))
-            if score > 0.7:
-                worth[ndimage.shift(parts == index, shift, order=0)] *= _BLOCKED
+        part, reach = parts == index, int(np.sqrt(sizes[index]))
+        if sizes[index] >= 12 and (shift := same_thing(laid.image.grey, laid.grey, part, reach)) is not None:
+            worth[ndimage.shift(part, shift, order=0)] *= _BLOCKED
     (xy, yy), (xx, yx) = (np.moveaxis(step, -1, 0) for step in np.gradient(laid.positions, axis=(0, 1)))
     sharpness = np.sqrt((xx * yy - xy * yx).ravel()[samples].clip(0)) * view.zoom / laid.image.zoom
     gap = KDTree(laid.points).query(pixel_grid(hole.shape).reshape(-1, 2)[samples], 8)[0].mean(1)
@@ -57,7 +57,11 @@ def ranked(options: Sequence[_Option], sight_of: Callable[[_Option], np.ndarray]
 
 
 def needed(sights: Sequence[np.ndarray], hole: np.ndarray) -> list[int]:
-    """Of ranked views: the usual number, and each further one that is the first to see a good part of some hole."""
-    seen = np.maximum.accumulate([np.zeros(_SAMPLES), *sights]) > _SEEN
-    fresh = (seen[1:] & ~seen[:-1]).sum(1) > _SAMPLES / (4 * ndimage.label(hole)[1])
-    return [rank for rank in range(len(sights)) if rank < USUAL_VIEWS or fresh[rank]][:MOST_VIEWS]
+    """Of ranked views: the usual number, and each further one that is the first to see a good part of some hole.
+
+    Many holes are a crowd, which stands in the views too, so each beyond the second adds a view.
+    """
+    seen, holes = np.maximum.accumulate([np.zeros(_SAMPLES), *sights]) > _SEEN, ndimage.label(hole)[1]
+    fresh = (seen[1:] & ~seen[:-1]).sum(1) > _SAMPLES / (4 * holes)
+    usual = MOST_VIEWS if hole.all() else max(USUAL_VIEWS, holes + 1)
+    return [rank for rank in range(len(sights)) if rank < usual or fresh[rank]][:MOST_VIEWS]

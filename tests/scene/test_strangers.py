@@ -11,10 +11,11 @@ from skimage import data
 
 from incondiff_diffusers import Alignment, InputError, Segmenter
 from incondiff_diffusers.base.fields import dilate
-from incondiff_diffusers.detection.objects import Found, paint
-from incondiff_diffusers.pipeline import aligning, strangers
+from incondiff_diffusers.detection.objects import Found, Glimpse, paint
 from incondiff_diffusers.pipeline.inpaint import UnmatchedContextWarning
-from incondiff_diffusers.pipeline.strangers import Lookout, StrangerCheckWarning
+from incondiff_diffusers.scene import Unwanted, scene, strangers
+from incondiff_diffusers.scene.comparison import Comparison, Picture
+from incondiff_diffusers.scene.strangers import StrangerCheckWarning
 
 from helpers.figures import keyed_segmenter, pure, shot, with_astronaut
 from helpers.pipelines import difference, fill, seeded
@@ -27,59 +28,66 @@ def greenness(picture, region):
 
 
 @pytest.fixture
-def lookout():
-    return Lookout(keyed_segmenter())
+def unwanted():
+    return Unwanted(keyed_segmenter())
 
 
 @pytest.mark.detector
 def test_by_default_a_real_person_in_a_lone_view_stays_out(bundled):
-    scene = data.rocket()
-    (view, body), hole = with_astronaut(scene, 380, 130, 170), np.zeros(scene.shape[:2], bool)
+    truth = data.rocket()
+    (view, body), hole = with_astronaut(truth, 380, 130, 170), np.zeros(truth.shape[:2], bool)
     hole[115:315, 375:515] = True
-    photo, view = np.where(hole[..., None], np.uint8(255), scene), np.roll(view, 9, 1)
+    photo, view = np.where(hole[..., None], np.uint8(255), truth), np.roll(view, 9, 1)
     result = bundled(photo, hole, view, generator=seeded())
     brought = fill(bundled, photo, hole, view, ignore_strangers=False)
-    assert difference(np.asarray(result.images[0])[body], scene[body]) < 0.4 * difference(brought[body], scene[body])
+    assert difference(np.asarray(result.images[0])[body], truth[body]) < 0.4 * difference(brought[body], truth[body])
     assert result.coverage[0][body].mean() < 0.1 < 0.8 < result.coverage[0][hole & ~dilate(body, 20)].mean()
     assert result.context_reports[0][0].mask()[np.roll(body, 9, 1)].mean() > 0.95
 
 
-def test_one_clean_view_of_two_gives_the_background(bundled, lookout):
+def test_one_clean_view_of_two_gives_the_background(bundled, unwanted):
     truth, figure = shot(60), pure(shot(60, [150]))
-    filled = fill(bundled, shot(60, cars=[150]), HOLE, [shot(66, [150]), shot(45)], ignore_strangers=lookout)
+    filled = fill(bundled, shot(60, cars=[150]), HOLE, [shot(66, [150]), shot(45)], ignore_strangers=unwanted)
     assert difference(filled[figure], truth[figure]) < 8
 
 
-def test_someone_half_hidden_in_the_photo_is_restored(bundled, lookout):
+def test_someone_half_hidden_in_the_photo_is_restored(bundled, unwanted):
     truth = shot(60, [170])
-    filled = fill(bundled, truth, HOLE, shot(66, [170]), ignore_strangers=lookout)
+    filled = fill(bundled, truth, HOLE, shot(66, [170]), ignore_strangers=unwanted)
     assert greenness(filled, HOLE & pure(truth)) > 0.8 * greenness(truth, HOLE & pure(truth))
 
 
-def test_a_statue_is_restored_unless_its_class_is_unwanted(bundled, lookout):
+def test_a_statue_is_restored_unless_its_class_is_unwanted(bundled, unwanted):
     truth, views = shot(60, [150]), [shot(66, [150]), shot(45, [150])]
     statue = pure(truth)
-    assert greenness(fill(bundled, truth, HOLE, views, ignore_strangers=lookout), statue) > 100
-    assert lookout.segmenter._model.glances == 0, "views that agree need no detector"
+    assert greenness(fill(bundled, truth, HOLE, views, ignore_strangers=unwanted), statue) > 100
+    assert unwanted.segmenter._model.glances == 0, "views that agree need no detector"
     assert (
-        greenness(fill(bundled, truth, HOLE, views, ignore_strangers=Lookout(lookout.segmenter, ["person"])), statue)
+        greenness(fill(bundled, truth, HOLE, views, ignore_strangers=Unwanted(unwanted.segmenter, ["person"])), statue)
         < 10
     )
 
 
 @pytest.mark.detector
-def test_without_the_detector_the_call_works_and_says_so_once(bundled, monkeypatch):
-    def refuse(device):
-        raise InputError("There is no network.")
+def test_each_call_that_cannot_search_says_so_and_a_later_one_tries_again(bundled, monkeypatch):
+    tries = []
 
-    monkeypatch.setattr(strangers, "Segmenter", refuse)
-    strangers._shared_segmenter.cache_clear()
-    try:
+    def load(device):
+        tries.append(device)
+        if len(tries) < 3:
+            raise InputError("There is no network.")
+        return keyed_segmenter()
+
+    monkeypatch.setattr(strangers, "Segmenter", load)
+    monkeypatch.setattr(strangers, "_shared_segmenter", strangers._shared_segmenter.__wrapped__)
+    for count in (1, 2):
         with pytest.warns(StrangerCheckWarning, match="no network") as caught:
-            fills = [fill(bundled, shot(60, [150]), HOLE, shot(70)) for _ in range(2)]
-    finally:
-        strangers._shared_segmenter.cache_clear()
-    assert len(caught) == 1 and difference(fills[1][HOLE], shot(60)[HOLE]) < 5
+            result = bundled(shot(60, [150]), HOLE, shot(70))
+        assert sum(own.category is StrangerCheckWarning for own in caught) == 1
+        assert len(tries) == count and "no network" in result.context_reports[0][0].unsearched
+        assert difference(np.asarray(result.images[0])[HOLE], shot(60)[HOLE]) < 5
+    (report,) = bundled(shot(60, cars=[150]), HOLE, shot(66, [150])).context_reports[0]
+    assert report.unsearched is None and report.mask()[pure(shot(66, [150]))].all()
 
 
 @pytest.mark.parametrize("size", [(220, 160), (154, 112), (440, 320)])
@@ -108,18 +116,18 @@ def test_a_mirrored_view_of_a_nearly_symmetrical_place_is_left_out(tiny_pipe):
 
 
 def test_of_many_views_only_the_best_are_aligned(bundled, monkeypatch):
-    counts, real = [], aligning.build_guide
-    monkeypatch.setattr(aligning, "build_guide", lambda *both: counts.append(len(both[1])) or real(*both))
+    counts, real = [], scene.build_guide
+    monkeypatch.setattr(scene, "build_guide", lambda *both: counts.append(len(both[1])) or real(*both))
     hole = HOLE | np.pad(np.ones((10, 10), bool), ((70, 80), (205, 5)))
     views = [shot(4 * index, top=30 + index) for index in range(11)] + [shot(140)]
     result = bundled(shot(60, [150]), hole, views, generator=seeded())
-    assert counts[0] <= 4 and all(result.context_used[0])
+    assert counts[0] <= 4 and 0 < sum(result.context_used[0]) <= counts[0] and result.context_used[0][-1]
     assert result.coverage[0][70:80, 205:215].mean() > 0.7, "only the last view saw the small hole"
 
 
 def test_an_alignment_is_kept_for_a_second_pass_and_for_nothing_else(tiny_pipe, monkeypatch):
-    counts, real, kept = [], aligning.build_guide, Alignment()
-    monkeypatch.setattr(aligning, "build_guide", lambda *both: counts.append(1) or real(*both))
+    counts, real, kept = [], scene.build_guide, Alignment()
+    monkeypatch.setattr(scene, "build_guide", lambda *both: counts.extend(both[1]) or real(*both))
     first = fill(tiny_pipe, shot(60, [150]), HOLE, shot(70), alignment=kept)
     fill(tiny_pipe, first, np.roll(HOLE, -60, 1), shot(70), alignment=kept)
     assert len(counts) == 1
@@ -134,19 +142,20 @@ def test_a_box_does_where_only_the_detector_can_be_loaded(monkeypatch):
 
     monkeypatch.setattr("incondiff_diffusers.detection.default.Outliner", refuse)
     view, body = with_astronaut(data.rocket()[100:350, 330:580], 40, 40, 170)
-    assert paint(Segmenter().glance(view, ["person"], body), view.shape, generous=True)[body].mean() > 0.97
+    things = [glimpse.outline() for glimpse in Segmenter().glance(view, ["person"])]
+    assert paint(things, view.shape, generous=True)[body].mean() > 0.97
 
 
-def test_a_bin_that_a_stranger_seems_to_carry_does_not_vouch_for_them(bundled, lookout, monkeypatch):
-    glance = lookout.segmenter.glance
+def test_a_bin_that_a_stranger_seems_to_carry_does_not_vouch_for_them(bundled, unwanted, monkeypatch):
+    glance = unwanted.segmenter.glance
 
-    def with_the_ground_beside(rgb, classes, within):
-        for found in glance(rgb, classes, within):
-            core = paint([found], rgb.shape)
-            yield Found(found.label, np.s_[0 : len(rgb), 0 : rgb.shape[1]], dilate(core, len(rgb) // 3), core=core)
+    def with_the_ground_beside(rgb, classes):
+        for glimpse in glance(rgb, classes):
+            core, whole = paint([glimpse.outline()], rgb.shape), np.s_[0 : len(rgb), 0 : rgb.shape[1]]
+            yield Glimpse.of(Found(glimpse.label, whole, dilate(core, len(rgb) // 3), core=core))
 
-    monkeypatch.setattr(lookout.segmenter, "glance", lambda *given: list(with_the_ground_beside(*given)))
-    filled = fill(bundled, shot(60, cars=[150]), HOLE, shot(66, [150]), ignore_strangers=lookout)
+    monkeypatch.setattr(unwanted.segmenter, "glance", lambda *given: list(with_the_ground_beside(*given)))
+    filled = fill(bundled, shot(60, cars=[150]), HOLE, shot(66, [150]), ignore_strangers=unwanted)
     assert greenness(filled, pure(shot(60, [150]))) < 20
 
 
@@ -155,8 +164,9 @@ def test_the_wall_in_a_loose_outline_does_not_vouch_for_a_stranger():
     photo[60:] = 220  # Sunlit ground under a dark wall, whose edge makes any two views correlate.
     region, stranger = np.pad(np.ones((80, 40), bool), 10), photo.copy()
     stranger[15:55, 24:36] = 130
-    assert strangers._shows(photo, 0.8 * np.roll(photo, 2, 0), region)
-    assert not strangers._shows(photo, stranger, region)
+    pictures = (Picture(own, np.ones_like(region)) for own in (photo, 0.8 * np.roll(photo, 2, 0), stranger))
+    comparison = Comparison(list(pictures))
+    assert comparison.are_alike(0, 1, region) and not comparison.are_alike(0, 2, region)
 
 
 @pytest.fixture
@@ -169,11 +179,11 @@ def enlarged():
     return view(60), dilate(pure(view(60, [150])), 6), view
 
 
-def test_a_window_is_smaller_where_a_view_saw_its_hole_unless_a_stranger_hides_it(bundled, lookout, enlarged):
+def test_a_window_is_smaller_where_a_view_saw_its_hole_unless_a_stranger_hides_it(bundled, unwanted, enlarged):
     (photo, hole, view), areas = enlarged, []
     with bundled.transformer.register_forward_pre_hook(lambda _, inputs: areas.append(inputs[0].numel())):
         for context in (None, view(72), view(72, [150])):
-            fill(bundled, photo, hole, context, ignore_strangers=lookout, num_inference_steps=1)
+            fill(bundled, photo, hole, context, ignore_strangers=unwanted, num_inference_steps=1)
     alone, seen, hidden = areas
     assert seen < 0.6 * alone and hidden == alone
 
@@ -189,4 +199,33 @@ def test_an_alignment_at_a_smaller_area_fills_as_well(bundled, enlarged):
     (photo, hole, view), alignment = enlarged, Alignment(300 * 300)
     filled = fill(bundled, photo, hole, view(72), alignment=alignment, ignore_strangers=False)
     assert difference(filled[hole], photo[hole]) < 6
-    assert np.prod(alignment.of(photo, hole, [(view(72), None)], 512 * 512).guide.image.shape) < 310 * 310
+    assert np.prod(alignment.scene(photo, [(view(72), None)]).guide(hole).image.shape) < 310 * 310
+
+
+def test_a_second_hole_gets_the_views_that_saw_it(bundled):
+    photo, alignment = shot(60), Alignment()
+    views = [shot(4 * index, top=30 + index) for index in range(8)] + [shot(140)]
+    first = bundled(photo, np.roll(HOLE, -70, 1), views, alignment=alignment)
+    speck = np.pad(np.ones((10, 10), bool), ((70, 80), (205, 5)))
+    second = bundled(first.images[0], speck, views, alignment=alignment)
+    assert not first.context_used[0][-1] and second.context_used[0][-1] and second.coverage[0][speck].mean() > 0.7
+
+
+def test_a_fence_that_every_view_has_too_is_not_put_back(bundled):
+    def behind_a_fence(step):
+        picture, (y, x) = shot(60 + 3 * step).copy(), np.indices((160, 220))
+        wires = ((x + 14 * step + y) % 70 < 4) | ((x + 14 * step - y) % 70 < 4)
+        picture[wires] = 255, 0, 255
+        return picture, wires
+
+    (photo, wires), views = behind_a_fence(0), [behind_a_fence(step)[0] for step in (-2, -1, 1, 2)]
+    filled = fill(bundled, photo, dilate(wires, 2), views).astype(int)
+    assert (filled[..., ::2].min(2) - filled[..., 1] > 60)[wires].mean() < 0.01
+    assert difference(filled[wires], shot(60)[wires]) < 10
+
+
+def test_an_umbrella_that_no_detector_knows_stays_out_with_its_owner(bundled, unwanted):
+    view = shot(66, [150]).copy()
+    view[50:60, 78:112] = 255, 0, 255
+    filled = fill(bundled, shot(60, cars=[150]), HOLE, [view, shot(50)], ignore_strangers=unwanted).astype(int)
+    assert (filled[..., ::2].min(2) - filled[..., 1] < 50)[HOLE].all()

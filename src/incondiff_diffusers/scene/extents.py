@@ -1,0 +1,161 @@
+"""Cut between a picture and its views: what goes with a figure, and what the views agree was not there."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import cv2
+import numpy as np
+from scipy import ndimage
+from skimage.segmentation import watershed
+
+from ..base.fields import blur, channel_mean, dilate, erode, opened, resize, touched
+from ..geometry.windows import Box
+from ..images import bounds
+from .comparison import Comparison, Picture
+from .cut import cut
+
+_HEIGHT = 110
+"""Pictures are compared at about the size at which a figure is this tall. Lengths below are cells at that size."""
+_ARM, _FOOT = 40, 10
+"""How far what a figure carries may reach, and how far from its feet its shadow may start."""
+_BEYOND = 0.3
+"""A change with this share of it beyond that reach is another thing, such as a car that passes behind the figure."""
+_TAKEN = 0.02
+"""The cost of replacing a cell. More keeps masks tighter, and leaves the faint ends of shadows."""
+_OUTVOTED, _SHADED = 0.25, 0.3
+"""The costs of keeping a cell in which the views outvote the picture, and one that lies in a shadow."""
+_UNCONFIRMED = 0.4
+"""What a change counts for where no second view confirms it. More takes misaligned ground along."""
+_PENUMBRA, _SHADOW = 0.08, 0.2
+"""The darkening, as a log, from which a cell starts to count as shadow, and counts in full."""
+_SWAY, _RESTLESS = 3, 0.3
+"""The cells by which leaves may move, and the share of a place in which any two views differ if it is water."""
+_OUT_OF_PLACE = 5
+"""The cells by which a view with parallax may be off."""
+_POST, _UNCHANGED = 11, 10
+"""A post is thinner than this many cells, and differs between the pictures by less than this many grey levels."""
+
+
+def reach_of(body: Box, shape: tuple[int, ...]) -> tuple[Box, tuple[int, int]]:
+    """The box that holds what may belong to a figure with this `body` box, and the shape at which to look at it."""
+    (rows, columns), height = body, max(body[0].stop - body[0].start, (body[1].stop - body[1].start) // 3)
+    top, bottom = max(rows.start - height // 2, 0), min(rows.stop + height, shape[0])
+    left, right = max(columns.start - 5 * height // 2, 0), min(columns.stop + 5 * height // 2, shape[1])
+    down, across = (max(1, round(side * min(_HEIGHT / height, 1))) for side in (bottom - top, right - left))
+    return np.s_[top:bottom, left:right], (down, across)
+
+
+def extents(pictures: Sequence[Picture], bodies: np.ndarray, only_shade: bool = False) -> np.ndarray:
+    """The numbered `bodies` (H, W) of the first picture, grown over their shadows, reflections and loads."""
+    inside = bodies > 0
+    known = pictures[0].known & ~inside
+    if len(pictures) < 2 or not inside.any() or not known.any():
+        return bodies
+    comparison = Comparison([pictures[0]._replace(known=known), *pictures[1:]])
+    arms, feet, ground = np.zeros((3, *bodies.shape), bool)
+    for rows, columns in filter(None, ndimage.find_objects(bodies)):
+        height = rows.stop - rows.start
+        arm, foot = (length * height // _HEIGHT + 2 for length in (_ARM, _FOOT))
+        arms[max(rows.start - arm, 0) : rows.stop + height + arm, max(columns.start - arm, 0) : columns.stop + arm] = 1
+        feet[rows.stop - 1 - height // 5 : rows.stop + foot, max(columns.start - foot, 0) : columns.stop + foot] = 1
+        ground[rows.start + 3 * height // 5 :, max(columns.start - 3 * height, 0) : columns.stop + 3 * height] = 1
+
+    shade = _shade(comparison, ground, feet)
+    load, change = (0 * shade, 0 * shade) if only_shade else _load(comparison, inside, arms | (shade > 0))
+    costs = _SHADED * shade + _OUTVOTED * load
+    labels, near = np.where(inside | known, inside, -1), dilate(inside | (costs > 0), 4) & known
+    taken = _cut(costs, np.maximum(change, shade), labels, near) & ~inside
+    bridged = inside | taken | dilate(shade > 0, 1) | feet  # A foot in the air does not touch its shadow.
+    return watershed(np.zeros_like(bodies), bodies, mask=bridged, connectivity=2) * (inside | taken)
+
+
+def moving(pictures: Sequence[Picture]) -> np.ndarray:
+    """(H, W): what the first picture shows where the others agree on something else."""
+    comparison = Comparison(pictures)
+    known, differs = comparison.known, comparison.differs
+    costs = (comparison.support[1:].max(0) - comparison.support[0] - 0.5).clip(0, 1) * known[0]
+    # On water, two views agree by chance here and two others there. On the ground, the same two agree all over.
+    gaps = [blur(np.where(known[a] & known[b], differs[a, b], 1), 5) for a, b in combinations(range(1, len(known)), 2)]
+    costs *= (1 - (np.min(gaps, 0) / _RESTLESS) ** 2).clip(0)
+    # A branch that sways is outvoted too, but the views have its colours close by.
+    seeds = blur(costs * _is_foreign(comparison, _SWAY), 1.5) > 0.4
+    change = comparison.agreed(differs[0, 1:])
+    near = dilate(_reached(change > 0.3, seeds), 2) & known[0]
+    return _cut(_OUTVOTED * costs, change, np.where(known[0], 0, -1), near)
+
+
+def in_front(pictures: Sequence[Picture], bodies: np.ndarray) -> np.ndarray:
+    """(H, W): posts and rails across the `bodies`. They are long and thin, and the same in three or more pictures."""
+    own, same = pictures[0].colours.astype(np.float32), np.full(bodies.shape, len(pictures) > 2)
+    for colours, known, _ in pictures[1:]:
+        same &= known & (channel_mean(np.abs(colours - own)) < _UNCHANGED)
+    open_ground = opened(same, _POST, _POST)
+    thin = same & ~open_ground & erode(bodies, 2)
+    return _reached(opened(thin, 2 * _POST, 2) | opened(thin, 2, 2 * _POST), dilate(open_ground, 3))
+
+
+def shadow_of(body: np.ndarray, pictures: Sequence[Picture]) -> np.ndarray:
+    """(H, W): the shadow of a `body` in the first of some pictures of any size, with some room around it."""
+    box, shape = reach_of(bounds(body), body.shape)
+    small = touched(body[box], shape)
+    grown = extents([picture.part(box, shape) for picture in pictures], small.astype(np.int32), only_shade=True)
+    shadow = np.zeros_like(body)
+    shadow[box] = resize(dilate((grown > 0) & ~small, 1).astype(np.float32), shadow[box].shape) > 0.5
+    return shadow & ((shadow & ~body).sum() < 1.5 * body.sum())  # More is another light on the whole place.
+
+
+def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray) -> np.ndarray:
+    """From 0 to 1: streaks on the `ground` that start at the `feet`, darker than the views and than their sides."""
+    # A view with someone else's shadow in the same place would agree with this one, so it counts for less.
+    lit = comparison.votes[1:] ** 2 / (1 + (comparison.dips[1:] / (1.5 * _SHADOW)) ** 4) + 1e-12
+    light, dip = ((lit * values[1:]).sum(0) / lit.sum(0) for values in (comparison.light, comparison.dips))
+    # A view that is a little off must lack the streak close by too. One that is far off tells only that it has none.
+    near = np.ones((5, 5))
+    darkening = np.maximum(
+        cv2.erode(blur(light, 1), near) - comparison.light[0], comparison.dips[0] - 2 * cv2.dilate(dip, near)
+    )
+    is_seen = comparison.known[1:].max(0)
+    darkening = np.minimum(darkening, comparison.dips[0])
+    shade = ((darkening - _PENUMBRA) / (_SHADOW - _PENUMBRA)).clip(0, 1) * ground
+    shade = np.maximum(opened(shade, 1, 7), opened(shade, 7, 2))
+    return shade * (_reached(shade > 0.2, feet) & _reached(shade > 0.2, is_seen))  # It may go on where the views end.
+
+
+def _load(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From 0 to 1: the changes that hang on the `bodies` within their `reach`, and how plainly any seam would show."""
+    change, rim = comparison.agreed(comparison.differs[0, 1:]), dilate(bodies, 2)
+    # Where only one view sees a change, it belongs to the picture that has an edge along its border.
+    alone = (change > 0.5) & (comparison.votes[1:].sum(0) < 1.2)
+    parts, count = ndimage.label(alone)
+    border = alone & dilate(~alone, 4) & ~rim
+    own, theirs = (
+        cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3)))[border].sum(1)
+        for logs in (comparison.logs[0], comparison.agreed(comparison.logs[1:]))
+    )
+    alone &= (np.bincount(parts[border], own - theirs, count + 1) >= 0)[parts]
+    foreign = np.maximum(comparison.strays[0], _UNCONFIRMED * alone)
+    if not comparison.exact.all():  # An edge that is out of place has its colours close by.
+        foreign *= dilate(_is_foreign(comparison, _OUT_OF_PLACE) > 0.5, 2)
+
+    attached = _reached(foreign > 0.2, rim)
+    parts, count = ndimage.label(dilate(attached, 1))
+    beyond, whole = (np.bincount(parts[cells], minlength=count + 1) for cells in (attached & ~reach, attached))
+    return foreign * (attached & reach & (beyond < _BEYOND * whole)[parts]), change * np.maximum(foreign, 0.3)
+
+
+def _is_foreign(comparison: Comparison, reach: int) -> np.ndarray:
+    """From 0 to 1: whether the first picture has a colour that the views lack within `reach`."""
+    views = range(1, len(comparison.known))
+    return comparison.agreed(np.stack([comparison.foreign(0, view, reach) > _PENUMBRA for view in views]))
+
+
+def _cut(costs: np.ndarray, visible: np.ndarray, labels: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Where the views take over from the picture, given the `costs` of keeping it."""
+    both = np.stack([costs, np.full_like(costs, _TAKEN)])
+    return cut(both, np.broadcast_to(visible, (2, 2, *visible.shape)), labels, free) == 1
+
+
+def _reached(mask: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The parts of `mask` that touch `start`, across gaps of two cells."""
+    parts = cv2.connectedComponents(dilate(mask, 1).view(np.uint8))[1]
+    return mask & np.isin(parts, np.unique(parts[mask & start]))

@@ -1,0 +1,78 @@
+"""Tell the things of a photo that its views show too from those that moved."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from ..base.fields import dilate, grey, length, nearest_pixels, pixel_grid, plane_of, project, rescale, resize
+from ..detection.objects import Found, window_of
+from ..geometry import Guide, View
+from ..geometry.layers import Layer, each_warp
+from .comparison import same_thing
+from .scene import Scene
+
+_IN_VIEW, _FEWEST_PIXELS = 0.2, 16
+"""How much of a thing a view must have in its frame, to tell whether it stands there too."""
+
+
+def moved(scene: Scene, guide: Guide, things: Sequence[Found]) -> list[Found]:
+    """Those that at least half of the views which see their place do not show there."""
+    sightings = _Sightings(scene, guide)
+
+    def has_moved(region: np.ndarray, size: float) -> bool | None:
+        shown = [shift is not None for _, shift in sightings.of(region, size)]
+        return 2 * sum(shown) <= len(shown) if shown else None
+
+    regions = [(thing, own) for thing in things if has_moved(own := sightings.region(thing), own.sum())]
+    # The views show more of a parked car that a passing one half hides, so shared places are held against neither.
+    shared = np.sum([own for _, own in regions], 0) > 1
+    return [thing for thing, own in regions if has_moved(own & ~shared, own.sum()) is not False]
+
+
+def without_standing(scene: Scene, guide: Guide, things: Sequence[Found]) -> tuple[Guide, dict[View, list[Found]]]:
+    """The guide without these things of the photo wherever they stand in a view too; and their outlines there."""
+    if not things:
+        return guide, {}
+    views, sightings = guide.by_view(), _Sightings(scene, guide)
+    covers, outlines = {view: np.zeros(guide.image.shape, bool) for view in views}, dict[View, list[Found]]()
+    for thing in things:
+        for layer, shift in sightings.of(region := sightings.region(thing), region.sum()):
+            if shift is not None and (there := dilate(ndimage.shift(region, shift, order=0), 3)).any():
+                view, outline = layer.source, np.zeros(layer.source.shape, bool)
+                height, width = view.full_shape
+                outline[nearest_pixels(layer.positions[there], view.shape)] = True
+                outlines.setdefault(view, []).append(Found(thing.label, np.s_[0:height, 0:width], outline))
+                covers[view] |= there
+    for view in outlines:
+        views[view] = each_warp(views[view], lambda layer, cover: layer.without(cover, guide.image), [covers[view]] * 2)
+    return replace(guide, layers=[layer for own in views.values() for layer in own]), outlines
+
+
+class _Sightings:
+    def __init__(self, scene: Scene, guide: Guide) -> None:
+        self.photo = scene.photo.view(scene.pixels)
+        self.views = [(own[0], grey(own[0].rendered), _reach(own[0])) for own in guide.by_view().values()]
+
+    def region(self, thing: Found) -> np.ndarray:
+        """A thing's outline at working size, without any margin: the ground around it is the same in every view."""
+        (rows, columns), region = thing.window, np.zeros(self.photo.shape, bool)
+        corners = np.array([[columns.start, rows.start], [columns.stop - 1, rows.stop - 1]], np.float32)
+        box = window_of(rescale(corners, self.photo.full_shape, region.shape).round().ravel(), region.shape)
+        region[box] = resize(thing.outline.astype(np.float32), region[box].shape) > 0.5
+        return region
+
+    def of(self, region: np.ndarray, size: float) -> Iterator[tuple[Layer, np.ndarray | None]]:
+        """Each view that has enough of a thing of this `size` in its frame, and where it shows the `region`."""
+        for layer, picture, reach in self.views:
+            if (part := region & (layer.prior > 0)).sum() >= max(_IN_VIEW * size, _FEWEST_PIXELS):
+                yield layer, same_thing(self.photo.grey, picture, part, min(reach, 2 * int(np.sqrt(size))))
+
+
+def _reach(layer: Layer) -> int:
+    """Views are aligned to the background, so a thing before it is off by up to a few times the scene's parallax."""
+    if (plane := plane_of(layer.positions)) is None:
+        return 1
+    strays = project(layer.positions[::8, ::8], np.linalg.inv(plane)) - pixel_grid(layer.prior.shape)[::8, ::8]
+    return 1 + round(min(3 * np.quantile(length(strays), 0.9), max(layer.prior.shape) / 8))

@@ -1,0 +1,149 @@
+"""Search a view, where it would be copied, for the people and vehicles that must stay out of a fill."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from ..base import InputError
+from ..base.fields import dilate, erode, lookup, nearest_pixels, pixel_grid, rescale
+from ..detection import Segmenter
+from ..detection.classes import RIDDEN, STRANGERS
+from ..detection.objects import Found, area, window_of
+from ..geometry import View
+from ..geometry.layers import Layer
+
+if TYPE_CHECKING:
+    from .scene import Frame
+
+_MOST_LOOKS = 5
+_LOOK = 208, 384
+"""The least and the most side of a square with the area at which a part of a view is searched."""
+_MARGIN = 0.2
+"""Around that part, as a share of its size: a figure is found only if enough of it shows."""
+
+
+class StrangerCheckWarning(UserWarning):
+    """The detector could not be loaded, so only the views' disagreement keeps strangers out."""
+
+
+@dataclass
+class Unwanted:
+    """What must stay out of one call's fill, besides the people and vehicles that stand only in a view.
+
+    Attributes:
+        segmenter: By default, one that all calls share.
+        classes: These stay out even where several views show one in the same place.
+        passing: These count like people and vehicles.
+        things: Things of the photo, which stay out of the views in which they stand too.
+        hidden: (H, W): pixels of the photo that serve as no patch, such as someone who is kept.
+        searches: False lets in whoever stands in the views.
+        failure: Why the detector could not be loaded. It is not tried again in the same call.
+    """
+
+    segmenter: Segmenter | None = None
+    classes: Sequence[str] = ()
+    passing: Sequence[str] = ()
+    things: Sequence[Found] = ()
+    hidden: np.ndarray | None = None
+    searches: bool = True
+    device: str = "cpu"
+    failure: str | None = field(default=None, init=False)
+
+    def search(self, frame: "Frame", layers: Sequence[Layer], hole: np.ndarray, copied: np.ndarray) -> Iterator[Found]:
+        """The things of a `frame` that its `layers` show where they are `copied` into a `hole`.
+
+        A look takes in all of the hole nearby and is kept with the frame, so no place is searched twice.
+        """
+        view, classes = layers[0].source, tuple(dict.fromkeys([*self.classes, *self.passing, *STRANGERS]))
+        looks, parked = frame.looks.setdefault((self.segmenter, view, classes), []), set(RIDDEN) - {*self.passing}
+        copied = dilate(erode(copied, 1), 1)
+        for part in (part for part in _groups(hole & (layers[0].prior > 0)) if (part & copied).any()):
+            points, wanted = (
+                np.concatenate([layer.positions[own] for layer in layers]) for own in (part, part & copied)
+            )
+            look = next((look for look in looks if look.holds(points)), None)
+            if look is None and (segmenter := self._loaded()):
+                looks.append(look := Look(view, points, segmenter, classes))
+            yield from (found for found in look.at(wanted) if found.label not in parked) if look else ()
+
+    def _loaded(self) -> Segmenter | None:
+        try:
+            return None if self.failure else self.segmenter or _shared_segmenter(self.device)
+        except InputError as error:
+            self.failure = str(error)
+            return None
+
+
+@cache
+def _shared_segmenter(device: str) -> Segmenter:
+    return Segmenter(device=device)
+
+
+def shown(layer: Layer, found: Found, generous: bool = False) -> np.ndarray:
+    """(H, W): where a `layer` shows a thing of its source."""
+    view, (rows, columns) = layer.source, found.window
+    points = rescale(layer.positions, view.shape, view.full_shape) - np.array([columns.start, rows.start], np.float32)
+    return lookup(found.region(view.full_shape, generous), points)
+
+
+def _groups(mask: np.ndarray) -> list[np.ndarray]:
+    """The mask in a few parts, so that a small hole is not searched at the scale of a large one."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(dilate(mask, 6).view(np.uint8))
+    groups: list[tuple[np.ndarray, list[int]]] = []
+    for label in (1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])).tolist():
+        box = np.r_[stats[label, :2], stats[label, :2] + stats[label, 2:4]]
+        unions = [np.r_[np.minimum(box, other)[:2], np.maximum(box, other)[2:]] for other, _ in groups]
+        nearest = int(np.argmin([area(union) for union in unions])) if groups else 0
+        if groups and (len(groups) == _MOST_LOOKS or area(unions[nearest]) < 6 * area(box)):
+            groups[nearest] = unions[nearest], [*groups[nearest][1], label]
+        else:
+            groups.append((box, [label]))
+    return [mask & np.isin(labels, members) for _, members in groups]
+
+
+class Look:
+    """One search of the part of a `view` around some `points` (N, 2) of its working size."""
+
+    def __init__(self, view: View, points: np.ndarray, segmenter: Segmenter, classes: Sequence[str]) -> None:
+        low, high = _span(points)
+        margin, limit = _MARGIN * (high - low).max() + 4, np.array(view.shape[::-1]) - 0.5
+        zoom = view.full_shape[0] / view.shape[0]
+        start, stop = np.clip(low - margin, -0.5, limit - 1), np.clip(high + margin, 0.5, limit)
+        self.inner = np.where(start < 0, -np.inf, low - margin / 2), np.where(stop < limit, high + margin / 2, np.inf)
+        side = np.sqrt((stop - start).prod())
+        self.view, self.size = view, (high - low).max()
+        self.scale = float(np.clip(side * max(0.5 * zoom, min(zoom, 1.3)), *_LOOK) / side)
+        self.corner = (start + 0.5 / self.scale).astype(np.float32)
+        self.shape = tuple(np.maximum((stop - start)[::-1] * self.scale, 2).astype(int))
+        rgb = view.render(pixel_grid(self.shape) / self.scale + self.corner, cv2.INTER_CUBIC)
+        self.glimpses, self._found = segmenter.glance(rgb, classes), dict[int, Found]()
+
+    def holds(self, points: np.ndarray) -> bool:
+        """Whether it would have found someone at these points: they lie well inside it, and are not lost in it."""
+        low, high = _span(points)
+        is_inside = (low >= self.inner[0]).all() and (high <= self.inner[1]).all()
+        return bool(is_inside and 3 * (high - low).max() >= self.size)
+
+    def at(self, points: np.ndarray) -> Iterator[Found]:
+        """The things that touch these points, as found in all of the view at its own size."""
+        within = np.zeros(self.shape, bool)
+        within[nearest_pixels((points - self.corner) * self.scale, self.shape)] = True
+        for index, glimpse in enumerate(self.glimpses):
+            if within[window_of(glimpse.corners + np.array([-2, -2, 2, 2]), self.shape)].any():
+                if index not in self._found:
+                    self._found[index] = self._in_view(glimpse.outline())
+                yield self._found[index]
+
+    def _in_view(self, found: Found) -> Found:
+        (rows, columns), view = found.window, self.view
+        corners = np.array([[columns.start, rows.start], [columns.stop, rows.stop]], np.float32) - 0.5
+        corners = rescale(corners / self.scale + self.corner, view.shape, view.full_shape) + np.array([[0.5], [-0.01]])
+        return found._replace(window=window_of(corners.ravel(), view.full_shape))
+
+
+def _span(points: np.ndarray) -> np.ndarray:
+    return np.quantile(points[:: 1 + len(points) // 5000], [0.002, 0.998], 0)

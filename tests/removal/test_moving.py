@@ -1,0 +1,133 @@
+"""Removing whatever moved, and protecting an area. In these photos people are pure green and cars pure blue."""
+
+import cv2
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from incondiff_diffusers import InputError, Segmenter, remove_objects
+from incondiff_diffusers.base.fields import dilate, pixel_grid, sample
+from incondiff_diffusers.cli import main
+from incondiff_diffusers.geometry import alignment, view
+from incondiff_diffusers.images import read_photo
+
+from helpers.figures import SCENE, keyed_segmenter, pure, shot
+from helpers.pipelines import difference
+
+PHOTO = shot(60, [100], [220])
+VIEWS = [shot(66, [160]), shot(52, cars=[130]), shot(63, [250])]
+FIGURES = pure(PHOTO) | pure(PHOTO, "car")
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    monkeypatch.setattr(Segmenter, "__init__", lambda *_, **__: pytest.fail("a model was loaded"))
+
+
+@pytest.fixture
+def inpaint(bundled, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("incondiff_diffusers.cli.remover.load_pipeline", lambda _: bundled)
+    for name, picture in zip("abcd", (PHOTO, *VIEWS), strict=True):
+        Image.fromarray(picture).save(f"{name}.png")
+    return lambda line: main(["inpaint", *line.split()])
+
+
+@pytest.mark.detector
+def test_whatever_moved_goes_without_any_model(bundled, offline):
+    result = remove_objects(bundled, PHOTO, "moving", VIEWS)
+    assert result.mask[FIGURES].all() and not result.mask[~dilate(FIGURES, 10)].any()
+    assert difference(np.asarray(result.images[0])[FIGURES], shot(60)[FIGURES]) < 6
+
+
+def test_it_combines_with_names_and_points(bundled):
+    parked = [shot(left, cars=[170, *more]) for left, more in ((60, [220]), (66, []), (52, [120]))]
+    segmenter, standing = keyed_segmenter(), pure(shot(60, cars=[170]), "car")
+    passing = pure(parked[0], "car") & ~standing
+
+    def mask(names, **points):
+        return remove_objects(bundled, parked[0], names, parked[1:], segmenter=segmenter, **points).mask
+
+    assert mask("moving")[passing].all() and not mask("moving")[standing].any()
+    assert mask("car,moving")[standing | passing].all() and mask("moving", at=[(120, 80)])[standing | passing].all()
+    assert not mask("car,moving", keep=[(170, 80)])[dilate(passing, 2)].any()
+
+
+@pytest.mark.detector
+def test_a_thing_that_moved_is_kept_by_a_point_without_any_model(bundled, offline):
+    mask = remove_objects(bundled, PHOTO, "moving", VIEWS, keep=[(50, 80)]).mask
+    assert not mask[:, :100].any() and mask[pure(PHOTO, "car")].all()
+
+
+@pytest.mark.parametrize("views", [None, VIEWS[:1]])
+def test_too_few_views_are_told_how_many_it_takes(bundled, views):
+    with pytest.raises(InputError, match="at least 2 other photos"):
+        remove_objects(bundled, PHOTO, "moving", views)
+
+
+def test_leaves_and_water_stay_as_the_photo_has_them(bundled):
+    def frame(seed, people):
+        rng, scene, grid = np.random.default_rng(seed), SCENE.copy(), pixel_grid(SCENE.shape)
+        sway = cv2.resize(rng.normal(0, 1.5, (25, 37, 2)).astype(np.float32), SCENE.shape[1::-1])
+        scene[:90] = sample(SCENE, grid + sway)[:90]
+        scene[175:] = np.array([60, 90, 120]) + cv2.resize(rng.normal(0, 25, (40, 60)), (370, 75))[..., None].clip(
+            -55, 55
+        )
+        return shot(60 + seed, people, scene=scene)
+
+    mask = remove_objects(bundled, frame(0, [100]), "moving", [frame(seed, []) for seed in (1, 2, 3)]).mask
+    assert mask[pure(PHOTO)].all() and not mask[:45].any() and not mask[135:].any()
+
+
+def test_a_passing_car_goes_whole_where_it_overlaps_a_parked_one(bundled):
+    photo, passing = shot(60, cars=[150]).copy(), np.s_[85:115, 98:150]
+    photo[passing] = cv2.resize(np.random.default_rng(0).integers(60, 255, (8, 12), np.uint8), (52, 30))[..., None] * [
+        0,
+        1,
+        0,
+    ]
+    views = [shot(66, cars=[150]), shot(52, cars=[150])]
+    result = remove_objects(bundled, photo, "person,car", views, segmenter=keyed_segmenter(), only_moving=True)
+    assert result.mask[passing].all() and not result.mask[60:75].any()
+    assert difference(np.asarray(result.images[0])[passing], shot(60, cars=[150])[passing]) < 10
+
+
+def test_what_is_protected_comes_back_unchanged(bundled, inpaint):
+    protect = np.zeros(PHOTO.shape[:2], bool)
+    protect[:80, :100] = True
+    result = remove_objects(bundled, PHOTO, "moving", VIEWS, protect=protect, mask_grow=4)
+    assert_array_equal(np.asarray(result.images[0])[protect], PHOTO[protect])
+    assert result.mask[FIGURES & ~protect].all()
+    Image.fromarray(protect).save("protect.png")
+    Image.fromarray(dilate(FIGURES, 2)).save("mask.png")
+    for number, what in enumerate(("--remove moving", "--mask mask.png --grow 3")):
+        assert inpaint(f"a.png {what} --context b.png --context c.png --protect protect.png -o out{number}.png") == 0
+        filled = read_photo(f"out{number}.png").rgb
+        assert (filled == PHOTO)[protect].all() and not pure(filled)[~dilate(protect, 3)].any()
+
+
+def test_a_burst_reduces_and_describes_each_frame_once(inpaint, offline, monkeypatch):
+    described, real = [], view.View.corners.func
+    monkeypatch.setattr(view.View.corners, "func", lambda self: described.append(self) or real(self))
+    monkeypatch.setattr(alignment, "densify", None)
+    assert inpaint("a.png b.png c.png d.png --remove moving -o clean") == 0
+    assert len(described) <= 2 * 4, "once as a view, and once as the photo with its hole"
+    assert not any(pure(read_photo(f"clean/{name}.png").rgb).any() for name in "abcd")
+
+
+def test_the_command_says_what_helps_when_much_is_invented(inpaint, capsys):
+    Image.fromarray(np.pad(np.ones((40, 12), bool), ((60, 60), (0, 208)))).save("m.png")
+    assert inpaint("a.png --mask m.png -o alone.png") == 0
+    assert "100% of the fill was invented. That is much" in (out := capsys.readouterr().out) and "--context" in out
+    hole = np.zeros(PHOTO.shape[:2], bool)
+    hole[40:120, :5] = hole[40:120, -5:] = True
+    Image.fromarray(hole).save("m.png")
+    assert inpaint("a.png --mask m.png --context . --views 1 -o few.png") == 0
+    assert "a higher --views uses them" in (out := capsys.readouterr().out) and "no view saw" not in out
+
+
+def test_an_unknown_class_suggests_the_other_ways(inpaint, capsys):
+    assert inpaint("a.png --remove fence -o out.png") == 1
+    error = capsys.readouterr().err
+    assert all(way in error for way in ("moving", "--at", "--mask"))
