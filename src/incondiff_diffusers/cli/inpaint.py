@@ -1,4 +1,4 @@
-"""Remove things from photos, by name or with a mask."""
+"""Remove things from photos, by name or with a mask, or widen their frame."""
 
 import argparse
 import shlex
@@ -11,6 +11,8 @@ import numpy as np
 from ..base import InputError
 from ..base.files import local
 from ..images import Photo, check_format, grow_mask, save_photos
+from ..images.border import read_extend
+from ..images.canvas import check_border
 from ..images.signature import signed
 from ..removal.choice import Album
 from ..removal.things import check_points
@@ -25,7 +27,7 @@ from .model import (
     warn,
     whole,
 )
-from .remover import Input, Remover, protected, read_input
+from .remover import Input, Remover, planned_border, protected, read_input
 
 _KEPT_SKETCHES = 64
 
@@ -38,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--at", **points, help="take out the thing at this pixel, whatever it is; may be repeated")
     add("--keep", **points, help="spare the thing at this pixel; may be repeated")
     add("--mask", type=Path, help="white is filled; a file, or a folder with one named after each photo")
+    add("--extend", metavar="SIDES", help="widen the frame: LEFT,TOP,RIGHT,BOTTOM pixels, a ratio as in 16:9, or auto")
     add("--protect", type=Path, metavar="MASK", help="white comes back unchanged")
     add("--ignore", **classes, help="with --mask, what not to bring in from the context")
     add("--only-moving", action="store_true", help="keep what the context shows in the same place, such as parked cars")
@@ -93,7 +96,7 @@ def run(options: argparse.Namespace) -> None:
         early = pool.submit(remover.align_early, first[0])
         remover.load()
         early.result()
-    if not options.mask and (options.save_mask or len(listed) > 1):
+    if (options.remove or options.at) and (options.save_mask or len(listed) > 1):
         remover.look_ahead(first[0] if files is listed[0] else read_input(files.photo, None) for files in listed)
     for files in listed:
         outputs = remover.fill(first.pop() if first else read_input(files.photo, files.mask))
@@ -108,8 +111,14 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _check_flags(options: argparse.Namespace) -> None:
-    if not (options.mask or options.remove or options.at):
-        options.refuse("say what to fill, with --remove, --at or --mask")
+    if not (options.mask or options.remove or options.at or options.extend is not None):
+        options.refuse("say what to fill, with --remove, --at or --mask, or widen the frame with --extend")
+    if options.extend is not None:
+        options.extend = read_extend(options.extend, "--extend")
+    if options.extend == "auto" and not options.context and len(options.photo) == 1:
+        raise InputError("--extend auto needs a --context, to see how far; or give the sides, as in 200,0,200,0.")
+    if not (options.mask or options.remove or options.at) and (options.keep or options.save_mask):
+        raise InputError("--keep and --save-mask are about what is removed, so they need --remove or --at.")
     if (options.at or options.keep) and options.mask:
         raise InputError("--at and --keep choose among what is found, so they take no --mask.")
     if (options.at or options.keep) and len(options.photo) > 1:
@@ -135,7 +144,12 @@ def _check_flags(options: argparse.Namespace) -> None:
 def _checked(files: Files, options: argparse.Namespace) -> Input:
     picture = read_input(files.photo, files.mask)
     protected(options, picture.photo)
-    check_format(_labelled(picture.photo, options), files.outputs["--output"])
+    photo = _labelled(picture.photo, options)
+    if options.extend not in (None, "auto"):
+        check_border(picture.photo, border := planned_border(options.extend, photo))
+        shape = *border.around(photo.size)[::-1], photo.colour.shape[2]
+        photo = Photo(np.broadcast_to(photo.colour[:1, :1], shape), None, photo.info)
+    check_format(photo, files.outputs["--output"])
     return picture
 
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from ..base import InputError
 from ..images import Photo, grow_mask, read_mask, read_photo
+from ..images.border import Border, Extend
+from ..pipeline.extent import UnextendedWarning, border_for
 from ..pipeline.request import read_view
 from ..removal.choice import Album
 from ..removal.masks import Masks, mask
@@ -24,6 +26,8 @@ from .model import load_handover, load_pipeline, load_query, warn
 
 _MUCH = 0.3
 """The share of a fill from which the command says how less of it could be invented."""
+_SOUGHT = 4
+"""For --extend auto, views are chosen for a border of the photo's sides over this. A wider one leaves less to match."""
 
 
 class Input(NamedTuple):
@@ -39,6 +43,13 @@ def read_input(path: Path, mask: Path | None, name: str = "image", mask_name: st
 
 def protected(options: argparse.Namespace, photo: Photo) -> np.ndarray | None:
     return read_mask(options.protect, photo.size, "--protect") if options.protect else None
+
+
+def planned_border(extend: Extend, photo: Photo) -> Border:
+    """The border for which views are chosen. That of "auto" is only known once they are."""
+    if extend == "auto":
+        return Border(*(side // _SOUGHT for side in 2 * photo.size))
+    return border_for(extend, photo, np.zeros(photo.size[::-1], bool), [])
 
 
 class _Plan(NamedTuple):
@@ -63,7 +74,8 @@ class Remover:
     def align_early(self, picture: Input) -> None:
         """Only a given mask, the bundled weights and the built-in matching need nothing that is being loaded."""
         options = self.options
-        if picture.mask is not None and picture.mask.any() and not (options.checkpoint or options.matcher):
+        is_plain = options.extend is None and not (options.checkpoint or options.matcher)
+        if picture.mask is not None and picture.mask.any() and is_plain:
             views, masks, _ = self._plans[picture.path] = self._plan(picture)
             self._scene(picture, views, options.grow).guide(masks.spare(grow_mask(masks.hole, options.grow)))
 
@@ -102,13 +114,16 @@ class Remover:
 
         options, (path, photo, _) = self.options, picture
         views, masks, things = self._plans.get(path) or self._plan(self._with_settled_mask(picture))
+        views = views + self._views_beyond(picture, views)
         chosen = [str(view.path) for view in views if all(view is not named for named in self.named)]
         if chosen:
             print(f"{path}: chose {', '.join(chosen)}", flush=True)
-        elif self.album and masks.hole.any():
-            warn(f"found no other photo that sees the hole in {path}; copies of it and earlier results do not count")
+        elif self.album and (masks.hole.any() or options.extend is not None):
+            place = "the hole in" if masks.hole.any() else "beyond"
+            warn(f"found no other photo that sees {place} {path}; copies of it and earlier results do not count")
 
         with warnings.catch_warnings(action="ignore", category=UnmatchedContextWarning):
+            warnings.simplefilter("ignore", UnextendedWarning)
             result, _ = fill(
                 self.pipe,
                 photo,
@@ -117,6 +132,7 @@ class Remover:
                 self.query,
                 things.banned,
                 ignore_strangers=not options.keep_strangers,
+                extend=Border() if options.extend == "auto" and not views else options.extend,
                 mask_grow=options.grow,
                 matcher=self.matcher,
                 alignment=self.alignment,
@@ -131,8 +147,15 @@ class Remover:
         outputs = {"--output": result.images[0], "--save-mask": read_photo(masks.hole)}
         if options.coverage:
             outputs["--coverage"] = read_photo((255 * result.coverage[0]).round().astype(np.uint8))
-        if result.coverage and masks.hole.any():
-            invented = 1 - result.coverage[0][masks.hole].mean()
+        border = result.borders[0] if result.borders else Border()
+        if any(border):
+            size = "x".join(map(str, result.images[0].size))
+            print(f"{path}: extended by {','.join(map(str, border))} to {size}", flush=True)
+        elif options.extend not in (None, Border()):
+            cause = "no view saw a whole strip beyond it" if options.extend == "auto" else "it has that shape already"
+            warn(f"{path} was not extended: {cause}")
+        if result.coverage and (filled := border.padded(masks.hole, True)).any():
+            invented = 1 - result.coverage[0][filled].mean()
             advice = self._advice(any(result.context_used[0])) if invented > _MUCH else []
             print(" ".join([f"{path}: {invented:.0%} of the fill was invented.", *advice]), flush=True)
         return outputs
@@ -155,16 +178,19 @@ class Remover:
 
     def _plan(self, picture: Input) -> _Plan:
         options, (path, photo, hole) = self.options, picture
+        outcome = "the photo is unchanged" if options.extend is None else "nothing is removed"
+        if hole is None and not (options.remove or options.at):
+            hole = np.zeros(photo.size[::-1], bool)
         if hole is not None:
             if not hole.any() and self.masks[path]:
-                warn(f"{self.masks[path]} marks nothing, so the photo is unchanged; paint the region to fill white")
+                warn(f"{self.masks[path]} marks nothing, so {outcome}; paint the region to fill white")
             return _Plan(self._views(picture, hole), Masks(hole, None, protected(options, photo)))
         views = self._views(
             picture, self.query.outlines(self.alignment.frame(photo.rgb), options.at) | self.query.moving
         )
         things = find(scene := self._scene(picture, views), self.query, options.keep, options.at)
         if not things.taken:
-            warn(f"{path}: found no {self.query.sought}, so the photo is unchanged")
+            warn(f"{path}: found no {self.query.sought}, so {outcome}")
         return _Plan(views, mask(scene, things.taken, things.kept, protected(options, photo)), things)
 
     def _views(self, picture: Input, hole: np.ndarray) -> list[Input]:
@@ -172,6 +198,18 @@ class Remover:
         named = [view for view in self.named if len(self.masks) == 1 or not view.path.samefile(picture.path)]
         chosen = self.album.choose(picture.photo.rgb, hole, self.options.views, picture.path) if self.album else []
         return named + [self._read_view(path, self.masks.get(path)) for path in chosen]
+
+    def _views_beyond(self, picture: Input, views: list[Input]) -> list[Input]:
+        """Those, besides the `views`, that see the new border best."""
+        if self.album is None or self.options.extend is None:
+            return []
+        border, photo = planned_border(self.options.extend, picture.photo), picture.photo
+        if not any(border):
+            return []
+        hole = border.padded(np.zeros(photo.size[::-1], bool), True)
+        chosen = self.album.choose(border.padded(photo.rgb), hole, self.options.views, picture.path)
+        new = (path for path in chosen if not any(path.samefile(view.path) for view in views))
+        return [self._read_view(path, self.masks.get(path)) for path in new]
 
     def _context(self, picture: Input, views: list[Input], grow: int = 0) -> Context:
         settled = (view if any(view is own for own in self.named) else self._with_settled_mask(view) for view in views)

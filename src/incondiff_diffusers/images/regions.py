@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .border import Border
 from .exif import upright, without_keywords
 from .iptc import KEYWORDS
 from .xmp import RDF, children_of, fields_of, nodes_in, parse, remove, serialised, set_text, text_of
@@ -31,12 +32,22 @@ def fitted(
         if _is_for(fields, size) and not _is_for(fields, stored):  # Some programs draw them on the upright picture.
             orientation, stored = None, size
         if _is_for(fields, stored) or is_resized:
-            for name, side in zip("wh", size, strict=True):
-                set_text(fields[name], str(side))
+            _set_size(fields, size)
     for region in _regions(document):
         _make_relative(region, stored)
         for shape in _shapes(region):
             shape.turn(orientation, stored[0] / stored[1])
+    return serialised(document)
+
+
+def moved(packet: bytes, size: tuple[int, int], border: Border) -> bytes:
+    """The packet for a picture of this `size` (width, height) once it has a `border`."""
+    document, wider = parse(packet), np.array(border.around(size))
+    for region in _regions(document):
+        for shape in _shapes(region):
+            shape.move(size / wider, border[:2] / wider, min(size) / wider.min())
+    for fields in _dimensions(document):
+        _set_size(fields, border.around(size))
     return serialised(document)
 
 
@@ -91,18 +102,32 @@ class _Shape:
             return
         grid = upright(np.dstack(np.meshgrid([0, 1], [0, 1])), orientation)  # Where each corner comes from.
         axes = np.array([grid[0, 1] - grid[0, 0], grid[1, 0] - grid[0, 0]])
-        centre, size = axes @ (self.centre - grid[0, 0]), np.abs(axes @ self.size)
+        self._write(axes @ (self.centre - grid[0, 0]), np.abs(axes @ self.size), 1 if axes[0, 0] else aspect)
+
+    def move(self, scale: np.ndarray, offset: np.ndarray, shorter: float) -> None:
+        """Follow a picture that is now the part `scale` of its canvas, and `shorter` of its shorter side."""
+        self._write(scale * self.centre + offset, scale * self.size, scale[0])
+        if diameter := _numbers(self.fields, "d"):  # MWG gives that of a circle as a share of the shorter side.
+            set_text(self.fields["d"], f"{diameter[0] * shorter:.6f}")
+
+    def _write(self, centre: np.ndarray, size: np.ndarray, stretch: float) -> None:
+        """Set the numbers. A radius is a share of the width, and is multiplied by `stretch`."""
         texts = [f"{number:.6f}" for number in (*(centre - (0 if self.is_centred else size / 2)), *size)]
         for name, text in zip(self.names, texts if len(self.names) > 1 else [", ".join(texts)], strict=False):
             set_text(self.fields[name], text)
-        if not axes[0, 0] and (radius := _numbers(self.fields, "rbRx")):  # It is a share of the width.
-            set_text(self.fields["rbRx"], f"{radius[0] * aspect:.6f}")
+        if stretch != 1 and (radius := _numbers(self.fields, "rbRx")):
+            set_text(self.fields["rbRx"], f"{radius[0] * stretch:.6f}")
 
 
 def _dimensions(document: Any) -> list[dict[str, Any]]:
     """The fields of each record of the size that the regions were drawn on."""
     records = (fields_of(element) for element in document.getElementsByTagNameNS("*", "AppliedToDimensions"))
     return [fields for fields in records if len(sides := _numbers(fields, "w", "h")) == 2 and min(sides) > 0]
+
+
+def _set_size(dimensions: dict[str, Any], size: tuple[int, int]) -> None:
+    for name, side in zip("wh", size, strict=True):
+        set_text(dimensions[name], str(side))
 
 
 def _is_for(dimensions: dict[str, Any], size: tuple[int, ...]) -> bool:

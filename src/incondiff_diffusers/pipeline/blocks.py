@@ -24,6 +24,7 @@ from .. import bundled_checkpoint
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
 from .batch import split_generator
+from .extent import warn_of_unextended
 from .handover import unseen_part
 from .inpaint import InConDiffInpaintPipeline, warn_of_unmatched
 from .output import gather
@@ -87,15 +88,16 @@ class _Block(ModularPipelineBlocks):
 class InConDiffAlignStep(_Block):
     """Reads the pictures, aligns the views to each hole and leaves out their strangers."""
 
-    reads: ClassVar = {"image": ..., "mask_image": ..., "context_image": None, "context_mask": None}
-    reads |= {"mask_grow": 0, "ignore_strangers": True}
+    reads: ClassVar = {"image": ..., "mask_image": None, "context_image": None, "context_mask": None}
+    reads |= {"mask_grow": 0, "ignore_strangers": True, "extend": None}
     writes: ClassVar = {"incondiff_jobs": "Each image's windows, with its aligned views"}
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
         requests = Requests(
-            values.image, values.mask_image, values.context_image, values.context_mask, values.mask_grow
+            values.image, values.mask_image, values.context_image, values.context_mask, values.mask_grow, values.extend
         )
         values.incondiff_jobs = list(pipe.prepare_jobs(requests, values.ignore_strangers))
+        warn_of_unextended(values.extend, requests.borders)
         warn_of_unmatched([job.reports for job in values.incondiff_jobs])
 
 

@@ -28,6 +28,7 @@ from .arguments import ABSENT_TENSORS, TENSORS, check_arguments, for_inpainter, 
 from .batch import split_generator, split_latents
 from .calls import Calls, CallState, tracked
 from .checkpoint import check_checkpoint, download_checkpoint, refuse_pickles
+from .extent import warn_of_unextended
 from .fast.graphs import GraphedTrajectory
 from .handover import Inpainter
 from .job import Job
@@ -156,6 +157,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         context_image: Any = None,
         *,
         mask: Any = None,
+        extend: Sequence[int] | float | str | None = None,
         context_mask: Any = None,
         ignore_strangers: bool | Unwanted = True,
         mask_grow: int = 0,
@@ -198,6 +200,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             image: A PIL image, path, array or tensor, or a batch of them.
             mask_image: One mask, or one for each image. `mask` is another name for it.
             context_image: For one image, a view or a list of views; for a batch, one such entry for each.
+            extend: Widen the frame by (left, top, right, bottom) pixels, to an aspect ratio such as "16:9" or 1.5, or
+                with "auto" as far as the views saw. The mask, which is of the photo as given, may then be left out.
             context_mask: What to ignore in each view, shaped like `context_image`.
             ignore_strangers: Keep out the people and vehicles that stand only in a view. False brings them in.
             mask_grow: Widen all masks by this many pixels.
@@ -236,7 +240,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         scheduler, begin = self.prepare_scheduler(
             num_inference_steps, timesteps, sigmas, strength, jump_length, jump_n_sample
         )
-        requests = Requests(image, mask_image if mask is None else mask, context_image, context_mask, mask_grow)
+        mask_image = mask_image if mask is None else mask
+        requests = Requests(image, mask_image, context_image, context_mask, mask_grow, extend)
         sizes, pixels = self.prepare_sizes(requests, height, width, padding_mask_crop, output_type)
         count, steps = len(requests) * (num_images_per_prompt or 1), len(scheduler.timesteps) - begin
         self._calls.own.timesteps = steps
@@ -266,7 +271,9 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         finally:
             self.maybe_free_model_hooks()
 
-        output = gather([pictures[position] for position in range(count)], output_type)
+        borders = requests.borders * (count // len(requests))
+        output = gather([pictures[position] for position in range(count)], output_type, borders)
+        warn_of_unextended(extend, requests.borders)
         warn_of_unmatched([pictures[index].reports for index in range(len(requests))])
         return output if return_dict else (output.images, None)
 

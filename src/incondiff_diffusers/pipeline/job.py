@@ -17,6 +17,7 @@ from ..geometry.layers import Layer, seen_share
 from ..geometry.view import working_shape
 from ..geometry.windows import plan_windows, window_around
 from ..images import Photo, bounds
+from ..images.border import Border
 from ..images.panorama import Cut
 from ..model.conditions import Conditions, build_conditions, pack_layers, to_signal
 from ..scene import Alignment, Unwanted
@@ -65,11 +66,12 @@ class Job:
             windows = plan_windows(hole, working)
         else:
             windows = [window_around(hole, max(crop_padding, _LEAST_PADDING), self.frame.pixels)]
+        unwanted = _moved(unwanted, request.border)
         if self.cut:  # Only strangers are looked for in the opened photo.
             hidden = unwanted.hidden
             unwanted = replace(unwanted, things=(), hidden=hidden if hidden is None else self.cut.opened(hidden))
         if self.kind and request.views and hole.any():
-            scene = (alignment or Alignment()).scene(request.photo.rgb, request.views, working, matcher)
+            scene = (alignment or Alignment()).scene(request.photo.rgb, request.comparable_views(), working, matcher)
             tighten = self.kind == "attention" and crop_padding is None and hole.size > working
             self.parts, self.reports = guided_parts(scene, hole, windows, unwanted, tighten)
         else:
@@ -165,6 +167,20 @@ class Job:
     ) -> Conditions:
         picture, hole = _tensor(image.rgb, device), _tensor(~image.known[..., None], device)
         return build_conditions(picture, hole, references, layers, self.config.patch_size)
+
+
+def _moved(unwanted: Unwanted, border: Border) -> Unwanted:
+    """What is `unwanted` in a photo, at its place on the canvas with this `border`."""
+    if not any(border):
+        return unwanted
+
+    def shifted(rows: slice, columns: slice) -> tuple[slice, slice]:
+        top, left = border.top, border.left
+        return np.s_[rows.start + top : rows.stop + top, columns.start + left : columns.stop + left]
+
+    things = [found._replace(window=shifted(*found.window)) for found in unwanted.things]
+    hidden = None if unwanted.hidden is None else border.padded(unwanted.hidden, False)
+    return replace(unwanted, things=things, hidden=hidden)
 
 
 def _tensor(picture: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """What a call returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from diffusers.utils import BaseOutput
 
 from ..base.fields import resize
 from ..images import Photo
+from ..images.border import Border
 from ..images.extras import without_extras
 from ..images.signature import signed
 from ..scene.parts import ContextReport
@@ -27,6 +29,8 @@ class InConDiffPipelineOutput(BaseOutput):
     """For each picture and each of its views, whether the view was used."""
     context_reports: list[list[ContextReport]] | None = None
     """Likewise: why it was left out, or the strangers that were kept out of it."""
+    borders: list[Border] | None = None
+    """For each picture, the pixels that `extend` added on the left, top, right and bottom, before any resizing."""
 
 
 class Picture(NamedTuple):
@@ -57,7 +61,7 @@ def batched(tensors: list[torch.Tensor]) -> torch.Tensor | list[torch.Tensor]:
     return torch.cat(tensors) if len({tensor.shape for tensor in tensors}) == 1 else tensors
 
 
-def gather(pictures: list[Picture], output_type: str) -> InConDiffPipelineOutput:
+def gather(pictures: list[Picture], output_type: str, borders: Sequence[Border] = ()) -> InConDiffPipelineOutput:
     images: Any = [picture.image for picture in pictures]
     if output_type == "latent":
         images = batched(images)
@@ -66,4 +70,4 @@ def gather(pictures: list[Picture], output_type: str) -> InConDiffPipelineOutput
     coverage = [picture.coverage for picture in pictures if picture.coverage is not None]
     reports = [picture.reports for picture in pictures]
     used = [[report.used for report in own] for own in reports]
-    return InConDiffPipelineOutput(images, None, coverage or None, used, reports)
+    return InConDiffPipelineOutput(images, None, coverage or None, used, reports, list(borders) or None)

@@ -1,13 +1,17 @@
 """The pictures of a call, checked and paired up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..base import InputError
 from ..images import Photo, grow_mask, read_context, read_mask, read_photo, split_batch, split_mask_batch
+from ..images.border import Border, read_extend
+from ..images.canvas import on_canvas
 from ..images.panorama import Cut
+from ..scene.copies import is_copy
+from .extent import border_for
 
 _MOST_HELD = 256 * 2**20
 """Bytes of a batch that stay decoded between its check and their turn."""
@@ -21,6 +25,19 @@ class Request:
     hole: np.ndarray
     views: list[tuple[np.ndarray, np.ndarray | None]]
     """Each view's uint8 colours, and the pixels in it to ignore."""
+    border: Border = field(default_factory=Border)
+    """What was added around the caller's photo, and is a part of the hole."""
+
+    def extended(self, border: Border) -> "Request":
+        return Request(on_canvas(self.photo, border), border.padded(self.hole, True), self.views, border)
+
+    def comparable_views(self) -> list[tuple[np.ndarray, np.ndarray | None]]:
+        """The views, with the extended photo in place of any copy of the caller's, so that it is known as a copy."""
+        if not any(self.border):
+            return self.views
+        rgb, hole = self.border.inside(self.photo.rgb), self.border.inside(self.hole)
+        sought = hole if hole.any() else ~hole
+        return [(self.photo.rgb, None) if is_copy(rgb, sought, view[0]) else view for view in self.views]
 
     def opened(self, cut: Cut) -> "Request":
         """Of a 360° photo. Views of its shape are cut in the same place."""
@@ -30,7 +47,7 @@ class Request:
             else (rgb, ignored)
             for rgb, ignored in self.views
         ]
-        return Request(Photo(cut.opened(self.photo.rgb)), cut.opened(self.hole), views)
+        return Request(Photo(cut.opened(self.photo.rgb)), cut.opened(self.hole), views, self.border)
 
     def shares_shape(self, view: np.ndarray) -> bool:
         return abs(view.shape[1] / view.shape[0] * self.hole.shape[0] / self.hole.shape[1] - 1) < 0.01
@@ -44,10 +61,17 @@ class Request:
 class Requests:
     """A batch. Every picture is checked at once, and those that do not fit in memory are read again in their turn."""
 
-    def __init__(self, image: Any, mask_image: Any, context_image: Any, context_mask: Any, mask_grow: int) -> None:
-        if image is None or mask_image is None:
-            raise InputError("Both `image` and `mask_image` are needed: call pipe(image, mask_image, context_image).")
-        images, masks = split_batch(image, "image")[0], split_mask_batch(mask_image, "mask_image")[0]
+    def __init__(
+        self, image: Any, mask_image: Any, context_image: Any, context_mask: Any, mask_grow: int, extend: Any = None
+    ) -> None:
+        if image is None or (mask_image is None and extend is None):
+            raise InputError(
+                "Both `image` and `mask_image` are needed: call pipe(image, mask_image, context_image). "
+                "Only `extend` needs no mask."
+            )
+        self._extend = None if extend is None else read_extend(extend)
+        images = split_batch(image, "image")[0]
+        masks = [None] if mask_image is None else split_mask_batch(mask_image, "mask_image")[0]
         if len(masks) not in (1, len(images)):
             raise InputError(
                 f"`mask_image` has {len(masks)} masks for {len(images)} images; pass one, or one for each."
@@ -57,6 +81,8 @@ class Requests:
         self._sources = list(zip(images, masks * (len(images) // len(masks)), contexts, ignored, strict=True))
         self._grow = mask_grow
         self._held: dict[int, Request] = {}
+        self.borders: list[Border] = []
+        """For each image, if the call extends them."""
         self.sizes, total = [], 0
         for index in range(len(self)):
             request = self._read(index)
@@ -80,9 +106,17 @@ class Requests:
                     "pass None for a view without one."
                 )
             photo = read_photo(source)
-            hole = grow_mask(read_mask(mask, photo.size), self._grow)
+            is_bare = mask is None and self._extend is not None
+            hole = grow_mask(np.zeros(photo.size[::-1], bool) if is_bare else read_mask(mask, photo.size), self._grow)
             pairs = zip(views, view_masks or [None] * len(views), strict=True)
-            return Request(photo, hole, [read_view(view, ignore, photo, self._grow) for view, ignore in pairs])
+            request = Request(photo, hole, [read_view(view, ignore, photo, self._grow) for view, ignore in pairs])
+            if self._extend is None:
+                return request
+            if self._extend == "auto" and not views:
+                raise InputError('`extend="auto"` needs a `context_image`, to see how far; or give the sides.')
+            if index == len(self.borders):
+                self.borders.append(border_for(self._extend, photo, hole, request.views))
+            return request.extended(self.borders[index])
         except InputError as error:
             if len(self) == 1:
                 raise

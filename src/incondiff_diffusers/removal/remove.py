@@ -11,6 +11,7 @@ from ..base import InputError
 from ..detection import Segmenter
 from ..detection.objects import Found
 from ..images import ImageLike, Photo, grow_mask, read_mask, read_photo
+from ..images.border import Border
 from ..pipeline.request import Requests
 from ..scene import Alignment, Unwanted
 from ..scene.scene import Context
@@ -33,6 +34,8 @@ class Removal:
     """(H, W) bool: what was removed."""
     context_masks: list[np.ndarray]
     """What was ignored in each view: its own mask, and the things that it would have brought into the hole."""
+    borders: list[Border] | None = None
+    """What `extend` added. The `mask` is of the photo without it."""
 
 
 def remove_objects(
@@ -88,11 +91,13 @@ def remove_objects(
     things = Things([], [], []) if given else find(scene, query, keep, at)
     masks = Masks(request.hole, None, protected) if given else mask(scene, things.taken, things.kept, protected)
     if not given and not things.taken:
-        warnings.warn(f"found no {query.sought}, so the image is unchanged", RemovalWarning, stacklevel=2)
+        outcome = "the image is unchanged" if pipe_arguments.get("extend") is None else "nothing is removed"
+        warnings.warn(f"found no {query.sought}, so {outcome}", RemovalWarning, stacklevel=2)
     result, ignored = fill(pipe, photo, request.views, masks, query, things.banned, **pipe_arguments)
     pairs = zip(result.context_reports[0], ignored, strict=True)
     context_masks = [report.mask() | (False if own is None else own) for report, own in pairs]
-    return Removal(result.images, result.coverage, result.context_used, masks.spare(masks.hole), context_masks)
+    removed = masks.spare(masks.hole)
+    return Removal(result.images, result.coverage, result.context_used, removed, context_masks, result.borders)
 
 
 def fill(
@@ -103,9 +108,8 @@ def fill(
     Nothing that the `query` names comes in from a view, nor does a `banned` thing of the photo.
     """
     searches, ignored = bool(arguments.pop("ignore_strangers", True)), [own for _, own in views]
-    if (
-        pipe.transformer.kind is None and masks.hole.any() and query.classes and searches
-    ):  # The paper's model aligns nothing.
+    is_filled = masks.hole.any() or arguments.get("extend") is not None
+    if pipe.transformer.kind is None and is_filled and query.classes and searches:  # The paper's model aligns nothing.
         found = (query.everything(rgb, generous=True) for rgb, _ in views)
         ignored = [named if own is None else named | own for named, own in zip(found, ignored, strict=True)]
     unwanted = Unwanted(
