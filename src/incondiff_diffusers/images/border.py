@@ -34,6 +34,11 @@ class Border(NamedTuple):
         """The part of a widened `picture` that is the photo."""
         return picture[self.top : len(picture) - self.bottom, self.left : picture.shape[1] - self.right]
 
+    def shifted(self, rows: slice, columns: slice) -> tuple[slice, slice]:
+        """Where a window of the photo lies in the widened picture."""
+        top, left = self.top, self.left
+        return np.s_[rows.start + top : rows.stop + top, columns.start + left : columns.stop + left]
+
     def padded(self, picture: np.ndarray, value: bool | None = None) -> np.ndarray:
         """A `picture` with the border set to a `value`, or else with its edges repeated."""
         if not any(self):

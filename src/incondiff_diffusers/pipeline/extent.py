@@ -48,7 +48,9 @@ def _seen_by(view: Sketch, image: Sketch, hole: np.ndarray) -> np.ndarray:
     """Which cells a `view` sees of three by three frames around the `image`, judged by the plane of their matches."""
     cells = pixel_grid((3 * _CELLS, 3 * _CELLS))
     laid = overlay(image, view, hole) or overlay(image, view, hole, thorough=True)
-    plane = laid and cv2.findHomography(laid.points, laid.positions[nearest_pixels(laid.points, image.shape)])[0]
+    plane = None
+    if laid is not None:
+        plane = cv2.findHomography(laid.points, laid.positions[nearest_pixels(laid.points, image.shape)])[0]
     if laid is None or plane is None:
         return np.zeros(cells.shape[:2], bool)
     points = (((cells + 0.5) / _CELLS - 1) * image.shape[::-1] - 0.5).astype(np.float32)

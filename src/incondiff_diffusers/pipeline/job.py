@@ -33,6 +33,11 @@ _MOST_PIXELS = 1024 * 1024
 """The largest working area of a guided model, whose attention takes memory as its square."""
 _LEAST_PADDING = 32
 """A guided model judges the views by the pixels around the hole, so it sees these many however tight a crop is."""
+_STRONG, _PEAKED = 16, 4.5
+"""Grain above this energy and this kurtosis is the texture of a photo with no plain part. Noise has a kurtosis of 3.
+
+Lower values leave fills in noisy photos too smooth, and higher ones stamp scraps of edges over them.
+"""
 
 
 class Job:
@@ -160,7 +165,8 @@ class Job:
     @cached_property
     def _grain(self) -> Grain | None:
         """Other kinds of model keep the fills that they were published with."""
-        return Grain.of(self.request.photo.rgb, ~self.request.hole) if self.kind == "attention" else None
+        grain = Grain.of(self.request.photo.rgb, ~self.request.hole) if self.kind == "attention" else None
+        return None if grain and grain.energies.max() > _STRONG and (grain.blocks**4).mean() > _PEAKED else grain
 
     def _conditions(
         self, image: View, device: torch.device, references: list[torch.Tensor], layers: torch.Tensor | None
@@ -173,12 +179,7 @@ def _moved(unwanted: Unwanted, border: Border) -> Unwanted:
     """What is `unwanted` in a photo, at its place on the canvas with this `border`."""
     if not any(border):
         return unwanted
-
-    def shifted(rows: slice, columns: slice) -> tuple[slice, slice]:
-        top, left = border.top, border.left
-        return np.s_[rows.start + top : rows.stop + top, columns.start + left : columns.stop + left]
-
-    things = [found._replace(window=shifted(*found.window)) for found in unwanted.things]
+    things = [found._replace(window=border.shifted(*found.window)) for found in unwanted.things]
     hidden = None if unwanted.hidden is None else border.padded(unwanted.hidden, False)
     return replace(unwanted, things=things, hidden=hidden)
 

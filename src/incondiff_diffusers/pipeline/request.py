@@ -71,7 +71,7 @@ class Requests:
             )
         self._extend = None if extend is None else read_extend(extend)
         images = split_batch(image, "image")[0]
-        masks = [None] if mask_image is None else split_mask_batch(mask_image, "mask_image")[0]
+        masks: list[Any] = [None] if mask_image is None else split_mask_batch(mask_image, "mask_image")[0]
         if len(masks) not in (1, len(images)):
             raise InputError(
                 f"`mask_image` has {len(masks)} masks for {len(images)} images; pass one, or one for each."
