@@ -56,6 +56,8 @@ class Library(NamedTuple):
     """(Q, S): how well those fit."""
     expected: torch.Tensor
     """(Q, 4): the texture of the surroundings."""
+    nudges: torch.Tensor
+    """(Q, 1, 2): what is added to the places that the search finds, so that a patch repeats at uneven distances."""
 
 
 class Search(NamedTuple):
@@ -127,6 +129,7 @@ def open_library(
         shifted=shifted,
         fits=fits,
         expected=at_blocks(spread(looks[None], clear)[0], blocks),
+        nudges=torch.zeros_like(blocks[:, None]),
     )
     return library, continued, clues
 
@@ -181,6 +184,11 @@ def patch_means(cells: torch.Tensor) -> torch.Tensor:
 def at_blocks(cells: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
     """(C, h, w) to the mean (Q, C) over the patch of each of the `blocks`."""
     return patch_means(cells)[:, 2 * blocks[:, 0], 2 * blocks[:, 1]].T
+
+
+def lots(blocks: torch.Tensor, count: int) -> torch.Tensor:
+    """For each of the `blocks`, a number (Q,) below `count` that looks random and is the same on every device."""
+    return (131 * blocks[:, 0] + 71 * blocks[:, 1] + 17) ** 2 % 1009 % count
 
 
 def places_of(rows: torch.Tensor, width: int) -> torch.Tensor:

@@ -22,6 +22,7 @@ from .library import (
     cut,
     describe,
     halved,
+    lots,
     patch_means,
     places_of,
     take,
@@ -183,7 +184,7 @@ class _Scores:
         for errors, own, heat, queries in zip(*(part.split(_MOST_QUERIES) for part in parts), strict=True):
             error = torch.addmm(own + _EXACT, errors, cells).clamp_(min=_EXACT)
             found.append(error.log_().mul_(-heat).addmm_(queries, keys).topk(min(_FOUND, len(places)))[1])
-        return places[torch.cat(found)]
+        return clamped(places[torch.cat(found)] + library.nudges, library.unknown)
 
     def candidates(self) -> tuple[torch.Tensor, ...]:
         """The best of a query's places and of those that continue a neighbour's, with fits, votes, wear and echoes."""
@@ -192,9 +193,7 @@ class _Scores:
         fits = F.pad(library.fits, (0, places.shape[1] - library.fits.shape[1]))
         alone = self.logits(places, fits)
         chosen = take(places, alone.argmax(1, keepdim=True))
-        # The halves are irregular: a chequerboard of turns would show as a lattice.
-        y, x = library.blocks.T[..., None, None]
-        turn = (131 * y + 71 * x + 17) ** 2 % 1009 % 2
+        turn = lots(library.blocks, 2)[:, None, None]  # A chequerboard of turns would show as a lattice.
         for number in range(_ROUNDS):
             continued = clamped(corners + (chosen - corners)[library.neighbours, 0], library.unknown)
             new = continued[:, number % 2 :: 2]

@@ -8,7 +8,7 @@ from torch import nn
 
 from .conditions import Conditions, shares, split_layers
 from .draft import Plan, plan_draft, sample_draft
-from .library import Library, at_blocks, open_library, plan_search
+from .library import Library, at_blocks, lots, open_library, plan_search
 from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
 
 TOKEN = 16
@@ -18,6 +18,8 @@ SAMPLE_CHANNELS = 4
 _IMAGE_CHANNELS, _LAYER_CHANNELS = 15, 26
 _SHARPNESS = 0.5, 1.3
 """The limits of the factor that gives a view the photo's sharpness."""
+_NUDGE = 4
+"""The most pixels by which a drafted patch is moved sideways. Less leaves a comb on a skyline, and more fits worse."""
 _FARTHER = 2.0
 """How much farther a drafted patch looks for its like, in its usual reach. More repeats less, and mixes up scales."""
 
@@ -65,7 +67,9 @@ def drafted(sources: Sources, sample: torch.Tensor, noise: torch.Tensor) -> Sour
         library = libraries[item]
         share, expected = at_blocks(torch.cat([plan.share, contrast], 1)[0], library.blocks).split([1, 2], 1)
         expected = torch.cat([torch.lerp(library.expected[:, :2], expected, share), library.expected[:, 2:]], 1)
-        libraries[item] = library._replace(expected=expected, reach=library.reach * (1 + _FARTHER * share))
+        sideways = (share * (lots(library.blocks, 2 * _NUDGE + 1)[:, None] - _NUDGE)).round().long()
+        reach, nudges = library.reach * (1 + _FARTHER * share), F.pad(sideways, (1, 0))[:, None]
+        libraries[item] = library._replace(expected=expected, reach=reach, nudges=nudges)
     return sources._replace(image=torch.cat(images), energy=torch.cat(energies), libraries=libraries)
 
 
