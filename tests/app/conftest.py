@@ -37,7 +37,7 @@ class App:
         self.remover, self.engine.segmenter = Remover(self.engine, self.store), keyed_segmenter()
         run, fill = self.remover.run, self.engine.fill
         self.remover.run = lambda job, order, report: run(job, order, lambda stage: (report(stage), self.go.wait()))
-        self.engine.fill = lambda shots, hole, **options: (self.holes.append(hole), fill(shots, hole, **options))[1]
+        self.engine.fill = lambda *given, **options: (self.holes.append(given[1]), fill(*given, **options))[1]
         self.go.set()
 
     def start(self, token, port=0):
@@ -100,6 +100,7 @@ def files(tmp_path_factory):
     info = {"exif": exif.tobytes(), "icc_profile": ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()}
     save_photo(Photo(np.rot90(colour), np.rot90(alpha), info), folder / LARGE)
     small = {"photo.png": PHOTO, "view.png": VIEW, "other.png": shot(50)[:150], "visitor.png": shot(66, [185])}
+    small |= {"left.png": shot(20), "right.png": shot(80), "still.png": shot(64, cars=[220])}
     for name, pixels in small.items():
         Image.fromarray(pixels).save(folder / name)
     exif = Image.Exif()

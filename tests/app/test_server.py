@@ -13,6 +13,7 @@ import sys
 import weakref
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
@@ -102,7 +103,7 @@ def test_errors_name_no_folder_of_the_server(tmp_path, caplog):
         "could not be loaded": session.job("find", photo=photo, names=["person"]),
         "no longer has": session.job("mark", photo="unknown", strokes=DOT),
     }
-    session.remover.engine.pipe = lambda *pictures, **options: (tmp_path / "weights").read_bytes()
+    session.remover.engine.pipe = Mock(side_effect=lambda *pictures, **options: (tmp_path / "weights").read_bytes())
     messages["Something went wrong"] = session.remove(photo=photo, strokes=DOT)
     assert all(expected in message and tmp_path.name not in message for expected, message in messages.items())
     assert str(tmp_path / "weights") in caplog.text

@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,7 +16,9 @@ from ..detection import Segmenter
 from ..detection.classes import split_names
 from ..detection.objects import Found, paint
 from ..images import Photo
+from ..images.border import Border, read_extend
 from ..images.signature import signed
+from ..pipeline.extent import border_for
 from ..pipeline.inpaint import UnmatchedContextWarning
 from ..pipeline.request import read_view
 from ..removal.masks import Masks, mask
@@ -47,6 +49,10 @@ class Thing:
     @property
     def label(self) -> str:
         return self.found.label
+
+    def moved(self, border: Border) -> "Thing":
+        """The same thing, once its photo has this `border`."""
+        return replace(self, found=self.found._replace(window=border.shifted(*self.found.window)))
 
     def outline(self, shape: tuple[int, ...]) -> Patch:
         """The thing alone, without its shadow, in a photo of this `shape`."""
@@ -114,10 +120,22 @@ class Engine:
         """(H, W) bool: all that goes with the `taken` things, and nothing of what is `kept` or under `protect`."""
         return mask(self._scene(shots), [thing.found for thing in taken], _chosen(kept), protect).hole
 
+    def border(self, shots: Shots, hole: np.ndarray, extend: str) -> Border:
+        """The border that the user's words for it stand for. One that adds nothing is refused."""
+        asked = read_extend(extend, "Extend")
+        if asked == "auto" and not shots.view_keys:
+            raise InputError("Add another photo of the place first, to see how far; or choose a shape.")
+        if any(border := border_for(asked, shots.photo, hole, _context(shots) if asked == "auto" else [])):
+            return border
+        if asked == "auto":
+            raise InputError("No other photo saw a whole strip beyond yours. Add one that does, or choose a shape.")
+        raise InputError("That adds nothing to the photo. Choose another shape, or give some pixels.")
+
     def fill(
         self,
         shots: Shots,
         hole: np.ndarray,
+        border: Border,
         *,
         banned: Sequence[Thing] = (),
         kept: Sequence[Thing] = (),
@@ -127,7 +145,7 @@ class Engine:
         seed: int = 0,
         on_step: Callable[[int, int], None],
     ) -> Fill:
-        """Fill exactly the `hole`.
+        """Fill exactly the `hole`, and a new `border` around the photo.
 
         Args:
             banned: Things that must not come back from a view in which they stand too.
@@ -145,6 +163,7 @@ class Engine:
                 Masks(hole, hidden),
                 self._query(() if keep_strangers else names, only_moving),
                 [thing.found for thing in banned],
+                extend=border,
                 ignore_strangers=not keep_strangers,
                 alignment=self._alignment,
                 generator=torch.Generator().manual_seed((self.seed + seed) % 2**64),

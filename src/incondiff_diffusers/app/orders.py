@@ -49,5 +49,7 @@ class Order(_Sent):
     """The marks that the page shows, which are what a removal fills."""
     source: str | None = None
     """The one view to fill from, with whoever stands in it."""
+    extend: str | None = None
+    """How to widen the frame in the same pass, as `--extend` takes it."""
     seed: int = Field(0, ge=0)
     """Added to the app's own."""

@@ -10,6 +10,7 @@ import numpy as np
 from ..base import InputError
 from ..detection import DEFAULT_CLASSES, PRESETS
 from ..detection.classes import MOVING
+from ..images.border import Border
 from .engine import Engine, Thing
 from .marks import GOES, PROTECTED, Patch, protected, replayed
 from .matching import is_part, paired
@@ -80,11 +81,13 @@ class Remover:
                 return np.zeros(shots.shape, bool)
             if (bits := self._masks.pop((scene, taken), None)) is None:
                 report("Finding shadows" if order.views else "Marking")
-                bits = np.packbits(self.engine.mask(shots, self._look_up(taken), self._look_up(kept), protect))
+                bits = np.packbits(
+                    self.engine.mask(shots, self._look_up(order, taken), self._look_up(order, kept), protect)
+                )
             self._masks = dict([*self._masks.items(), ((scene, taken), bits)][-_HELD_MASKS:])
             return np.unpackbits(bits, count=protect.size).reshape(shots.shape).view(bool)
 
-        outline_of = cache(lambda key: self._look_up([key])[0].outline(shots.shape))
+        outline_of = cache(lambda key: self._look_up(order, [key])[0].outline(shots.shape))
         labels = replayed(order.strokes, order.things, mask_of, outline_of) * np.uint8(GOES)
         labels[protect] = PROTECTED
         marks = Patch.of(labels)
@@ -95,21 +98,24 @@ class Remover:
     def _remove(self, order: Order, shots: Shots, report: Report) -> dict[str, Any]:
         hole = self._hole(order, shots)
         report("Aligning the other photos" if order.views else "Preparing")
+        border = Border() if order.extend is None else self.engine.border(shots, hole, order.extend)
         taken = [own.id for own in order.things if own.taken and (own.clicked or not order.keep_strangers)]
         if order.source:
             shots, taken = Shots(self.store, order.photo, (order.source,)), []
         fill = self.engine.fill(
             shots,
             hole,
-            banned=self._look_up(taken),
-            kept=self._look_up([own.id for own in order.things if not own.taken]),
+            border,
+            banned=self._look_up(order, taken),
+            kept=self._look_up(order, [own.id for own in order.things if not own.taken]),
             names=order.names,
             only_moving=order.only_moving,
             keep_strangers=order.keep_strangers or bool(order.source),
             seed=order.seed,
             on_step=lambda done, steps: report(f"Filling, step {done + 1} of {steps}" if done < steps else "Finishing"),
         )
-        key, invented = self.store.keep(fill.photo, order.photo, hole), None
+        hole = border.padded(hole, True)
+        key, invented = self.store.keep(fill.photo, order.photo, hole, border), None
         if fill.coverage is not None:
             self.store.write(key, "map.png", coverage_map(hole, fill.coverage))
             invented = round(100 * (1 - float(fill.coverage[hole].mean())))
@@ -120,7 +126,7 @@ class Remover:
             f"{self.store.entry(view).name} {why} your photo and was left out." for view, why in reasons.items() if why
         ]
         used = {view: not why for view, why in reasons.items()}
-        return {"id": key, "invented": invented, "notes": notes + fill.notes, "used": used}
+        return {"id": key, "invented": invented, "notes": notes + fill.notes, "used": used, "border": border}
 
     def _offer(self, order: Order, shots: Shots, report: Report) -> dict[str, Any]:
         """Fill the marks from each view alone. Each preview is cut from the result that choosing it gives."""
@@ -134,10 +140,11 @@ class Remover:
         return {"offers": [offer(number, view) for number, view in enumerate(order.views, 1)]}
 
     def _hole(self, order: Order, shots: Shots) -> np.ndarray:
+        hole = np.zeros(shots.shape, bool)
         if order.marks:
             hole = Patch.load(self.store.overlay(order.photo, order.marks)).whole(shots.shape) == GOES
-            if hole.any():
-                return hole
+        if hole.any() or order.extend is not None:
+            return hole
         raise InputError("Nothing is marked yet: click or paint what should go, or find it by name.")
 
     def _describe(self, order: Order, shots: Shots, things: Sequence[Thing]) -> list[dict[str, Any]]:
@@ -146,7 +153,7 @@ class Remover:
         Someone who was kept while their neighbours were removed is often found again in pieces. Those are left out.
         """
         outlines, described = [thing.outline(shots.shape) for thing in things], []
-        known = {own.id: self._look_up([own.id])[0].outline(shots.shape) for own in order.things}
+        known = {own.id: self._look_up(order, [own.id])[0].outline(shots.shape) for own in order.things}
         spared = [own.id for own in order.things if own.spared and not own.taken and order.point is None]
         matches = paired(outlines, known)
         for index, (thing, outline) in enumerate(zip(things, outlines, strict=True)):
@@ -163,7 +170,9 @@ class Remover:
         patch.save(self.store.path(order.photo) / f"{key}.png")
         return {"id": key, "picture": order.photo, "box": patch.box}
 
-    def _look_up(self, keys: Sequence[str]) -> list[Thing]:
+    def _look_up(self, order: Order, keys: Sequence[str]) -> list[Thing]:
+        """The things with these ids, at their places in the order's photo, which may have been extended since."""
         if not self._things.keys() >= set(keys):
             raise InputError("The app no longer has what was found. Reload the page, and drop in your photo again.")
-        return [self._things[key][1] for key in keys]
+        found = (self._things[key] for key in keys)
+        return [thing.moved(self.store.added(picture, order.photo)) for picture, thing in found]

@@ -3,14 +3,16 @@
 import secrets
 import shutil
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import add, sub
 from pathlib import Path
 
 import numpy as np
 
 from ..base import InputError
 from ..images import Photo, read_photo, save_photo
+from ..images.border import Border
 from .previews import SIDES, preview
 
 MAX_UPLOAD_MB = 200
@@ -29,6 +31,8 @@ class Entry:
     """The picture that a result was made from."""
     info: dict | None = None
     """The metadata of a result."""
+    border: Border = field(default_factory=Border)
+    """What all passes together have added around the upload."""
 
 
 class Store:
@@ -45,11 +49,16 @@ class Store:
         self.entries[key] = Entry(name, page)
         return key, self.folder / key / f"upload{ending if ending[1:].isalnum() and len(ending) < 9 else ''}"
 
-    def keep(self, photo: Photo, parent: str, hole: np.ndarray) -> str:
-        """Store a result that differs from its `parent` only in the `hole`. Only those pixels take room."""
+    def keep(self, photo: Photo, parent: str, hole: np.ndarray, border: Border) -> str:
+        """Store a result that differs from its `parent` only in the `hole`, which holds any new `border`.
+
+        Only those pixels take room.
+        """
         origin = self.entry(parent)
         key, path = self.new(origin.name, origin.page)
-        self.entries[key] = replace(origin, parent=parent, info=photo.info)
+        self.entries[key] = replace(
+            origin, parent=parent, info=photo.info, border=Border(*map(add, origin.border, border))
+        )
         np.savez(path.with_name("result.npz"), hole=np.packbits(hole), pixels=photo.pixels[hole])
         self._hold(key, photo)
         return key
@@ -63,6 +72,10 @@ class Store:
         if key not in self.entries:
             raise InputError("The app no longer has this page's pictures. Reload the page, and drop them in again.")
         return self.entries[key]
+
+    def added(self, earlier: str, later: str) -> Border:
+        """The border that a `later` picture has around an `earlier` one that it was made from."""
+        return Border(*map(sub, self.entry(later).border, self.entry(earlier).border))
 
     def path(self, key: str) -> Path:
         name = self.entry(key).name
@@ -112,7 +125,7 @@ class Store:
         """A refusal gives the upload's name, and not where the server keeps it."""
         entry = self.entry(key)
         if entry.parent is not None:
-            pixels = self.photo(entry.parent).pixels.copy()
+            pixels = self.added(entry.parent, key).padded(self.photo(entry.parent).pixels).copy()
             with np.load(self.path(key) / "result.npz") as stored:
                 hole = np.unpackbits(stored["hole"], count=pixels[..., 0].size).reshape(entry.shape).view(bool)
                 pixels[hole] = stored["pixels"]

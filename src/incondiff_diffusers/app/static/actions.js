@@ -2,7 +2,7 @@
 import { choose } from "./chooser.js";
 import { Gone, runJob, upload } from "./server.js";
 import { complain } from "./shared.js";
-import { FRESH, merged, orderOf } from "./state.js";
+import { FRESH, merged, orderOf, sizeOf } from "./state.js";
 
 const FINDER = "#finder .errors";
 let clock = 0;
@@ -56,6 +56,7 @@ export const dropName = (name) => ({
 export const setOption = (label, changes) => ({ label, errors: FINDER, change: () => changes });
 
 export const paint = (stroke, at = ++clock) => ({
+  points: true,
   label: { brush: "Paint", eraser: "Erase", protect: "Protect" }[stroke.tool],
   change: ({ strokes }) => ({ strokes: [...strokes, { ...stroke, at }] }),
 });
@@ -70,20 +71,24 @@ export const tick = ({ key, label }, taken, at = ++clock) => ({
 
 export const outline = (point, at = ++clock) => ({
   label: "Outline what you clicked",
+  points: true,
   async work(state, job) {
     const { things } = await runJob("point", { ...orderOf(state), point }, job);
     return { things: await merged(state.things, things, () => ({ taken: true, chosen: true, clicked: true, at })) };
   },
 });
 
-// What was kept, erased or protected stays so in the next pass.
+// What was kept, erased or protected stays so in the next pass, and moves with a wider frame.
 function filled(state, order, answer, at) {
   const { names, things, strokes, notes, marks, result, sought, marked } = state;
+  const [left, top, right, bottom] = answer.border, [width, height] = sizeOf(state);
+  const size = answer.border.some(Boolean) ? [left + width + right, top + height + bottom] : sizeOf(state);
+  const moved = ([x, y, ...rest]) => [x + left, y + top, ...rest];
   return {
-    things: things.filter(({ taken }) => !taken).map((thing) => ({ ...thing, spared: true })),
-    strokes: strokes.filter(({ tool }) => tool !== "brush"),
+    things: things.filter(({ taken }) => !taken).map((thing) => ({ ...thing, spared: true, box: moved(thing.box) })),
+    strokes: strokes.filter(({ tool }) => tool !== "brush").map((stroke) => ({ ...stroke, points: stroke.points.map(moved) })),
     notes: [],
-    result: { ...answer, order, at, before: { names, things, strokes, notes, marks, result, sought, marked } },
+    result: { ...answer, order, at, size, before: { names, things, strokes, notes, marks, result, sought, marked } },
   };
 }
 
@@ -98,6 +103,18 @@ export const remove = (at = ++clock) => ({
   async work(state, job) {
     needPhoto(state);
     return filled(state, orderOf(state), await runJob("remove", orderOf(state), job), at);
+  },
+});
+
+// Any marks are filled in the same pass. Another seed keeps the border, even if the other photos have changed.
+export const extend = (frame, at = ++clock) => ({
+  ...FILLS,
+  label: "Extend",
+  reframes: true,
+  async work(state, job) {
+    needPhoto(state);
+    const answer = await runJob("remove", { ...orderOf(state), extend: frame }, job);
+    return filled(state, { ...orderOf(state), extend: answer.border.join() }, answer, at);
   },
 });
 
@@ -128,4 +145,4 @@ export const tryAgain = () => ({
   },
 });
 
-export const stepBack = () => ({ label: "Step back", work: (state) => lastResult(state).before });
+export const stepBack = (reframes) => ({ label: "Step back", reframes, work: (state) => lastResult(state).before });

@@ -3,6 +3,7 @@ import { dropName, dropView, tick } from "./actions.js";
 import { enqueue } from "./queue.js";
 import { address } from "./server.js";
 import { $, make, say } from "./shared.js";
+import { isMarked } from "./state.js";
 
 const MUCH_INVENTED = 30; // per cent
 
@@ -42,16 +43,18 @@ function drawFormats(photo) {
   fill("#format", formats, "#download", () => Object.entries(formats).map(([name, value]) => make("option", { value }, name)));
 }
 
-export function drawControls({ state: { photo, result, notes }, wanted, actions, status, canUndo, canRedo }) {
+export function drawControls({ state, wanted, actions, status, canUndo, canRedo }) {
+  const { photo, result, notes } = state;
   const focused = document.activeElement, isFilling = actions.some(({ fills }) => fills);
   $("#photo .drop span").textContent = photo ? `${photo.name}, ${photo.size.join(" × ")}. Drop another to replace it.` : "Drop or choose a photo";
   drawLists(wanted);
   drawFormats(photo);
   [$("#moving").checked, $("#strangers").checked] = [wanted.onlyMoving, wanted.keepStrangers];
   // Unlike `disabled`, this leaves a button its focus.
-  const unusable = { undo: !canUndo, redo: !canRedo, zoom: !photo, remove: isFilling, take: isFilling, again: isFilling, download: isFilling };
+  const unusable = { undo: !canUndo, redo: !canRedo, zoom: !photo, remove: isFilling, take: isFilling, extend: isFilling, again: isFilling, download: isFilling };
   for (const [id, isUnusable] of Object.entries(unusable)) $(`#${id}`).setAttribute("aria-disabled", isUnusable);
   [$("#cancel").hidden, $("#result").hidden, $("#seen").hidden] = [!actions.length, !result, result?.invented == null];
+  $("#extend").textContent = isMarked(state) ? "Remove and extend" : "Extend";
   $("#editor").setAttribute("aria-busy", actions.length > 0);
   $("#progress").textContent = status;
   $("#next").textContent = actions.length > 1 ? `Next: ${actions.slice(1).map(({ label }) => label).join(", ")}` : "";

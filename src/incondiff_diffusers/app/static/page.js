@@ -51,12 +51,19 @@ Object.entries({
   redo,
   cancel,
   download,
-  back: () => enqueue(actions.stepBack()),
+  back: () => enqueue(actions.stepBack(now().state.result?.border.some(Boolean))),
   again: () => enqueue(actions.tryAgain()),
   remove: () => enqueue(actions.remove()),
   everything: () => enqueue(actions.addName("moving")),
   take: () => enqueue(actions.takeFromView()),
 }).forEach(([id, press]) => ($(`#${id}`).onclick = ({ target }) => target.getAttribute("aria-disabled") === "true" || press()));
+$("#shape").onchange = () => ($("#sides").hidden = $("#sides").disabled = Boolean($("#shape").value));
+$("#shape").onchange(); // A browser may restore the choice on a reload.
+$("#frame").onsubmit = (event) => {
+  event.preventDefault();
+  const sides = [...$("#sides").elements].map(({ valueAsNumber }) => valueAsNumber);
+  if ($("#extend").getAttribute("aria-disabled") !== "true") enqueue(actions.extend($("#shape").value || sides.join()));
+};
 $("#moving").onchange = ({ target }) => enqueue(actions.setOption("Only what moved", { onlyMoving: target.checked }));
 $("#strangers").onchange = ({ target }) => enqueue(actions.setOption("Bring in people", { keepStrangers: target.checked }));
 setUpStage();

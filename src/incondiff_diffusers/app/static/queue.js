@@ -3,6 +3,7 @@
 // An action has a `label`, and either or both of `change(state)`, which the controls show at once, and
 // `work(state, job)`, which asks the server. Each returns what to change. `errors` is where a failure is told.
 // One that `fills` is given up with the action before it, whose marks it was meant for.
+// One that `points` at pixels is refused while one that `reframes` is on its way to move them.
 import { Gone } from "./server.js";
 import { clearErrors, complain } from "./shared.js";
 import { EMPTY, settled } from "./state.js";
@@ -32,7 +33,8 @@ export function watch(onChange) {
 
 export function enqueue(action) {
   clearErrors();
-  waiting.push(action);
+  if (action.points && pending().some(({ reframes }) => reframes)) complain("#failure", "The frame is changing. Mark that again when it is done.");
+  else waiting.push(action);
   advance();
 }
 

@@ -1,7 +1,7 @@
 // The photo with its marks. Points are in the pixels of the full photo, whatever its size on the screen.
 import { address } from "./server.js";
 import { $, make } from "./shared.js";
-import { isMarked } from "./state.js";
+import { isMarked, sizeOf } from "./state.js";
 import { isZoomed, scale, setSize, setUpZoom, show } from "./zoom.js";
 
 const sheet = $("#sheet");
@@ -40,10 +40,12 @@ function setSource(image, source) {
 function drawPictures() {
   const { photo, result } = shown.state, share = result ? +$("#compare input").value : 0;
   if (!photo) return;
-  const isClose = isZoomed() && Math.max(...photo.size) * scale() * devicePixelRatio > PREVIEW_SIDE;
+  const isClose = isZoomed() && Math.max(...sizeOf(shown.state)) * scale() * devicePixelRatio > PREVIEW_SIDE;
   const kind = isClose ? "full.jpg" : "preview.jpg";
   setSource($("#after"), address(result?.id ?? photo.id, kind));
   setSource($("#before"), share && address(result.order.photo, kind));
+  const [west, north, east, south] = result?.border ?? [0, 0, 0, 0];
+  $("#before").style.padding = [north, east, south, west].map((side) => `${side * scale()}px`).join(" ");
   setSource($("#map"), result?.invented != null && $("#seen input").checked && address(result.id, "map.png"));
   $("#divider").hidden = !share;
   // The line divides the part that is on the screen, so it cannot be lost at a high zoom.
@@ -63,7 +65,7 @@ export function drawWet(stroke) {
   sheet.classList.toggle("bare", Boolean(isBare));
 }
 
-function drawMarks({ marks, photo: { size } }) {
+function drawMarks({ marks }, size) {
   if ($("#marks").firstChild !== (marks?.image ?? null)) $("#marks").replaceChildren(...(marks ? [marks.image] : []));
   ["left", "top", "width", "height"].forEach((side, index) => {
     if (marks) marks.image.style[side] = `${(100 * marks.box[index]) / size[index % 2]}%`;
@@ -78,10 +80,11 @@ export function draw(now = shown) {
   $("#hint").textContent = photo ? HINTS[tool()] : "";
   $("#stage").classList.toggle("painting", Boolean(photo) && tool() !== "select");
   if (!photo) return;
-  setSize(photo.size);
-  $("#sheet svg").setAttribute("viewBox", `0 0 ${photo.size.join(" ")}`);
+  const size = sizeOf(now.state);
+  setSize(size);
+  $("#sheet svg").setAttribute("viewBox", `0 0 ${size.join(" ")}`);
   drawPictures();
-  drawMarks(now.state);
+  drawMarks(now.state, size);
   drawWet(wet);
   $("#frames").replaceChildren(...now.wanted.things.map(({ key, taken, box: [x, y, width, height] }) =>
     make("rect", { id: `frame-${key}`, class: taken ? "taken" : "kept", x, y, width, height })));
@@ -94,7 +97,8 @@ function toggleZoom() {
   const { things, strokes } = isMarked(state) ? state : (state.result?.before ?? state);
   const centres = things.filter(({ taken }) => taken).map(({ at, box: [x, y, width, height] }) => ({ at, points: [[x + width / 2, y + height / 2]] }));
   const latest = [...centres, ...strokes].sort((a, b) => a.at - b.at).at(-1);
-  show(1, undefined, latest?.points[0]);
+  const corner = isMarked(state) || !state.result ? [0, 0] : state.result.border;
+  show(1, undefined, latest?.points[0].map((side, axis) => side + corner[axis]));
 }
 
 export function setUpStage() {

@@ -5,6 +5,9 @@ import { runJob, withImage } from "./server.js";
 export const FRESH = { names: [], things: [], strokes: [], notes: [], marks: null, result: null, sought: null, marked: null };
 export const EMPTY = { ...FRESH, photo: null, views: [], onlyMoving: false, keepStrangers: false };
 
+// The size of the picture as it is now. It is the same array until the frame changes.
+export const sizeOf = ({ photo, result }) => result?.size ?? photo.size;
+
 export function orderOf({ photo, result, views, names, onlyMoving, keepStrangers, things, strokes, marks }) {
   return {
     photo: result?.id ?? photo.id,
