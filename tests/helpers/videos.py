@@ -103,7 +103,10 @@ class MagentaFinder:
         self.misses, self.shapes = misses, []
 
     def resolve(self, names):
-        return [names]
+        return names
+
+    def lacks(self, names):
+        return []
 
     def find(self, rgb, classes):
         self.shapes.append(rgb.shape[:2])

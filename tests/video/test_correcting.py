@@ -49,6 +49,31 @@ def test_someone_who_comes_and_goes_between_two_looks(visit, pan):
     assert len(finder.shapes) < 16, "most frames need no look"
 
 
+def test_a_long_shadow_that_slides_along_itself_goes_in_every_frame():
+    rows = [20 + round(25 * np.sin(np.pi * number / 59)) for number in range(60)]  # He ends where he began.
+    frames = [with_walkers(GROUND, (10 + 2 * number, row)) for number, row in enumerate(rows)]
+    for number, (frame, row) in enumerate(zip(frames, rows, strict=True)):
+        frame[row + 36 : row + 40, 26 + 2 * number :] //= 2
+    # The shadow has 400 pixels or more. A few that no frame shows in time are invented.
+    assert max((np.abs(frame.astype(int) - GROUND).max(2) > 25).sum() for frame in run(frames, remove="square")) < 10
+
+
+def test_whatever_moved_goes_without_a_model_except_where_it_is_protected():
+    frames = [with_walkers(GROUND, (3 * number, 10), (220 - 3 * number, 70)) for number in range(70)]
+    protect = np.indices(SHAPE)[0] >= 60
+    filled = run(frames, remove="moving", segmenter=object(), protect=protect, mask_grow=3)
+    assert max(np.abs(frame[:60].astype(int) - GROUND[:60]).max() for frame in filled) < 25
+    assert all(error(after, before, protect) < 3 for after, before in zip(filled, frames, strict=True))
+
+
+def test_the_fill_from_a_still_camera_has_living_grain():
+    rng, holes = np.random.default_rng(0), [box(60 + number // 2, 30, 40, SHAPE) for number in range(40)]
+    frames = [(GROUND + rng.normal(0, 5, (*SHAPE, 1))).astype(np.uint8) for _ in holes]
+    inpaint_video(Inventor(), write_clip("in.mkv", covered(frames, holes)), "out/", masks=holes, progress=False)
+    flicker = np.diff([read_photo(path).rgb.astype(float) for path in sorted(Path("out").iterdir())], axis=0)[5:30]
+    assert 0.8 < flicker[:, 35:65, 80:96].std() / flicker[:, 35:65, 180:220].std() < 1.25
+
+
 def test_a_shadow_and_a_racket_go_with_their_owner():
     frames = [with_walkers(GROUND, (10 + 5 * number, 40)) for number in range(30)]
     for number, frame in enumerate(frames):

@@ -14,11 +14,12 @@ from .model import add_model_arguments, add_segmenter_argument, check_classes, l
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, what = parser.add_argument, parser.add_mutually_exclusive_group()
     add("clip", help="a video, or a folder of frames")
-    what.add_argument("--remove", action="append", metavar="CLASSES", help="such as person,car, outdoor or indoor")
+    what.add_argument("--remove", action="append", metavar="CLASSES", help="such as person,car, outdoor or moving")
     what.add_argument("--masks", help="white is filled: a folder with one for each frame, a video, or one for all")
     points = dict[str, Any](type=partial(point, counts=(2, 3)), action="append", default=[], metavar="X,Y[,FRAME]")
     add("--at", **points, help="take out the thing at this pixel of the first frame, or of FRAME; may be repeated")
     add("--keep", **points, help="spare the thing there; may be repeated")
+    add("--protect", metavar="MASKS", help="white comes back unchanged; in any form that --masks takes")
     add("-o", "--output", required=True, help="an MP4, MOV, MKV or WebM file, or FOLDER/ for PNG frames")
     add("--save-mask", metavar="FOLDER", help="also write the masks, to edit and pass back with --masks")
     add("--fps", type=Fraction, help="the frame rate of a folder of frames (default: 25)")
@@ -43,10 +44,12 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--fps is for a folder of frames; a video keeps its own timing.")
     check_classes(options, options.remove)
     source = options.clip if options.fps is None else FrameFolder(options.clip, options.fps, progress=True)
-    clip = open_clip(source, options.output, options.masks, options.save_mask, options.force, progress=True)
+    clip = open_clip(
+        source, options.output, [options.masks, options.protect], options.save_mask, options.force, progress=True
+    )
     keep, at = check_spots(options.keep, "--keep", clip), check_spots(options.at, "--at", clip)
 
-    pipe = load_pipeline(options)
+    pipe, query = load_pipeline(options), load_query(options, options.remove or ())
     import torch
 
     with warnings.catch_warnings(action="always", category=VideoWarning):
@@ -56,7 +59,8 @@ def run(options: argparse.Namespace) -> None:
             options.output,
             masks=options.masks,
             remove=options.remove,
-            segmenter=None if options.masks else load_query(options, options.remove or ()).segmenter,
+            segmenter=query.segmenter if query.classes or keep or at else None,
+            protect=options.protect,
             keep=keep,
             at=at,
             save_mask=options.save_mask,

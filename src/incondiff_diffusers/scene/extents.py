@@ -36,11 +36,14 @@ _POST, _UNCHANGED = 11, 10
 """A post is thinner than this many cells, and differs between the pictures by less than this many grey levels."""
 
 
-def reach_of(body: Box, shape: tuple[int, ...]) -> tuple[Box, tuple[int, int]]:
-    """The box that holds what may belong to a figure with this `body` box, and the shape at which to look at it."""
+def reach_of(body: Box, shape: tuple[int, ...], longest: float = 2.5) -> tuple[Box, tuple[int, int]]:
+    """The box that holds what may belong to a figure with this `body` box, and the shape at which to look at it.
+
+    Its shadow may be `longest` times its height.
+    """
     (rows, columns), height = body, max(body[0].stop - body[0].start, (body[1].stop - body[1].start) // 3)
     top, bottom = max(rows.start - height // 2, 0), min(rows.stop + height, shape[0])
-    left, right = max(columns.start - 5 * height // 2, 0), min(columns.stop + 5 * height // 2, shape[1])
+    left, right = max(columns.start - int(longest * height), 0), min(columns.stop + int(longest * height), shape[1])
     down, across = (max(1, round(side * min(_HEIGHT / height, 1))) for side in (bottom - top, right - left))
     return np.s_[top:bottom, left:right], (down, across)
 
@@ -58,9 +61,9 @@ def extents(pictures: Sequence[Picture], bodies: np.ndarray, only_shade: bool = 
         arm, foot = (length * height // _HEIGHT + 2 for length in (_ARM, _FOOT))
         arms[max(rows.start - arm, 0) : rows.stop + height + arm, max(columns.start - arm, 0) : columns.stop + arm] = 1
         feet[rows.stop - 1 - height // 5 : rows.stop + foot, max(columns.start - foot, 0) : columns.stop + foot] = 1
-        ground[rows.start + 3 * height // 5 :, max(columns.start - 3 * height, 0) : columns.stop + 3 * height] = 1
+        ground[rows.start + 3 * height // 5 :] = 1
 
-    shade = _shade(comparison, ground, feet)
+    shade = _shade(comparison, ground, feet, is_bold=not only_shade)
     load, change = (0 * shade, 0 * shade) if only_shade else _load(comparison, inside, arms | (shade > 0))
     costs = _SHADED * shade + _OUTVOTED * load
     labels, near = np.where(inside | known, inside, -1), dilate(inside | (costs > 0), 4) & known
@@ -104,17 +107,18 @@ def shadow_of(body: np.ndarray, pictures: Sequence[Picture]) -> np.ndarray:
     return shadow & ((shadow & ~body).sum() < 1.5 * body.sum())  # More is another light on the whole place.
 
 
-def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray) -> np.ndarray:
-    """From 0 to 1: streaks on the `ground` that start at the `feet`, darker than the views and than their sides."""
+def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray, is_bold: bool) -> np.ndarray:
+    """From 0 to 1: streaks on the `ground` that start at the `feet`, darker than the views and than their sides.
+
+    If it `is_bold`, it is enough that the views have no such streak: they may be far off, or not reach there.
+    """
     # A view with someone else's shadow in the same place would agree with this one, so it counts for less.
     lit = comparison.votes[1:] ** 2 / (1 + (comparison.dips[1:] / (1.5 * _SHADOW)) ** 4) + 1e-12
     light, dip = ((lit * values[1:]).sum(0) / lit.sum(0) for values in (comparison.light, comparison.dips))
-    # A view that is a little off must lack the streak close by too. One that is far off tells only that it has none.
-    near = np.ones((5, 5))
-    darkening = np.maximum(
-        cv2.erode(blur(light, 1), near) - comparison.light[0], comparison.dips[0] - 2 * cv2.dilate(dip, near)
-    )
-    is_seen = comparison.known[1:].max(0)
+    near, is_seen = np.ones((5, 5)), comparison.known[1:].max(0)  # A view that is a little off counts close by too.
+    darkening = cv2.erode(blur(light, 1), near) - comparison.light[0]
+    if is_bold:
+        darkening = np.maximum(darkening, comparison.dips[0] - 2 * cv2.dilate(dip, near))
     darkening = np.minimum(darkening, comparison.dips[0])
     shade = ((darkening - _PENUMBRA) / (_SHADOW - _PENUMBRA)).clip(0, 1) * ground
     shade = np.maximum(opened(shade, 1, 7), opened(shade, 7, 2))

@@ -12,6 +12,8 @@ from .motion import BLACK, Box, Step, around, flow, moved, positions_in
 
 _FRINGE, _FEATHER = 1.5, 3.0
 """Pixels this near to a mask carry the obstacle's colour; over the next few, a frame's own pixels fade in."""
+REACH = 7
+"""How many pixels beyond its mask a fill can change, with resizing and shared chroma."""
 _ROW = 4096
 """OpenCV reads at most 32,767 points in a row."""
 

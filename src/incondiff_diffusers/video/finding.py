@@ -1,24 +1,20 @@
 """The masks of a clip from names and points: what is taken, what is spared, and what belongs to what is taken."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from numbers import Integral
 from typing import IO, Any
 
-import cv2
 import numpy as np
 
 from ..base import InputError
-from ..base.fields import dilate, erode, lookup, project, rescale, resize, sample, touched
-from ..detection import Segmenter
+from ..base.fields import dilate, erode, rescale, resize
 from ..detection.objects import paint
 from ..images import bounds
-from ..removal.things import check_points
-from ..scene.comparison import Picture
-from ..scene.extents import extents, reach_of
+from ..removal.things import Query, check_points
 from .clip import Clip, progress_bar
+from .ground import Ground
 from .masks import resized_mask
-from .motion import camera_step, positions_in
+from .motion import camera_step
 from .points import advanced, drawn, points_of
 from .shelf import Shelf
 from .survey import Survey
@@ -29,6 +25,8 @@ Spot = tuple[int, int, int]
 
 _OUTLINE_SECONDS = 0.2
 """How often something that was pointed at is outlined afresh."""
+_RIM = 6
+"""Within this many pixels of something that is kept, whatever else moved is a part of it."""
 
 
 def check_spots(spots: Any, name: str, clip: Clip) -> list[Spot]:
@@ -45,13 +43,12 @@ class Finder:
     def __init__(
         self,
         clip: Clip,
-        segmenter: Segmenter,
-        classes: Sequence[str],
+        query: Query,
         keep: list[Spot],
         at: list[Spot],
         file: IO[bytes],
     ) -> None:
-        self.clip, self.segmenter, self.classes, self.file = clip, segmenter, classes, file
+        self.clip, self.query, self.classes, self.moving, self.file = clip, query, query.classes, query.moving, file
         self._pictures, self._greys = Shelf(file), Shelf(file)
         for number, frame in enumerate(clip.frames("Reading") if keep or at else []):
             self._pictures[number] = resize(clip.rgb(frame.planes), segmented_shape(clip))
@@ -65,34 +62,18 @@ class Finder:
             yield (hole | dilate(self._union(self._pointed, number), 3)) & ~self._union(self._kept, number)
 
     def add_belongings(self, survey: Survey) -> None:
-        """Grow the survey's holes by the shadows and loads that the frames which saw behind them lack."""
-        clip, shape, grown = self.clip, self.clip.small_shape, Shelf(self.file)
-        still = lru_cache(8)(lambda number: resize(survey.stills[number], shape))
+        """Grow the survey's holes by their shadows and loads, and by whatever moved if that is sought."""
+        clip, ground, grown = self.clip, Ground(survey), Shelf(self.file)
         for number, frame in enumerate(clip.frames("Finding shadows")):
-            hole, kept = survey.holes[number], self._union(self._kept, number)
-            rgb, more, (count, parts) = (
-                resize(clip.rgb(frame.planes), shape),
-                hole.copy(),
-                cv2.connectedComponents(hole.view(np.uint8)),
-            )
-            for body in (parts == label for label in range(1, count)):
-                box, size = reach_of(bounds(body), shape)
-                places, others = resize(positions_in(box), size), []
-                inside = positions_in(box)[body[box]]
-                near = positions_in(bounds(body, int(np.ptp(inside[:, 1]))))
-                for view in survey.witnesses(number, inside[:: 1 + len(inside) // 300], near[::4, ::4].reshape(-1, 2)):
-                    there = project(places, survey.between(number, view))
-                    others.append(Picture(sample(still(view), there), lookup(~survey.holes[view], there)))
-                picture = Picture(rgb, ~(hole | kept)).part(box, size)
-                own = extents([picture, *others], touched(body[box], size).astype(np.int32)) > 0
-                more[box] |= resize(own.astype(np.float32), more[box].shape) > 0.4
-            grown[number] = more & ~kept
+            rgb, kept = resize(clip.rgb(frame.planes), clip.small_shape), self._union(self._kept, number)
+            hole = survey.holes[number] | (self.moving and ground.moved(number, rgb) & ~dilate(kept, _RIM))
+            grown[number] = ground.attached(number, rgb, hole, kept)
         for number in range(clip.count):
-            survey.holes[number] = grown[number]
+            survey.holes[number] = ground.steadied(grown, number) & ~self._union(self._kept, number)
 
     def _segment(self, rgb: np.ndarray, number: int) -> np.ndarray:
         kept = resized_mask(self._union(self._kept, number), rgb.shape[:2])
-        things = self.segmenter.find(rgb, self.classes)
+        things = self.query.segmenter.find(rgb, self.classes)
         return paint((found for found in things if kept[found.window][found.region(rgb.shape)].mean() < 0.5), rgb.shape)
 
     def _union(self, things: Sequence[Shelf], number: int) -> np.ndarray:
@@ -105,7 +86,7 @@ class Finder:
         column, row = (
             rescale(np.array([[x, y]], np.float32), clip.display_shape, rgb.shape)[0].clip(0).astype(int).tolist()
         )
-        if (found := self.segmenter.at(rgb, (column, row))) is None:
+        if (found := self.query.segmenter.at(rgb, (column, row))) is None:
             raise InputError(f"Found nothing at {x},{y} in frame {start}; point at its middle, or use masks.")
         masks[start], every = (
             resized_mask(paint([found], rgb.shape), clip.small_shape),
@@ -134,5 +115,5 @@ class Finder:
         corners = rescale(
             np.array([[columns.start, rows.start], [columns.stop, rows.stop]], np.float32), core.shape, rgb.shape
         )
-        outline = resized_mask(paint([self.segmenter.around(rgb, corners.ravel())], rgb.shape), core.shape)
+        outline = resized_mask(paint([self.query.segmenter.around(rgb, corners.ravel())], rgb.shape), core.shape)
         return outline if (outline & tracked).sum() > 0.5 * (outline | tracked).sum() else None

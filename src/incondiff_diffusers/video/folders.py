@@ -14,7 +14,7 @@ import numpy as np
 from av.video.reformatter import Colorspace
 
 from ..base import InputError
-from ..base.errors import describe
+from ..base.errors import VideoWarning, describe
 from ..base.files import PHOTOS, check_folder, is_among, local, natural_order, staged_folder
 from ..images import Photo, read_context, read_photo, save_photo
 from ..images.colour import to_depth
@@ -22,7 +22,6 @@ from ..images.pages import RAW, count_pages
 from ..images.spaces import HDR, colour_from_codes
 from .clip import Clip, Frame, Planes, progress_bar
 from .gamuts import video_space
-from .writer import VideoWarning
 
 _OTHER_PICTURES = {".cin", ".dds", ".dpx", ".exr", ".hdr", ".jxl", ".pam", ".pbm", ".pfm", ".pgm", ".psd", *RAW}
 """These too are frames, to be read or refused by name, unless a photo of the same name lies beside them."""

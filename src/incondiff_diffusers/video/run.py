@@ -13,19 +13,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..base import InputError
-from ..base.fields import resize
+from ..base.errors import VideoWarning
+from ..base.fields import dilate, resize
 from ..base.files import local, names_folder, nearest_folder, real, staged_folder
 from ..detection import Segmenter
 from ..images import grow_mask, read_photo, save_photo
+from ..removal.things import Query
 from ..scene import Alignment
+from .carry import REACH
 from .clip import Clip
 from .filling import Filler
 from .finding import Finder, check_spots
 from .folders import FrameFolder, check_pictures_output, open_frame_writer
 from .masks import read_masks, resized_mask
+from .noise import with_living_grain
 from .shelf import Shelf
 from .survey import Survey
-from .writer import VideoWarning, check_video_output, open_writer
+from .writer import check_video_output, open_writer
 
 if TYPE_CHECKING:
     import torch
@@ -54,6 +58,7 @@ def inpaint_video(
     segmenter: Segmenter | None = None,
     keep: Sequence[Sequence[int]] = (),
     at: Sequence[Sequence[int]] = (),
+    protect: Any = None,
     save_mask: str | os.PathLike | None = None,
     mask_grow: int = 0,
     generator: "torch.Generator | None" = None,
@@ -67,9 +72,10 @@ def inpaint_video(
         clip: A video file, a folder of frames, or a `FrameFolder`, which also takes their rate.
         output: A video file; or a folder for PNG frames, which exists or ends with a slash.
         masks: A folder with a mask for each frame, a mask video, a list or stack of masks, or one mask for all frames.
-        remove: Classes or presets, such as "person,car", in place of `masks`.
+        remove: Classes or presets, such as "person,car", in place of `masks`; "moving" is whatever moved.
         segmenter: Finds them. By default, the default model on the pipeline's device.
         keep, at: Points (x, y) of the first frame, or (x, y, frame). The thing at each is spared, or taken.
+        protect: Masks in any form that `masks` takes. White comes back unchanged.
         save_mask: A folder for the masks, before `mask_grow`, to edit and pass back as `masks`.
         mask_grow: Widen the masks by this many pixels.
         metadata: False drops tags, chapters and subtitles, and with them the location.
@@ -78,11 +84,9 @@ def inpaint_video(
     if (masks is None) == (remove is None and not at) or (keep and masks is not None):
         raise InputError("Pass either `masks`, or what to find: `remove` with `keep`, or `at`.")
     grow_mask(np.zeros((1, 1), bool), mask_grow)  # This refuses a bad value.
-    clip = open_clip(clip, output, masks, save_mask, force, progress)
+    clip = open_clip(clip, output, [masks, protect], save_mask, force, progress)
     keep, at = check_spots(keep, "`keep`", clip), check_spots(at, "`at`", clip)
-    if masks is None:
-        segmenter = segmenter or Segmenter(device=str(pipe.device))
-    classes = segmenter.resolve(remove) if segmenter and remove is not None else []
+    query = Query(() if remove is None else remove or [""], lambda: segmenter or Segmenter(device=str(pipe.device)))
 
     with ExitStack() as stack:
         mask_folder = stack.enter_context(staged_folder(save_mask)) if save_mask else None
@@ -93,30 +97,33 @@ def inpaint_video(
         )
         # The scratch file has no name, so no run leaves it behind. The system's folder for such files may be memory.
         scratch = stack.enter_context(tempfile.TemporaryFile(dir=nearest_folder(output)))
-        finder = Finder(clip, segmenter, classes, keep, at, scratch) if masks is None and segmenter else None
+        protected = Shelf(scratch)
+        for number, own in enumerate([] if protect is None else read_masks(protect, clip)):
+            protected[number] = dilate(resized_mask(own, clip.small_shape), REACH)
+        finder = Finder(clip, query, keep, at, scratch) if masks is None else None
         holes = Shelf(scratch)
         for number, hole in enumerate(finder.masks() if finder else read_masks(masks, clip)):
             holes[number] = resized_mask(hole, clip.small_shape)
         if finder is None:
-            _finish_masks(holes, clip, mask_folder, mask_grow)
+            _finish_masks(holes, clip, mask_folder, mask_grow, protected)
         survey = Survey(clip, holes, Shelf(scratch))
         if finder is not None:
             finder.add_belongings(survey)
-            _finish_masks(holes, clip, mask_folder, mask_grow)
+            _finish_masks(holes, clip, mask_folder, mask_grow, protected)
         if not survey.frames_with_holes:
-            cause = f"found no {' or '.join(classes)}" if finder else "the masks mark nothing"
+            cause = f"found no {query.sought}" if finder else "the masks mark nothing"
             warnings.warn(f"{cause} in {clip.label}, so nothing is removed", VideoWarning, stacklevel=2)
         filler = Filler(survey, partial(_inpaint, pipe, generator))
-        for frame in filler:
+        for frame in with_living_grain(filler, survey):
             writer.write(frame)
     return VideoResult(clip.count, survey.frames_with_holes, int(survey.starts[:-1].sum()), filler.pipeline_calls)
 
 
 def open_clip(
-    clip: str | os.PathLike | Clip, output: str | os.PathLike, masks: Any, save_mask: Any, force: bool, progress: bool
+    clip: str | os.PathLike | Clip, output: str | os.PathLike, masks: list, save_mask: Any, force: bool, progress: bool
 ) -> Clip:
     """The clip, once the outputs are known to be safe to write."""
-    inputs = [clip.path if isinstance(clip, Clip) else clip, masks]
+    inputs = [clip.path if isinstance(clip, Clip) else clip, *masks]
     if not names_folder(output):
         check_video_output(output, inputs, force)
     if not isinstance(clip, Clip):
@@ -129,12 +136,14 @@ def open_clip(
     return clip
 
 
-def _finish_masks(holes: Shelf, clip: Clip, folder: Path | None, grow: int) -> None:
-    """Save them as they are, and then widen them."""
-    for number, name in enumerate(clip.frame_names() if folder or grow else []):
+def _finish_masks(holes: Shelf, clip: Clip, folder: Path | None, grow: int, protected: Shelf) -> None:
+    """Save them as they are, and then widen them, except into what is `protected`."""
+    for number, name in enumerate(clip.frame_names() if folder or grow or 0 in protected else []):
         if folder:
             save_photo(read_photo(resize(holes[number].astype(np.float32), clip.shape) > 0.5), folder / name)
         holes[number] = grow_mask(holes[number], -(-grow * clip.small_shape[0] // clip.shape[0]))
+        if number in protected:
+            holes[number] = holes[number] & ~protected[number]
 
 
 def _inpaint(

@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..base.fields import lookup, project
+from ..base.fields import lookup, pixel_grid, project
 from .clip import Clip
 from .motion import camera_step, travel
 from .shelf import Shelf
@@ -12,7 +12,9 @@ from .shelf import Shelf
 _STILL_SECONDS, _STILL_TRAVEL = 0.4, 0.03
 """A frame is kept as a possible view after this long, or once the picture has moved by this share of its side."""
 _SEARCH_SECONDS = 60
-_VIEWS, _WITNESSES = 2, 3
+_VIEWS = 2
+_APART_SECONDS = 1
+"""Within less time than this, a figure or its shadow may not have left its place."""
 
 
 class Survey:
@@ -62,16 +64,25 @@ class Survey:
             best = np.maximum(best, scores.pop(other))
         return chosen, best > 0
 
-    def witnesses(self, number: int, figure: np.ndarray, near: np.ndarray) -> list[int]:
-        """Stills that see the points of a `figure`, and most of those `near` it: it has moved on, with its shadow."""
-        scores = self._scores(number, np.r_[figure, near])
-        seen = {
-            other: (own[len(figure) :] > 0).mean()
-            for other, own in scores.items()
-            if (own[: len(figure)] > 0).mean() > 0.7
-        }
-        clear = [other for other in seen if seen[other] > max(seen.values()) - 0.03]
-        return sorted(clear, key=lambda other: -scores[other].mean())[:_WITNESSES]
+    def witnesses(self, number: int, count: int) -> list[int]:
+        """Stills that together see all of a frame's place several times, at times far from its own and each other's."""
+        points = pixel_grid(self.clip.small_shape)[::16, ::16].reshape(-1, 2)
+        sees = {other: score > 0 for other, score in self._scores(number, points).items()}
+        chosen, need, apart = [number], np.ones(len(points)), _APART_SECONDS * float(self.clip.rate)
+
+        def gain(other: int) -> float:
+            return (sees[other] * need).mean() * min(min(abs(other - own) for own in chosen) / apart, 1)
+
+        while sees and len(chosen) <= count and gain(best := max(sees, key=gain)) > 0:
+            chosen.append(best)
+            need *= 1 - 0.5 * sees.pop(best)
+        return chosen[1:]
+
+    def nearest_still(self, number: int) -> int:
+        """Each shot starts with one."""
+        before = next(other for other in range(number, -1, -1) if other in self.stills)
+        after = next((other for other in range(number, 2 * number - before) if other in self.stills), before)
+        return before if self.starts[number + 1 : after + 1].any() else after
 
     def _scores(self, number: int, points: np.ndarray) -> dict[int, np.ndarray]:
         """How well each still of the shot sees each of the points."""

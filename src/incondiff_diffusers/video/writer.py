@@ -13,7 +13,7 @@ from typing import Any
 
 import av
 
-from ..base.errors import InputError, describe
+from ..base.errors import InputError, VideoWarning, describe
 from ..base.files import check_file, is_among, staged
 from ..images.light import PER_NIT
 from .clip import Clip, Frame
@@ -30,10 +30,6 @@ _ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
 _REHEARSED_PACKETS = 200
 _REORDERED_FRAMES = 3
 """With B-frames, x265 leaves its decoding timestamps uninitialised unless it is given this many frames."""
-
-
-class VideoWarning(UserWarning):
-    """Nothing was found to remove, or a track could not be kept."""
 
 
 def check_video_output(path: str | os.PathLike, inputs: Iterable[Any] = (), force: bool = False) -> None:
