@@ -1,4 +1,7 @@
-"""What release 0.3.0 stored still opens. `stored/` holds small, briefly trained models and the fills that it gave."""
+"""What users stored still opens. `stored/` holds small, briefly trained models and the fills that they gave.
+
+Those named `attention` are of format version 2, written by release 0.5.0. The others are of version 1, by 0.3.0.
+"""
 
 import json
 import shutil
@@ -11,18 +14,26 @@ from safetensors.numpy import load_file
 from skimage.data import gravel
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InputError
+from incondiff_diffusers.pipeline import job
 from incondiff_diffusers.sources.manifest import read_manifest
 
 from helpers import TESTS
-from helpers.pipelines import fill
-from helpers.training import distance, run
+from helpers.pipelines import difference, fill
+from helpers.training import distance, run, weights
 
 STORED = TESTS / "stored"
 GUIDED = "guided-run/checkpoint-12"
+ATTENTION = "attention-run/checkpoint-6"
+
+
+def with_stored_guide(name, monkeypatch):
+    """Alignment improves from release to release, so a model is given the layers that it was given then."""
+    monkeypatch.setattr(job, "pack_layers", lambda guide: torch.from_numpy(np.load(STORED / "guides.npz")[name]))
 
 
 @pytest.mark.parametrize(("name", "folder"), [("guided", GUIDED), ("unguided", "unguided"), ("lora", "unguided")])
-def test_a_checkpoint_gives_its_old_fill(name, folder):
+def test_a_checkpoint_gives_its_old_fill(name, folder, monkeypatch):
+    with_stored_guide(name, monkeypatch)
     pipe = InConDiffInpaintPipeline.from_pretrained(STORED / folder, dtype=torch.float32)
     if name == "lora":
         pipe.load_lora_weights(STORED / "lora.safetensors")
@@ -30,6 +41,32 @@ def test_a_checkpoint_gives_its_old_fill(name, folder):
     hole[20:44, 6:50] = True
     expected = load_file(STORED / "fills.safetensors")[name]
     assert np.abs(fill(pipe, wall[:, :80], hole, wall[:, 16:])[hole].astype(int) - expected).mean() < 0.5
+
+
+def test_an_attention_checkpoint_and_its_lora_load_whole_and_fill_as_well_as_they_did(monkeypatch):
+    with_stored_guide("attention", monkeypatch)
+    pipe = InConDiffInpaintPipeline.from_pretrained(STORED / ATTENTION, dtype=torch.float32)
+    torch.testing.assert_close(pipe.transformer.state_dict(), weights(STORED / ATTENTION), rtol=0, atol=0)
+    wall, hole = np.dstack([gravel()[y : y + 64, :96] for y in range(3)]), np.zeros((64, 80), bool)
+    hole[20:44, 6:50] = True
+    # The patches that it draws may differ from release to release, so its fills are compared with the truth.
+    truth, fills = wall[:, :80][hole], load_file(STORED / "attention-fills.safetensors")
+    stored_errors = {name: difference(own, truth) for name, own in fills.items()}
+    assert difference(fill(pipe, wall[:, :80], hole, wall[:, 16:])[hole], truth) < 1.05 * stored_errors["attention"]
+
+    pipe.load_lora_weights(STORED / "attention-lora.safetensors")
+    stored = load_file(STORED / "attention-lora.safetensors").values()
+    loaded = [own.numpy(force=True) for name, own in pipe.transformer.named_parameters() if "lora_" in name]
+    assert sorted(own.tobytes() for own in loaded) == sorted(own.tobytes() for own in stored)
+    assert difference(fill(pipe, wall[:, :80], hole, wall[:, 16:])[hole], truth) < 1.05 * stored_errors["lora"]
+
+
+def test_an_attention_run_resumes_with_its_optimiser(scenes_dir, tmp_path):
+    shutil.copytree(STORED / "attention-run", tmp_path, dirs_exist_ok=True)
+    run(scenes_dir, tmp_path, preset="tiny", resume_from_checkpoint="latest", max_train_steps=8)
+    assert 0 < distance(tmp_path, STORED / ATTENTION) < 0.01
+    state = torch.load(tmp_path / "checkpoint-8/state/optimizer.bin")["state"].values()
+    assert {int(weight["step"]) for weight in state} == {8}
 
 
 def test_a_run_resumes_with_its_optimiser_and_the_flags_that_began_it(scenes_dir, tmp_path):

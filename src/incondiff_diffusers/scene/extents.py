@@ -119,7 +119,9 @@ def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray, is_bold
     darkening = cv2.erode(blur(light, 1), near) - comparison.light[0]
     if is_bold:
         darkening = np.maximum(darkening, comparison.dips[0] - 2 * cv2.dilate(dip, near))
-    darkening = np.minimum(darkening, comparison.dips[0])
+    # The dip is blurred, so it ends a cell before the darkening does where a shadow runs along a larger one.
+    streak = cv2.dilate(np.minimum(darkening, comparison.dips[0]), np.ones((3, 1)))
+    darkening = np.minimum(darkening, np.maximum(comparison.dips[0], streak))
     shade = ((darkening - _PENUMBRA) / (_SHADOW - _PENUMBRA)).clip(0, 1) * ground
     shade = np.maximum(opened(shade, 1, 7), opened(shade, 7, 2))
     return shade * (_reached(shade > 0.2, feet) & _reached(shade > 0.2, is_seen))  # It may go on where the views end.
