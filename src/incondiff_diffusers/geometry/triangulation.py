@@ -1,7 +1,6 @@
 """Depth inside the hole, from views that both see it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -22,8 +21,8 @@ _LONGEST_LEVER = 12
 """A point is dropped if a pixel of error in its match would move it by more pixels than this."""
 _SECOND_HAND = 0.3
 """The weight of a point that is not matched in a photo which could have shown it: it may be hidden there."""
-_STEP, _SLOPE = 4, 0.3
-"""The parallax by which a point may stand out right beside the image's own matches, and for each pixel from them."""
+_STEP, _SLOPE = 4, 0.6
+"""The parallax by which a point may stand out at the rim of a hole, and for each pixel inside it."""
 
 _Points = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Points in the image, the same in a view, and their weights."""
@@ -76,24 +75,23 @@ def triangulate(photos: Sequence[View], cameras: Cameras, pairs: Pairs) -> dict[
             p, q, weight = _join([(p, q, weight), (more[0][gaps], more[1][gaps], _SECOND_HAND * more[2][gaps])])
         every = 1 + len(p) // 1000
         fitted = fit_epipolar(p[::every], q[::every], image.shape, view.shape)
-        return _plausible(Correspondences(fitted[0], p, q, weight), pairs.get((0, index)), image) if fitted else None
+        return _plausible(Correspondences(fitted[0], p, q, weight), image) if fitted else None
 
     results = for_each(gather, sorted({index for cloud in clouds for index in cloud.pair} - {0}))
     return {index: found for index, found in results.items() if found}
 
 
-def _plausible(matches: Correspondences, direct: Correspondences | None, image: View) -> Correspondences:
-    """Without the points that stand far out of the depths of the image's `direct` matches, right beside those.
+def _plausible(matches: Correspondences, image: View) -> Correspondences:
+    """Without the points in the hole that stand far out of all depths outside it, right beside its rim.
 
     Such a thing ends where the hole ends. It is what was masked, such as a fence, and must not be put back.
     """
-    if direct is None:
+    inside = cv2.distanceTransform(dilate(~image.known, 3).view(np.uint8), cv2.DIST_L2, 3)
+    distance, parallax = inside[nearest_pixels(matches.points, image.shape)], matches.parallax()
+    if distance.all():
         return matches
-    low, high = np.quantile(replace(direct, geometry=matches.geometry).parallax(), [0.005, 0.995])
-    unmatched = np.isnan(direct.motion(image.shape)[..., 0]).view(np.uint8)
-    distance = cv2.distanceTransform(unmatched, cv2.DIST_L2, 3)[nearest_pixels(matches.points, image.shape)]
-    parallax = matches.parallax()
-    return matches.only(np.maximum(low - parallax, parallax - high) < _STEP + _SLOPE * distance)
+    low, high = np.quantile(parallax[distance == 0], [0.02, 0.98])
+    return matches.only((distance == 0) | (np.maximum(low - parallax, parallax - high) < _STEP + _SLOPE * distance))
 
 
 def _cloud(cameras: Cameras, pair: tuple[int, int], found: Correspondences) -> _Cloud | None:
