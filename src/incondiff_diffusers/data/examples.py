@@ -131,7 +131,8 @@ class Examples(torch.utils.data.Dataset):
 
     def _example(self, rng: np.random.Generator, truth: np.ndarray, views: Sequence[np.ndarray]) -> Example:
         square = self.size, self.size
-        is_large = self.guided and rng.random() < (_LARGE_WITH_VIEWS if views else _LARGE_ALONE)
+        # The choice has a stream of its own, so that the odds change no other example.
+        is_large = self.guided and rng.spawn(1)[0].random() < (_LARGE_WITH_VIEWS if views else _LARGE_ALONE)
         hole = large_hole(rng, square) if is_large else random_hole(rng, square, self.cutouts)
         image = View(truth, hole, pixels=self.size**2)
         planes = [truth.transpose(2, 0, 1), image.rgb.transpose(2, 0, 1), hole[None].astype(np.uint8)]
