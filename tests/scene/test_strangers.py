@@ -229,3 +229,12 @@ def test_an_umbrella_that_no_detector_knows_stays_out_with_its_owner(bundled, un
     view[50:60, 78:112] = 255, 0, 255
     filled = fill(bundled, shot(60, cars=[150]), HOLE, [view, shot(50)], ignore_strangers=unwanted).astype(int)
     assert (filled[..., ::2].min(2) - filled[..., 1] < 50)[HOLE].all()
+
+
+@pytest.mark.detector
+def test_by_default_a_blink_is_swapped_from_another_frame(bundled):
+    truth, eyes = data.astronaut()[:320, 60:420], np.s_[90:114, 128:202]
+    photo, hole = truth.copy(), np.zeros(truth.shape[:2], bool)
+    photo[eyes], hole[eyes] = (215, 170, 145), True
+    filled = fill(bundled, photo, dilate(hole, 4), data.astronaut()[5:325, 52:412])
+    assert difference(filled[eyes], truth[eyes]) < 5
