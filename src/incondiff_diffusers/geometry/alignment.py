@@ -44,7 +44,9 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
         return [None] * len(views)
     photos = [image, *views]
     usable = [index for index, photo in enumerate(photos) if min(photo.shape) >= _SMALLEST_SIDE]
-    still = _found(for_each(lambda index: match_from_the_same_spot(image, photos[index]), usable[1:]))
+    still = _found(
+        for_each(lambda index: match_from_the_same_spot(image, photos[index]), [] if matcher else usable[1:])
+    )
     if len(usable := [index for index in usable if index not in still]) == 1:
         return [still.get(index) for index in range(1, len(photos))]
     # A user's matcher need not be safe for threads.

@@ -66,7 +66,7 @@ class Comparison:
             for colours, known, _ in pictures
         )
         shared = self.known[1:] & self.known[0]
-        logs = [own, *(_relit(other, own, both) for other, both in zip(others, shared, strict=True))]
+        logs = [own, *(other + _light(own - other, both) for other, both in zip(others, shared, strict=True))]
         # Texture that does not line up hides a shadow among its own ups and downs, until it is blurred away.
         broad = [local_mean(values, known, 2) for values, known in zip(logs, self.known, strict=True)]
         self.logs = np.stack(logs)
@@ -85,8 +85,11 @@ class Comparison:
         self.differs = np.zeros((len(logs), *self.known.shape), np.float32)
         for a, b in combinations(range(len(logs)), 2):
             both = self.known[a] & self.known[b]
-            sharp = (gap for x, y in ((a, b), (b, a)) for gap in (lows[y] - logs[x], logs[x] - highs[y]))
-            blurred = np.abs(local_mean(logs[a] - logs[b], both, 2)) - cv2.min(slopes[a], slopes[b])
+            # Inside a large hole, the light of the first picture is only a guess.
+            light = _light(logs[a] - logs[b], both) if a else 0
+            own = logs[a] - light
+            sharp = lows[b] - own, own - highs[b], lows[a] - light - logs[b], logs[b] - highs[a] + light
+            blurred = np.abs(local_mean(own - logs[b], both, 2)) - cv2.min(slopes[a], slopes[b])
             gap = _largest(reduce(cv2.max, sharp, 1.3 * blurred))
             tolerance = _NOISE + _PER_MISFIT * np.maximum(misfit[a], misfit[b])
             self.differs[a, b] = self.differs[b, a] = (gap / tolerance - 0.5).clip(0, 1) * both
@@ -137,15 +140,15 @@ def same_thing(a: np.ndarray, b: np.ndarray, region: np.ndarray, reach: int) -> 
     return np.array(np.unravel_index(scores.argmax(), scores.shape)) - reach if scores.max() > _SAME else None
 
 
-def _relit(logs: np.ndarray, own: np.ndarray, both: np.ndarray) -> np.ndarray:
-    """A picture's `logs` in the light of the `own` ones. Large differences are other things, and do not count."""
+def _light(difference: np.ndarray, both: np.ndarray) -> np.ndarray:
+    """The part of a `difference` of logs that is another light. What is large is another thing, and does not count."""
     small = reduced(both.shape, 4)
-    change, share = resize(own - logs, small), resize(both.astype(np.float32), small) > 0.99
+    change, share = resize(difference, small), resize(both.astype(np.float32), small) > 0.99
     if not share.any():
-        return logs
+        return np.zeros_like(difference)
     change -= (usual := np.median(change[share], 0))
     weight = share / (1 + (channel_mean(np.abs(change)) / 0.1) ** 4)
-    return logs + resize(local_mean(change, weight, _LIGHT / 4, 0.02) + usual, both.shape)
+    return resize(local_mean(change, weight, _LIGHT / 4, 0.02) + usual, both.shape)
 
 
 def _usual(errors: np.ndarray, known: np.ndarray) -> np.ndarray:

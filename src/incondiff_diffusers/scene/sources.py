@@ -26,6 +26,8 @@ _HIDDEN_SEAM = 0.1
 """How plainly a border to what is invented shows."""
 _SHADOW = 0.15
 """The darkening, as a log, that counts as a shadow in full."""
+_FOREIGN = 0.5
+"""The difference of log colour that no misalignment explains."""
 _GUILTY = 0.6
 """The blame from which a view with parallax drops out. Less leaves the denoiser too little to choose from."""
 _BESIDE = 8
@@ -100,7 +102,14 @@ class _Grid:
         known, others = comparison.known[1:], ~np.eye(len(self.views), dtype=bool)[..., None, None]
         self.confirmed = ((comparison.differs[1:, 1:] < 0.5) & others & known).any(1) & known
         self.disputed = (comparison.differs[1:, 1:] > 0.5).any((0, 1)) & self.hole
-        self.blame, fits = comparison.strays[1:], np.array([layers[0].fits(hole) for layers in self.views])
+        self.blame, fits = comparison.strays[1:].copy(), np.array([layers[0].fits(hole) for layers in self.views])
+        for index in range(len(known) if len(known) > 2 and self.disputed.any() else 0):
+            # However well a view fits around the hole, two others that agree outvote it where it is plainly foreign.
+            gaps = np.stack([comparison.foreign(index + 1, other, 2) for other in range(1, len(known) + 1)])
+            is_alone = known[index] & self.confirmed.any(0) & ((gaps > _FOREIGN) | ~self.confirmed).all(0)
+            self.blame[index] = np.maximum(
+                self.blame[index], dilate(opened(is_alone, 3, 3), 2) & ~self.confirmed[index]
+            )
         if self.disputed.any() and fits.any():
             # A dark edge that is merely out of place is no shadow, so each counts with the darkest that it has nearby.
             darkest = np.stack([cv2.erode(blur(light, 1), np.ones((5, 5))) for light in comparison.light[1:]]) * known
