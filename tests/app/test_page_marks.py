@@ -140,6 +140,19 @@ def test_a_later_pass_marks_no_piece_of_one_who_was_kept(page, files, app, monke
     assert marks(page)[missed.window].all() and not marks(page)[:, 34:120].any()
 
 
+@on_desktop
+def test_one_who_was_found_twice_is_kept_whole(page, files, app, monkeypatch):
+    trunk, child = (Found("person", np.s_[64:end, 40:60], np.ones((1, 1), bool)) for end in (94, 74))
+    whole = app.engine.segmenter.find
+    monkeypatch.setattr(app.engine.segmenter, "find", lambda *asked: [*whole(*asked), trunk, child])
+    start(page, files)
+    find(page, "person")
+    ticks(page, True, True, True)
+    click(page, 50, 85)
+    ticks(page, False, True, True)
+    assert not marks(page)[FRIEND].any() and marks(page)[STRANGER].all()
+
+
 def test_the_later_action_wins(page, files):
     start(page, files)
     cover(page, FRIEND, "Eraser")

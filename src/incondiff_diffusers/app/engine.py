@@ -22,6 +22,7 @@ from ..pipeline.extent import border_for
 from ..pipeline.inpaint import UnmatchedContextWarning
 from ..pipeline.request import read_view
 from ..removal.masks import Masks, mask
+from ..removal.pieces import without_pieces
 from ..removal.remove import fill
 from ..removal.things import Query, check_points, find
 from ..scene import Alignment, Scene
@@ -99,7 +100,7 @@ class Engine:
         things = [
             Thing(own, tuple(name for name in names if own.label in labels[name]), goes)
             for goes, group in ((True, found.taken), (False, found.standing))
-            for own in group
+            for own in without_pieces(group, shots.shape)
         ]
         notes = [f"{query.caveat.capitalize()}."] if query.caveat else []
         if only_moving and not shots.view_keys:
