@@ -72,7 +72,7 @@ def test_only_what_moved_and_what_presets_mean(page, files):
     start(page, files)
     page.locator("#moving").check()
     page.locator("#name").press_sequentially("out")
-    expect(page.get_by_role("option").first).to_contain_text("All of: person, car, bus")
+    expect(page.get_by_role("listbox").get_by_role("option").first).to_contain_text("All of: person, car, bus")
     page.keyboard.press("Enter")
     ticks(page, True, True, False)
     find(page, "wombat")
