@@ -22,7 +22,6 @@ from ..pipeline.extent import border_for
 from ..pipeline.inpaint import UnmatchedContextWarning
 from ..pipeline.request import read_view
 from ..removal.masks import Masks, mask
-from ..removal.pieces import without_pieces
 from ..removal.remove import fill
 from ..removal.things import Query, check_points, find
 from ..scene import Alignment, Scene
@@ -100,7 +99,7 @@ class Engine:
         things = [
             Thing(own, tuple(name for name in names if own.label in labels[name]), goes)
             for goes, group in ((True, found.taken), (False, found.standing))
-            for own in without_pieces(group, shots.shape)
+            for own in group
         ]
         notes = [f"{query.caveat.capitalize()}."] if query.caveat else []
         if only_moving and not shots.view_keys:

@@ -28,7 +28,7 @@ _FAIR_ERROR = 8
 """The error, in grey levels, that leaves a layer a quarter of its trust."""
 _CLOSE_FIT = 4
 """The error below which a shadow stands out from a layer's other errors."""
-_LIGHT = 8
+_LIGHT = 14
 """Differences that are smooth over twice this many pixels are another light. Less hides misalignment too."""
 _UNCHECKED = 64
 """The error of a layer that shares no pixel with the image."""

@@ -21,12 +21,12 @@ from ..base.fields import (
 from .epipolar import Epipolar
 from .keypoints import match_corners
 from .stereo import SURE, Correspondences, one_way_flow
-from .view import CORNER, View
+from .view import CORNER, WORKING_PIXELS, View
 
 _RING = 40
 """A hole's surroundings reach this many pixels."""
 _SHAKE = 2.0
-"""Pixels by which a hand-held camera's lens, shutter and sway leave a homography. More takes shallow depth for none."""
+"""Working pixels by which a hand-held lens, shutter and sway leave a homography. More takes shallow depth for none."""
 _UNMOVED = 0.93
 """The share of the dense matches that must obey that homography. The rest are walkers and leaves."""
 _RIGID = 0.2
@@ -67,7 +67,8 @@ def match_from_the_same_spot(image: View, view: View) -> Correspondences | None:
     plane = cv2.findHomography(grid[::6, ::6][some], positions[::6, ::6][some], cv2.LMEDS)[0]
     if plane is None:
         return None
-    still = sure & (length(project(positions, np.linalg.inv(plane)) - grid) < _SHAKE)
+    size = np.sqrt(image.known.size / WORKING_PIXELS)
+    still = sure & (length(project(positions, np.linalg.inv(plane)) - grid) < _SHAKE * max(size, 0.3))
     if any(still[part].sum() < _UNMOVED * sure[part].sum() for part in (..., ring)):
         return None
     matched = _matched_in_bands(image.textured & inner, still)

@@ -16,6 +16,7 @@ from ..geometry.view import working_shape
 from ..scene import Alignment, Frame, Scene
 from ..scene.extents import moving
 from ..scene.standing import moved
+from .pieces import without_pieces
 
 Point = tuple[int, int]
 
@@ -62,7 +63,7 @@ class Query:
         if not self.classes:
             return []
         if (key := (self.segmenter, tuple(self.classes))) not in frame.found:
-            frame.found[key] = self.segmenter.find(frame.rgb, self.classes)
+            frame.found[key] = without_pieces(self.segmenter.find(frame.rgb, self.classes), frame.rgb.shape)
         return frame.found[key]
 
     def everything(self, rgb: np.ndarray, generous: bool = False) -> np.ndarray:

@@ -120,10 +120,15 @@ class Comparison:
         return _largest(cv2.max(cv2.erode(self.logs[b], near) - own, own - cv2.dilate(self.logs[b], near)))
 
     @cached_property
+    def ground(self) -> np.ndarray:
+        """(N, H, W): the light of each picture, a little blurred, and continued into what is unknown."""
+        return np.stack([blur(spread(*own), 1) for own in zip(self.light, self.known, strict=True)])
+
+    @cached_property
     def dips(self) -> np.ndarray:
         """(N, H, W), as a log: how much darker each place is than the ground on both sides of it, as a shadow is."""
         inner, element = np.s_[_THICKEST:-_THICKEST], np.ones((_THICKEST,) * 2, np.uint8)
-        padded = (np.pad(blur(spread(*own), 1), _THICKEST, "edge") for own in zip(self.light, self.known, strict=True))
+        padded = (np.pad(light, _THICKEST, "edge") for light in self.ground)
         dips = (cv2.morphologyEx(own, cv2.MORPH_BLACKHAT, element)[inner, inner] for own in padded)
         pairs = zip(dips, self.known, strict=True)
         return np.stack([(own - (1.5 * _usual(own, known)).clip(0, _GRASS)).clip(0) * known for own, known in pairs])

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from ..base.fields import blur, channel_mean, dilate, erode, opened, resize, touched
+from ..base.fields import blur, channel_mean, dilate, erode, local_mean, opened, resize, spread, touched
 from ..geometry.windows import Box
 from ..images import bounds
 from .comparison import Comparison, Picture
@@ -104,7 +104,8 @@ def shadow_of(body: np.ndarray, pictures: Sequence[Picture]) -> np.ndarray:
     grown = extents([picture.part(box, shape) for picture in pictures], small.astype(np.int32), only_shade=True)
     shadow = np.zeros_like(body)
     shadow[box] = resize(dilate((grown > 0) & ~small, 1).astype(np.float32), shadow[box].shape) > 0.5
-    return shadow & ((shadow & ~body).sum() < 1.5 * body.sum())  # More is another light on the whole place.
+    # Less is a dark spot on the ground, and more is another light on the whole place.
+    return shadow & (0.1 * body.sum() < (shadow & ~body).sum() < 1.5 * body.sum())
 
 
 def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray, is_bold: bool) -> np.ndarray:
@@ -112,13 +113,15 @@ def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray, is_bold
 
     If it `is_bold`, it is enough that the views have no such streak: they may be far off, or not reach there.
     """
+    near, known = np.ones((5, 5)), comparison.known[1:]  # A view may be a little off, so it counts close by too.
+    lights = np.stack([cv2.erode(light, near) for light in comparison.ground[1:]])
+    dips = np.stack([cv2.dilate(dip, near) for dip in comparison.dips[1:]])
     # A view with someone else's shadow in the same place would agree with this one, so it counts for less.
-    lit = comparison.votes[1:] ** 2 / (1 + (comparison.dips[1:] / (1.5 * _SHADOW)) ** 4) + 1e-12
-    light, dip = ((lit * values[1:]).sum(0) / lit.sum(0) for values in (comparison.light, comparison.dips))
-    near, is_seen = np.ones((5, 5)), comparison.known[1:].max(0)  # A view that is a little off counts close by too.
-    darkening = cv2.erode(blur(light, 1), near) - comparison.light[0]
+    lit = comparison.votes[1:] ** 2 / (1 + (dips / (1.5 * _SHADOW)) ** 4) + 1e-12
+    light, dip = ((lit * values).sum(0) / lit.sum(0) for values in (lights, dips))
+    darkening, is_seen = (light - comparison.light[0]) * known.max(0), known.max(0)
     if is_bold:
-        darkening = np.maximum(darkening, comparison.dips[0] - 2 * cv2.dilate(dip, near))
+        darkening = np.maximum(darkening, comparison.dips[0] - 2 * dip)
     # The dip is blurred, so it ends a cell before the darkening does where a shadow runs along a larger one.
     streak = cv2.dilate(np.minimum(darkening, comparison.dips[0]), np.ones((3, 1)))
     darkening = np.minimum(darkening, np.maximum(comparison.dips[0], streak))
@@ -132,13 +135,12 @@ def _load(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> tupl
     change, rim = comparison.agreed(comparison.differs[0, 1:]), dilate(bodies, 2)
     # Where only one view sees a change, it belongs to the picture that has an edge along its border.
     alone = (change > 0.5) & (comparison.votes[1:].sum(0) < 1.2)
-    parts, count = ndimage.label(alone)
     border = alone & dilate(~alone, 4) & ~rim
     own, theirs = (
-        cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3)))[border].sum(1)
+        cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3))).sum(2)
         for logs in (comparison.logs[0], comparison.agreed(comparison.logs[1:]))
     )
-    alone &= (np.bincount(parts[border], own - theirs, count + 1) >= 0)[parts]
+    alone &= spread(local_mean(own - theirs, border, 4), border) >= 0
     foreign = np.maximum(comparison.strays[0], _UNCONFIRMED * alone)
     if not comparison.exact.all():  # An edge that is out of place has its colours close by.
         foreign *= dilate(_is_foreign(comparison, _OUT_OF_PLACE) > 0.5, 2)

@@ -122,9 +122,7 @@ def _part(window: Window, sources: Sources, rgb: np.ndarray, unknown: np.ndarray
         others = [Picture.of(x) for x in guide.by_view().values() if x[0].fits(dilate(body, 16) & image.known)]
         if not others or body.mean() > _LARGEST_FIGURE:
             continue
-        found = shadow_of(body, [Picture(image.rgb, image.known), *others]) & image.known
-        if found.sum() > 0.1 * body.sum():
-            beside |= found & dilate(body, 48)
+        beside |= shadow_of(body, [Picture(image.rgb, image.known), *others]) & image.known & dilate(body, 48)
     more = (resize(beside.astype(np.float32), unknown.shape) > 0.5) | (hidden is not None and hidden[window.box])
     if not more.any():
         return Part(window, guide, unknown)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..base.fields import blur, closed, dilate, erode, opened, reduced, resize, spread, touched
+from ..base.fields import closed, dilate, erode, opened, reduced, resize, touched
 from ..detection.objects import Found
 from ..geometry import Guide, View
 from ..geometry.layers import Layer, each_warp
@@ -112,8 +112,8 @@ class _Grid:
             )
         if self.disputed.any() and fits.any():
             # A dark edge that is merely out of place is no shadow, so each counts with the darkest that it has nearby.
-            darkest = np.stack([cv2.erode(blur(light, 1), np.ones((5, 5))) for light in comparison.light[1:]]) * known
-            lit = np.minimum(darkest.max(0), spread(comparison.light[0], comparison.known[0]))
+            darkest = np.stack([cv2.erode(light, np.ones((5, 5))) for light in comparison.ground[1:]]) * known
+            lit = np.minimum(darkest.max(0), comparison.ground[0])
             shade = np.minimum(lit - comparison.light[1:], comparison.dips[1:]).clip(0) * fits[:, None, None]
             self.blame = np.minimum(self.blame + shade / _SHADOW, 1)
         trust = np.stack([resize(layers[0].trust[self.box], self.shape) for layers in self.views])
