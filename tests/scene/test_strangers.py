@@ -238,3 +238,11 @@ def test_by_default_a_blink_is_swapped_from_another_frame(bundled):
     photo[eyes], hole[eyes] = (215, 170, 145), True
     filled = fill(bundled, photo, dilate(hole, 4), data.astronaut()[5:325, 52:412])
     assert difference(filled[eyes], truth[eyes]) < 5
+
+
+def test_an_alignment_is_not_kept_for_another_photo_on_the_same_white_backdrop():
+    first, second, view = (np.pad(shot(left), ((0, 300), (0, 0), (0, 0)), constant_values=255) for left in (60, 50, 70))
+    alignment = Alignment()
+    kept = alignment.scene(first, [(view, None)])
+    assert alignment.scene(first.copy(), [(view, None)]) is kept
+    assert alignment.scene(second, [(view, None)]) is not kept

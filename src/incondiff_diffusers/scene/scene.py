@@ -64,6 +64,7 @@ class Scene:
     def __init__(self, photo: Frame, views: Sequence[Frame], pixels: int, matcher: Matcher | None = None) -> None:
         self.photo, self.views, self.pixels, self.matcher = photo, list(views), pixels, matcher
         self.left_out: dict[int, str] = {}
+        self._size, self._samples = photo.rgb.shape, photo.rgb[::8, ::8].copy()
         self._layers: dict[int, list[Layer]] = {}
         self._last: tuple[Frame, np.ndarray, Guide] | None = None
 
@@ -87,7 +88,7 @@ class Scene:
         self._layers |= {number: aligned.get(view, []) for number, view in new.items()}
         self.left_out |= {number: "does not match" for number in wanted if not self._layers[number]}
         layers = [layer for number in wanted for layer in self._layers[number]]
-        self._last = self.photo, hole, Guide(image, layers, [bool(self._layers[number]) for number in wanted])
+        self._last = self.photo, hole.copy(), Guide(image, layers, [bool(self._layers[number]) for number in wanted])
         return self._last[2]
 
     def number_of(self, view: View) -> int:
@@ -101,9 +102,10 @@ class Scene:
 
     def is_of(self, photo: Frame) -> bool:
         """Whether a `photo` differs from the scene's only in what has been filled since."""
-        if photo.rgb.shape != self.photo.rgb.shape:
+        if photo.rgb.shape != self._size:
             return False
-        return bool((photo.rgb[::8, ::8] == self.photo.rgb[::8, ::8]).all(2).mean() > 0.5)
+        detail = (self._samples != np.roll(self._samples, 1, 1)).any(2)  # Any two photos agree on a white backdrop.
+        return bool(2 * (photo.rgb[::8, ::8] == self._samples).all(2)[detail].sum() > detail.sum())
 
     def _shortlist(self, image: View, hole: np.ndarray, numbers: list[int]) -> list[int]:
         """Of many views, those to align. Some whose sketches do not match are tried if there are too few others."""
