@@ -159,6 +159,12 @@ def test_a_bin_that_a_stranger_seems_to_carry_does_not_vouch_for_them(bundled, u
     assert greenness(filled, pure(shot(60, [150]))) < 20
 
 
+def test_a_statue_that_parallax_has_shifted_is_vouched_for():
+    photo, region = shot(60), np.pad(np.ones((80, 60), bool), ((40, 40), (80, 80)))
+    view = np.where(region[..., None], shot(64), photo)
+    assert Comparison([Picture(own, np.ones_like(region)) for own in (photo, view)]).are_alike(0, 1, region)
+
+
 def test_the_wall_in_a_loose_outline_does_not_vouch_for_a_stranger():
     photo = np.full((100, 60, 3), 40, np.float32)
     photo[60:] = 220  # Sunlit ground under a dark wall, whose edge makes any two views correlate.

@@ -58,6 +58,7 @@ def test_a_long_shadow_that_slides_along_itself_goes_in_every_frame():
     assert max((np.abs(frame.astype(int) - GROUND).max(2) > 25).sum() for frame in run(frames, remove="square")) < 10
 
 
+@pytest.mark.filterwarnings("error:found no")
 def test_whatever_moved_goes_without_a_model_except_where_it_is_protected():
     frames = [with_walkers(GROUND, (3 * number, 10), (220 - 3 * number, 70)) for number in range(70)]
     protect = np.indices(SHAPE)[0] >= 60

@@ -26,8 +26,9 @@ _THICKEST = 45
 """A shadow is darker than the ground on both sides of it, which must be this many cells apart at most."""
 _GRASS = 0.22
 """Rough ground has dips all over. Those of up to this depth are not counted there."""
-_UNLIKE, _FOREIGN = 0.4, 0.08
-"""The shares of a region in which two pictures of one thing may differ at all, and may have other colours."""
+_UNLIKE, _FOREIGN = 0.65, 0.3
+"""Two pictures of one thing differ in less than the first share of it, and a small shift explains all of that but the
+second share. Higher ones let a stranger in, and lower ones keep a statue out."""
 _SAME = 0.72
 """The correlation above which two pictures show the same thing."""
 
@@ -111,8 +112,9 @@ class Comparison:
 
     def are_alike(self, a: int, b: int, region: np.ndarray) -> bool:
         """Whether picture `a` has the thing that `b` shows in a `region`, which may hold much wall around it."""
-        foreign = self.foreign(b, a, 2 + int(np.sqrt(region.sum()) / 25)) > _OTHER
-        return bool(self.differs[a, b][region].mean() < _UNLIKE and foreign[region].mean() < _FOREIGN)
+        differs = self.differs[a, b][region].mean()
+        foreign = (self.foreign(b, a, 4 + int(np.sqrt(region.sum()) / 12)) > _OTHER)[region].mean()
+        return bool(differs < _UNLIKE and foreign <= _FOREIGN * differs + 0.01)
 
     def foreign(self, a: int, b: int, reach: int) -> np.ndarray:
         """(H, W), as a log: how far the colour of picture `a` is from all that `b` has within `reach`."""

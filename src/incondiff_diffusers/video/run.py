@@ -110,13 +110,14 @@ def inpaint_video(
         if finder is not None:
             finder.add_belongings(survey)
             _finish_masks(holes, clip, mask_folder, mask_grow, protected)
-        if not survey.frames_with_holes:
+        filled = sum(bool(holes[number].any()) for number in range(clip.count))
+        if not filled:
             cause = f"found no {query.sought}" if finder else "the masks mark nothing"
             warnings.warn(f"{cause} in {clip.label}, so nothing is removed", VideoWarning, stacklevel=2)
         filler = Filler(survey, partial(_inpaint, pipe, generator))
         for frame in with_living_grain(filler, survey):
             writer.write(frame)
-    return VideoResult(clip.count, survey.frames_with_holes, int(survey.starts[:-1].sum()), filler.pipeline_calls)
+    return VideoResult(clip.count, filled, int(survey.starts[:-1].sum()), filler.pipeline_calls)
 
 
 def open_clip(

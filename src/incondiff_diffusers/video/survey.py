@@ -24,11 +24,9 @@ class Survey:
         """The homography to each frame from the one before."""
         self.starts = np.ones(clip.count + 1, bool)
         """Whether a new shot starts with each frame."""
-        self.frames_with_holes = 0
         before, waited, travelled, side = None, 0, 0.0, max(clip.small_shape)
         for number, frame in enumerate(clip.frames("Following the camera")):
             grey, hole = clip.small(frame.planes[0]), holes[number]
-            self.frames_with_holes += bool(hole.any())
             if before is not None and (step := camera_step(before[0], grey, before[1] | hole)) is not None:
                 self.steps[number], self.starts[number] = step, False
                 waited, travelled = waited + 1, travelled + travel(step, grey.shape) / side
