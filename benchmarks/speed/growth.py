@@ -72,7 +72,8 @@ def _views(options: Namespace, photos: list[np.ndarray]) -> list[Row]:
 
     def run(count: int) -> Callable[[], float]:
         def call() -> None:
-            if np.mean(pipe(image, hole, others[:count]).context_used[0]) < 0.9:
+            (reports,) = pipe(image, hole, others[:count]).context_reports
+            if np.mean([report.left_out is None for report in reports]) < 0.9:
                 raise RuntimeError("Views did not match, so they would cost too little.")
 
         return lambda: seconds(call, repeats=3)
