@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from diffusers.utils import logging
 
-from incondiff_diffusers import InConDiffInpaintPipeline
+from incondiff_diffusers import InConDiffInpaintPipeline, UnmatchedContextWarning
 from incondiff_diffusers.data.rendering import procedural_textures, render_scene
-from incondiff_diffusers.pipeline.inpaint import UnmatchedContextWarning
 
 
 class Row(NamedTuple):

@@ -6,40 +6,44 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .base import InputError
-    from .base.errors import VideoWarning
+    from .base.warnings import (
+        DroppedDataWarning,
+        IgnoredArgumentWarning,
+        InpainterWarning,
+        RemovalWarning,
+        SkippedFileWarning,
+        StrangerCheckWarning,
+        UnextendedWarning,
+        UnmatchedContextWarning,
+        VideoWarning,
+    )
     from .detection import Segmenter
-    from .images.extras import DroppedDataWarning
     from .model.transformer import InConDiffTransformer2DModel
     from .pipeline.blocks import InConDiffInpaintBlocks
-    from .pipeline.extent import UnextendedWarning
-    from .pipeline.handover import InpainterWarning
-    from .pipeline.inpaint import IgnoredArgumentWarning, InConDiffInpaintPipeline, UnmatchedContextWarning
+    from .pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
     from .pipeline.registry import register
     from .removal import choose_views, remove_objects
-    from .removal.choice import SkippedFileWarning
-    from .removal.remove import RemovalWarning
     from .scene import Alignment
-    from .scene.strangers import StrangerCheckWarning
     from .scheduler import InConDiffScheduler
 
 # Imported on first use, so that the command line starts without torch.
 _MODULES = {
     "Alignment": "scene",
-    "DroppedDataWarning": "images.extras",
-    "IgnoredArgumentWarning": "pipeline.inpaint",
+    "DroppedDataWarning": "base.warnings",
+    "IgnoredArgumentWarning": "base.warnings",
     "InConDiffInpaintBlocks": "pipeline.blocks",
-    "InConDiffInpaintPipeline": "pipeline.inpaint",
+    "InConDiffInpaintPipeline": "pipeline.pipeline_incondiff_inpaint",
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
-    "InpainterWarning": "pipeline.handover",
+    "InpainterWarning": "base.warnings",
     "InputError": "base",
-    "RemovalWarning": "removal.remove",
+    "RemovalWarning": "base.warnings",
     "Segmenter": "detection",
-    "SkippedFileWarning": "removal.choice",
-    "StrangerCheckWarning": "scene.strangers",
-    "UnextendedWarning": "pipeline.extent",
-    "UnmatchedContextWarning": "pipeline.inpaint",
-    "VideoWarning": "base.errors",
+    "SkippedFileWarning": "base.warnings",
+    "StrangerCheckWarning": "base.warnings",
+    "UnextendedWarning": "base.warnings",
+    "UnmatchedContextWarning": "base.warnings",
+    "VideoWarning": "base.warnings",
     "choose_views": "removal",
     "register": "pipeline.registry",
     "remove_objects": "removal",

@@ -6,11 +6,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from skimage import data
 
+from incondiff_diffusers import UnextendedWarning, UnmatchedContextWarning
 from incondiff_diffusers.base.fields import dilate
 from incondiff_diffusers.data.rendering import render_scene
 from incondiff_diffusers.images.border import Border
-from incondiff_diffusers.pipeline.extent import UnextendedWarning
-from incondiff_diffusers.pipeline.inpaint import UnmatchedContextWarning
 
 from helpers.figures import shot
 from helpers.pipelines import difference, fill, seeded

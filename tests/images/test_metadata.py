@@ -16,9 +16,9 @@ from PIL import Image, ImageOps, IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import IFD, Base
 from skimage import data
 
+from incondiff_diffusers import DroppedDataWarning
 from incondiff_diffusers.cli import main
 from incondiff_diffusers.images import Photo, read_photo, save_photo
-from incondiff_diffusers.images.extras import DroppedDataWarning
 
 from helpers.pipelines import make_pipe
 

@@ -12,8 +12,7 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
-from incondiff_diffusers import InConDiffInpaintPipeline, InputError
-from incondiff_diffusers.pipeline.inpaint import IgnoredArgumentWarning, UnmatchedContextWarning
+from incondiff_diffusers import IgnoredArgumentWarning, InConDiffInpaintPipeline, InputError, UnmatchedContextWarning
 from incondiff_diffusers.scene import scene
 
 from helpers.pipelines import KINDS, difference, fill, make_pipe, seeded, visited

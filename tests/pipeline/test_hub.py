@@ -121,7 +121,7 @@ from diffusers import DDIMScheduler, DiffusionPipeline
 assert "incondiff_diffusers" not in sys.modules
 for source in ("me/compact", {bundled_checkpoint()!r}, "me/model", {str(tmp_path / "main")!r}):
     pipe = DiffusionPipeline.from_pretrained(source, trust_remote_code=True)
-    assert type(pipe).__module__ == "incondiff_diffusers.pipeline.inpaint"
+    assert type(pipe).__module__ == "incondiff_diffusers.pipeline.pipeline_incondiff_inpaint"
     assert pipe(np.zeros((16, 16, 3)), np.eye(16)).images[0].size == (16, 16)
 stock = DDIMScheduler.from_config(pipe.scheduler.config)
 assert DiffusionPipeline.from_pretrained(source, trust_remote_code=True, scheduler=stock).scheduler is stock

@@ -15,10 +15,15 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from torch.overrides import TorchFunctionMode
 
-from incondiff_diffusers import InConDiffInpaintBlocks, InConDiffInpaintPipeline, InConDiffScheduler, InputError
+from incondiff_diffusers import (
+    IgnoredArgumentWarning,
+    InConDiffInpaintBlocks,
+    InConDiffInpaintPipeline,
+    InConDiffScheduler,
+    InpainterWarning,
+    InputError,
+)
 from incondiff_diffusers.cli import main
-from incondiff_diffusers.pipeline.handover import InpainterWarning
-from incondiff_diffusers.pipeline.inpaint import IgnoredArgumentWarning
 
 from helpers import ROOT, others
 from helpers.figures import shot
@@ -65,7 +70,7 @@ def test_its_fill_gets_the_photos_grain(tiny_pipe):
     assert 0.8 < filled[UNSEEN].std() / 6 < 1.25
 
 
-@pytest.mark.filterwarnings("error::incondiff_diffusers.pipeline.inpaint.IgnoredArgumentWarning")
+@pytest.mark.filterwarnings("error::incondiff_diffusers.IgnoredArgumentWarning")
 @pytest.mark.parametrize("build", [others.stable_diffusion, others.sdxl, others.flux_fill])
 def test_a_diffusers_inpainter_follows_the_text_and_the_seed(tiny_pipe, build):
     other = {"inpainter": build(), "inpainter_kwargs": {"num_inference_steps": 2}}

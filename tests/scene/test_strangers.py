@@ -9,13 +9,11 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from skimage import data
 
-from incondiff_diffusers import Alignment, InputError, Segmenter
+from incondiff_diffusers import Alignment, InputError, Segmenter, StrangerCheckWarning, UnmatchedContextWarning
 from incondiff_diffusers.base.fields import dilate
 from incondiff_diffusers.detection.objects import Found, Glimpse, paint
-from incondiff_diffusers.pipeline.inpaint import UnmatchedContextWarning
 from incondiff_diffusers.scene import Unwanted, scene, strangers
 from incondiff_diffusers.scene.comparison import Comparison, Picture
-from incondiff_diffusers.scene.strangers import StrangerCheckWarning
 
 from helpers.figures import keyed_segmenter, pure, shot, with_astronaut
 from helpers.pipelines import difference, fill, seeded

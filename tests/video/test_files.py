@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from incondiff_diffusers import InputError
+from incondiff_diffusers import InputError, VideoWarning
 from incondiff_diffusers.cli import main
-from incondiff_diffusers.video import Clip, VideoWarning, inpaint_video
+from incondiff_diffusers.video import Clip, inpaint_video
 
 from helpers.videos import Inventor, MagentaFinder, box, covered, decoded, error, is_magenta, pictures, wall, write_clip
 

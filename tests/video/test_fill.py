@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 import pytest
 
+from incondiff_diffusers import VideoWarning
 from incondiff_diffusers.base.fields import dilate
-from incondiff_diffusers.video import Clip, VideoWarning, inpaint_video
+from incondiff_diffusers.video import Clip, inpaint_video
 from incondiff_diffusers.video.carry import HeldFrame
 from incondiff_diffusers.video.tracking import track_masks
 

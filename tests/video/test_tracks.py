@@ -7,8 +7,8 @@ import av
 import numpy as np
 import pytest
 
-from incondiff_diffusers import InputError
-from incondiff_diffusers.video import Clip, VideoWarning, inpaint_video
+from incondiff_diffusers import InputError, VideoWarning
+from incondiff_diffusers.video import Clip, inpaint_video
 
 from helpers.videos import Inventor, box, decoded, error, pictures, wall, write_clip
 

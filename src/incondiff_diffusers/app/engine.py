@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ..base import InputError
+from ..base.warnings import StrangerCheckWarning, UnmatchedContextWarning
 from ..detection import Segmenter
 from ..detection.classes import split_names
 from ..detection.objects import Found, paint
@@ -19,14 +20,12 @@ from ..images import Photo
 from ..images.border import Border, read_extend
 from ..images.signature import signed
 from ..pipeline.extent import border_for
-from ..pipeline.inpaint import UnmatchedContextWarning
 from ..pipeline.request import read_view
 from ..removal.masks import Masks, mask
 from ..removal.remove import fill
 from ..removal.things import Query, check_points, find
 from ..scene import Alignment, Scene
 from ..scene.scene import Context
-from ..scene.strangers import StrangerCheckWarning
 from .marks import Patch
 from .storage import Shots
 

@@ -15,10 +15,6 @@ class MissingExtraError(InputError):
     """Unlike a damaged file, this is never skipped."""
 
 
-class VideoWarning(UserWarning):
-    """Nothing was found to remove, or a track could not be kept."""
-
-
 def missing(module: str, extra: str, what: str) -> str | None:
     """How to get a `module` that `what` needs, or None if it is installed."""
     return None if find_spec(module) else f'{what} needs {module}: run `pip install ".[{extra}]"` in a clone'

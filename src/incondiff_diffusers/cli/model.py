@@ -16,7 +16,7 @@ from ..detection.classes import MOVING, resolve, split_names
 from ..removal.things import Query
 
 if TYPE_CHECKING:
-    from ..pipeline.inpaint import InConDiffInpaintPipeline
+    from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -116,7 +116,7 @@ def _importing() -> Iterator[None]:
 
 def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
     with _importing():
-        from ..pipeline.inpaint import InConDiffInpaintPipeline
+        from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
     prepare_to_load(options)
     pipe = InConDiffInpaintPipeline.from_pretrained(options.checkpoint or bundled_checkpoint())

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base import InputError
+from ..base.warnings import UnextendedWarning, UnmatchedContextWarning
 from ..images import Photo, grow_mask, read_mask, read_photo
 from ..images.border import Border, Extend
-from ..pipeline.extent import UnextendedWarning, border_for
+from ..pipeline.extent import border_for
 from ..pipeline.request import read_view
 from ..removal.choice import Album
 from ..removal.masks import Masks, mask
@@ -85,7 +86,7 @@ class Remover:
         options = self.options
         self.pipe = load_pipeline(options)
         self.handover = load_handover(options)
-        if options.coverage and self.pipe.transformer.kind is None:
+        if options.coverage and not self.pipe.transformer.is_guided:
             raise InputError("--coverage needs a guided checkpoint, such as the bundled one.")
         self.matcher = TransformersMatcher.from_pretrained(options.matcher) if options.matcher else None
         self.query = load_query(options, options.remove or options.ignore or (), options.only_moving)
@@ -109,8 +110,6 @@ class Remover:
     def fill(self, picture: Input) -> dict[str, Photo]:
         """What to write for each flag."""
         import torch
-
-        from ..pipeline.inpaint import UnmatchedContextWarning
 
         options, (path, photo, _) = self.options, picture
         views, masks, things = self._plans.get(path) or self._plan(self._with_settled_mask(picture))

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..base import InputError
 from ..base.files import local
+from ..base.warnings import VideoWarning
 from .model import add_model_arguments, add_segmenter_argument, check_classes, load_pipeline, load_query, point, whole
 
 
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..video import FrameFolder, VideoWarning, inpaint_video
+    from ..video import FrameFolder, inpaint_video
     from ..video.finding import check_spots
     from ..video.run import open_clip
 

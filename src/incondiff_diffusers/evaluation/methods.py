@@ -11,10 +11,11 @@ from PIL import Image
 
 from ..base import InputError
 from ..base.fields import resize
+from ..base.warnings import UnmatchedContextWarning
 from ..geometry import View, build_guide, enlarge_fill, quilted
 from ..images import Photo, read_context
 from ..pipeline.foreign import load_inpainter
-from ..pipeline.inpaint import InConDiffInpaintPipeline, UnmatchedContextWarning
+from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
 _SAMPLING = {"steps": "num_inference_steps", "jumps": "jump_n_sample", "jump_length": "jump_length"}
 

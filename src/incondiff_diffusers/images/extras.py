@@ -5,6 +5,8 @@ import re
 import warnings
 from typing import IO, Any
 
+from ..base.warnings import DroppedDataWarning
+
 _IN_XMP = {
     "motion photo's video": rb""":(MotionPhoto|MicroVideo)(=["']|>)1|Semantic(=["']|>)MotionPhoto""",
     "HDR gain map": rb"""hdrgm:\w|HDRGainMap:\w|Semantic(=["']|>)GainMap""",
@@ -15,10 +17,6 @@ _IN_FILE = {
     "HDR gain map": (b"urn:iso:std:iso:ts:21496", b"aux:hdrgainmap", b"hdrgm:GainMap", b"\0\0tmap"),
     "depth map": (b"auxid:2", b"auxiliary:depth", b"ns.apple.com/depthData", b"DualShot_DepthMap"),
 }
-
-
-class DroppedDataWarning(UserWarning):
-    """A result lacks the motion photo's video, the gain map or the depth map that its photo had."""
 
 
 def extras_of(image: Any, file: IO[bytes] | None, header: bytes, label: str) -> str | None:

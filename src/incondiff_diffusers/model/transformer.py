@@ -117,6 +117,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         if guide_kind not in GUIDE_KINDS:
             raise ValueError(f"`guide_kind` must be one of {', '.join(GUIDE_KINDS)}; got {guide_kind!r}.")
         self.kind = guide_kind if guide_width else None
+        self.is_guided = bool(guide_width)
         """How the model reads its guide, or None if it has none."""
         placed = self.kind == "attention"
         self._slopes = {"encoder": penalty_slopes(encoder_heads), "decoder": penalty_slopes(decoder_heads)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..base import InputError
 from .handover import Inpainter
-from .output import OUTPUT_TYPES
+from .pipeline_output import OUTPUT_TYPES
 
 TEXT = "prompt", "negative_prompt", "prompt_embeds", "negative_prompt_embeds", "guidance_scale", "clip_skip"
 TENSORS = ["latents", "mask", "masked_image_latents"]

@@ -26,8 +26,8 @@ from ..scheduler import InConDiffScheduler
 from .batch import split_generator
 from .extent import warn_of_unextended
 from .handover import unseen_part
-from .inpaint import InConDiffInpaintPipeline, warn_of_unmatched
-from .output import gather
+from .pipeline_incondiff_inpaint import InConDiffInpaintPipeline, warn_of_unmatched
+from .pipeline_output import gather
 from .request import Requests
 from .stubs import write_blocks_stub
 

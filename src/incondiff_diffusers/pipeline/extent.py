@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from ..base.fields import lookup, nearest_pixels, pixel_grid, project, touched
+from ..base.warnings import UnextendedWarning
 from ..geometry.threads import for_each
 from ..images import Photo
 from ..images.border import Border, Extend, read_extend
@@ -18,10 +19,6 @@ _CELLS = 40
 """The steps along a side of the photo in which "auto" widens it, by at most that side's length each way."""
 _UNSEEN = 9
 """The seen cells that make up for one that no view saw. Fewer give a larger frame, with more of it invented."""
-
-
-class UnextendedWarning(UserWarning):
-    """`extend="auto"` added nothing, since no view saw a whole strip beyond the photo."""
 
 
 def border_for(extend: Extend, photo: Photo, hole: np.ndarray, views: Context) -> Border:

@@ -12,7 +12,7 @@ from ..base import InputError
 from ..base.devices import has_bfloat16
 from ..base.files import local
 from .handover import Inpainter
-from .inpaint import InConDiffInpaintPipeline
+from .pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
 
 def dtype_for(device: torch.device) -> torch.dtype:

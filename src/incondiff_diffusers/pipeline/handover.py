@@ -11,6 +11,7 @@ from PIL import Image
 
 from ..base import InputError
 from ..base.fields import dilate, erode, resize, touched
+from ..base.warnings import InpainterWarning
 from ..geometry import View
 from ..geometry.grain import Grain, regrained
 from ..geometry.layers import harmonize
@@ -21,10 +22,6 @@ from .migan import Migan, names_migan
 _USUAL_SIDE = 512
 _SLIVER = 2
 """Pixels. What is unseen but no thicker than twice this has nothing in it to invent."""
-
-
-class InpainterWarning(UserWarning):
-    """The inpainter's safety checker withheld a result, so that part keeps the pipeline's own fill."""
 
 
 def unseen_part(hole: np.ndarray, coverage: np.ndarray | None) -> np.ndarray:

@@ -8,7 +8,7 @@ from diffusers.pipelines.pipeline_utils import DiffusionPipeline
 
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
-from .inpaint import InConDiffInpaintPipeline
+from .pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 from .stubs import installed
 
 

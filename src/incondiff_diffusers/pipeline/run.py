@@ -11,7 +11,7 @@ from ..geometry.windows import Window
 from .arguments import ABSENT_TENSORS
 from .batch import fit_latents
 from .job import Handover, Job
-from .output import Picture, present
+from .pipeline_output import Picture, present
 from .sampling import Trajectory
 
 

@@ -14,6 +14,7 @@ from scipy import ndimage
 from ..base import InputError
 from ..base.fields import correlation, erode, touched
 from ..base.files import PHOTOS, local, real
+from ..base.warnings import SkippedFileWarning
 from ..geometry.keypoints import match_keypoints
 from ..images import ImageLike, Photo, read_mask, read_photo
 from ..images.colour import white
@@ -24,10 +25,6 @@ from ..scene.selection import USUAL_VIEWS, needed, ranked, samples_of, sight
 from .signature import is_repainted
 
 _FEWEST_KEYPOINTS = 30
-
-
-class SkippedFileWarning(UserWarning):
-    """A picture in a folder of views cannot be read."""
 
 
 class _Option(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..base import InputError
+from ..base.warnings import RemovalWarning
 from ..detection import Segmenter
 from ..detection.objects import Found
 from ..images import ImageLike, Photo, grow_mask, read_mask, read_photo
@@ -17,10 +18,6 @@ from ..scene import Alignment, Unwanted
 from ..scene.scene import Context
 from .masks import Masks, mask
 from .things import Point, Query, Things, check_points, find
-
-
-class RemovalWarning(UserWarning):
-    """Nothing was found, or a preset names classes that the model lacks."""
 
 
 @dataclass
@@ -109,7 +106,7 @@ def fill(
     """
     searches, ignored = bool(arguments.pop("ignore_strangers", True)), [own for _, own in views]
     is_filled = masks.hole.any() or arguments.get("extend") is not None
-    if pipe.transformer.kind is None and is_filled and query.classes and searches:  # The paper's model aligns nothing.
+    if not pipe.transformer.is_guided and is_filled and query.classes and searches:  # The paper's model aligns nothing.
         found = (query.everything(rgb, generous=True) for rgb, _ in views)
         ignored = [named if own is None else named | own for named, own in zip(found, ignored, strict=True)]
     unwanted = Unwanted(

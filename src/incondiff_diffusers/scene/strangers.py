@@ -26,10 +26,6 @@ _MARGIN = 0.2
 """Around that part, as a share of its size: a figure is found only if enough of it shows."""
 
 
-class StrangerCheckWarning(UserWarning):
-    """The detector could not be loaded, so only the views' disagreement keeps strangers out."""
-
-
 @dataclass
 class Unwanted:
     """What must stay out of one call's fill, besides the people and vehicles that stand only in a view.

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 
 from ..base import InputError
-from ..pipeline.inpaint import InConDiffInpaintPipeline
+from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 from ..pipeline.stubs import STUB
 
 FORMAT = 1

@@ -9,7 +9,7 @@ from huggingface_hub import ModelCard, ModelCardData, create_repo, upload_folder
 from huggingface_hub.errors import EntryNotFoundError
 
 from ..base import InputError
-from ..pipeline.inpaint import InConDiffInpaintPipeline
+from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 from .checkpoints import CARD, RESULT, Progress
 from .options import SCHEDULER_FLAGS
 

@@ -10,7 +10,7 @@ import torch
 from ..base import InputError, require
 from ..model.presets import PRESETS
 from ..model.transformer import InConDiffTransformer2DModel
-from ..pipeline.inpaint import InConDiffInpaintPipeline
+from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 from ..scheduler import InConDiffScheduler
 from .checkpoints import read_progress
 from .options import RECIPES, SCHEDULER_FLAGS, SETTINGS

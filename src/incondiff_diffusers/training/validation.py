@@ -10,7 +10,7 @@ from torch import nn
 from ..data.batches import Batch
 from ..evaluation.ablation import flat_attention
 from ..model.conditions import Conditions, split_layers, to_signal
-from ..pipeline.inpaint import InConDiffInpaintPipeline
+from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 from ..pipeline.sampling import Trajectory
 
 _MOST_STEPS = 20

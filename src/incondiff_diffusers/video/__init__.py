@@ -8,10 +8,9 @@ from ..base import require
 
 require("av", "video", "Video")
 
-from ..base.errors import VideoWarning  # noqa: E402
 from .clip import Clip  # noqa: E402
 from .folders import FrameFolder  # noqa: E402
 from .run import VideoResult, inpaint_video  # noqa: E402
 from .writer import check_video_output  # noqa: E402
 
-__all__ = ["Clip", "FrameFolder", "VideoResult", "VideoWarning", "check_video_output", "inpaint_video"]
+__all__ = ["Clip", "FrameFolder", "VideoResult", "check_video_output", "inpaint_video"]

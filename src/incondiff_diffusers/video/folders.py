@@ -14,8 +14,9 @@ import numpy as np
 from av.video.reformatter import Colorspace
 
 from ..base import InputError
-from ..base.errors import VideoWarning, describe
+from ..base.errors import describe
 from ..base.files import PHOTOS, check_folder, is_among, local, natural_order, staged_folder
+from ..base.warnings import VideoWarning
 from ..images import Photo, read_context, read_photo, save_photo
 from ..images.colour import to_depth
 from ..images.pages import RAW, count_pages

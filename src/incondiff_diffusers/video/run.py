@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..base import InputError
-from ..base.errors import VideoWarning
 from ..base.fields import dilate, resize
 from ..base.files import local, names_folder, nearest_folder, real, staged_folder
+from ..base.warnings import UnmatchedContextWarning, VideoWarning
 from ..detection import Segmenter
 from ..images import grow_mask, read_photo, save_photo
 from ..removal.things import Query
@@ -34,7 +34,7 @@ from .writer import check_video_output, open_writer
 if TYPE_CHECKING:
     import torch
 
-    from ..pipeline.inpaint import InConDiffInpaintPipeline
+    from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
 _MATCHED_PIXELS = 448 * 448
 """Frames are softer than photos, and gain little from being matched at a larger size."""
@@ -150,7 +150,6 @@ def _finish_masks(holes: Shelf, clip: Clip, folder: Path | None, grow: int, prot
 def _inpaint(
     pipe: Any, generator: Any, rgb: np.ndarray, hole: np.ndarray, views: list[np.ndarray], ignored: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    from ..pipeline.inpaint import UnmatchedContextWarning
 
     # Whoever else is in the other frames belongs to the clip, so its views are not searched for strangers.
     settings = getattr(pipe, "_progress_bar_config", {})

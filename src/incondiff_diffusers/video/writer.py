@@ -13,8 +13,9 @@ from typing import Any
 
 import av
 
-from ..base.errors import InputError, VideoWarning, describe
+from ..base.errors import InputError, describe
 from ..base.files import check_file, is_among, staged
+from ..base.warnings import VideoWarning
 from ..images.light import PER_NIT
 from .clip import Clip, Frame
 from .location import add_box, location_in, with_room

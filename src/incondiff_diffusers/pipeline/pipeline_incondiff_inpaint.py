@@ -18,11 +18,11 @@ from diffusers.pipelines.pipeline_utils import DiffusionPipeline
 from ..base import InputError
 from ..base.errors import check_size, describe
 from ..base.files import local
+from ..base.warnings import IgnoredArgumentWarning, StrangerCheckWarning, UnmatchedContextWarning
 from ..geometry import Matcher
 from ..model.transformer import InConDiffTransformer2DModel, names_dtype
 from ..scene import Alignment, Unwanted
 from ..scene.parts import ContextReport
-from ..scene.strangers import StrangerCheckWarning
 from ..scheduler import InConDiffScheduler
 from .arguments import ABSENT_TENSORS, TENSORS, check_arguments, for_inpainter, ignored_text, shown_to_callback
 from .batch import split_generator, split_latents
@@ -33,7 +33,7 @@ from .fast.graphs import GraphedTrajectory
 from .handover import Inpainter
 from .job import Job
 from .lora import InConDiffLoraLoaderMixin
-from .output import Picture, batched, gather, output_size
+from .pipeline_output import Picture, batched, gather, output_size
 from .plan import check_scheduler, plan_steps
 from .request import Requests
 from .run import Run, starting_noise
@@ -45,14 +45,6 @@ StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any]
 
 _PLANNING = threading.Lock()
 """A plan is made on the scheduler of the pipeline, where callbacks look for it, and then copied."""
-
-
-class UnmatchedContextWarning(UserWarning):
-    """A context view was left out, because it does not show the image's scene or is the image itself."""
-
-
-class IgnoredArgumentWarning(UserWarning):
-    """An argument that steers Stable Diffusion by text was passed, and has no effect here."""
 
 
 class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, CallState):
