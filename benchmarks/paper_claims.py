@@ -19,7 +19,8 @@ from incondiff_diffusers.base.fields import resize
 from incondiff_diffusers.base.rectangles import rectangles
 from incondiff_diffusers.data.batches import Batch
 from incondiff_diffusers.data.rendering import procedural_textures, render_scene
-from incondiff_diffusers.pipeline.sampling import Trajectory
+from incondiff_diffusers.pipeline.pipeline_incondiff_inpaint import denoise_window
+from incondiff_diffusers.pipeline.sampling import WindowState
 from incondiff_diffusers.training.objective import draw, predict_unguided
 from incondiff_diffusers.training.options import RECIPES
 
@@ -100,10 +101,9 @@ def fill(
     scheduler = InConDiffScheduler(**settings)
     scheduler.set_timesteps(40, jump_length=4, jump_n_sample=jumps)
     with torch.autocast("cpu", torch.bfloat16):
-        trajectory = Trajectory(model, scheduler, conditions, torch.Generator().manual_seed(seed))
-        while not trajectory.done:
-            trajectory.step()
-    return hole_psnr(trajectory.result(), truth, conditions.hole), trajectory.index
+        window = WindowState(model, scheduler, conditions, torch.Generator().manual_seed(seed))
+        picture = denoise_window(window)
+    return hole_psnr(picture, truth, conditions.hole), window.index
 
 
 def hole_psnr(picture: torch.Tensor, truth: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:

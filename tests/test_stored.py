@@ -13,8 +13,8 @@ import torch
 from safetensors.numpy import load_file
 from skimage.data import gravel
 
-from incondiff_diffusers import InConDiffInpaintPipeline, InputError
-from incondiff_diffusers.pipeline import job
+from incondiff_diffusers import InConDiffInpaintPipeline, InConDiffTransformer2DModel, InputError
+from incondiff_diffusers.pipeline import conditioning
 from incondiff_diffusers.sources.manifest import read_manifest
 
 from helpers import TESTS
@@ -28,7 +28,9 @@ ATTENTION = "attention-run/checkpoint-6"
 
 def with_stored_guide(name, monkeypatch):
     """Alignment improves from release to release, so a model is given the layers that it was given then."""
-    monkeypatch.setattr(job, "pack_layers", lambda guide: torch.from_numpy(np.load(STORED / "guides.npz")[name]))
+    monkeypatch.setattr(
+        conditioning, "pack_layers", lambda guide: torch.from_numpy(np.load(STORED / "guides.npz")[name])
+    )
 
 
 @pytest.mark.parametrize(("name", "folder"), [("guided", GUIDED), ("unguided", "unguided"), ("lora", "unguided")])
@@ -41,6 +43,16 @@ def test_a_checkpoint_gives_its_old_fill(name, folder, monkeypatch):
     hole[20:44, 6:50] = True
     expected = load_file(STORED / "fills.safetensors")[name]
     assert np.abs(fill(pipe, wall[:, :80], hole, wall[:, 16:])[hole].astype(int) - expected).mean() < 0.5
+
+
+def test_a_config_without_a_guide_kind_is_migrated_and_a_new_model_is_of_the_current_kind(tmp_path):
+    model_class = InConDiffTransformer2DModel
+    config = model_class.load_config(STORED / GUIDED / "transformer")
+    assert "guide_kind" not in config
+    model_class.from_pretrained(STORED / GUIDED / "transformer").save_pretrained(tmp_path)
+    assert model_class.load_config(tmp_path)["guide_kind"] == "convolution"
+    new = model_class(**{name: value for name, value in config.items() if not name.startswith("_")})
+    assert new.config.guide_kind == model_class.from_config(new.config).config.guide_kind == "attention"
 
 
 def test_an_attention_checkpoint_and_its_lora_load_whole_and_fill_as_well_as_they_did(monkeypatch):

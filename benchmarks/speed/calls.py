@@ -15,7 +15,8 @@ from measure import Row, duration, ellipse, load, now, scene, seconds
 from incondiff_diffusers.evaluation.cases import open_cases
 from incondiff_diffusers.geometry import guide
 from incondiff_diffusers.images import read_mask
-from incondiff_diffusers.pipeline.sampling import Trajectory
+from incondiff_diffusers.pipeline import pipeline_incondiff_inpaint
+from incondiff_diffusers.pipeline.sampling import WindowState
 from incondiff_diffusers.scene import parts
 from incondiff_diffusers.scene import scene as scenes
 
@@ -24,8 +25,8 @@ STAGES = {
     "matching the view": (guide, "align"),
     "warping": (scenes, "build_guide"),
     "cutting, and searching it for strangers": (parts, "choose_sources"),
-    "encoding the views and the patches": (Trajectory, "_encode"),
-    "denoising steps": (Trajectory, "step"),
+    "encoding the views and the patches": (WindowState, "_encode"),
+    "denoising steps": (pipeline_incondiff_inpaint, "denoising_step"),
 }
 
 

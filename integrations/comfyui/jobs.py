@@ -12,7 +12,7 @@ import torch
 from incondiff_diffusers import InputError, remove_objects
 from incondiff_diffusers.images import grow_mask, read_mask
 from incondiff_diffusers.images.border import Border
-from incondiff_diffusers.pipeline.handover import unseen_part
+from incondiff_diffusers.pipeline.compositing import unseen_part
 
 
 class Outputs(NamedTuple):

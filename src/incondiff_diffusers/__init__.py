@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     )
     from .detection import Segmenter
     from .model.transformer import InConDiffTransformer2DModel
-    from .pipeline.blocks import InConDiffInpaintBlocks
+    from .pipeline.auto_pipeline import register
+    from .pipeline.modular_blocks import InConDiffInpaintBlocks
     from .pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
-    from .pipeline.registry import register
     from .removal import choose_views, remove_objects
     from .scene import Alignment
     from .scheduler import InConDiffScheduler
@@ -31,7 +31,7 @@ _MODULES = {
     "Alignment": "scene",
     "DroppedDataWarning": "base.warnings",
     "IgnoredArgumentWarning": "base.warnings",
-    "InConDiffInpaintBlocks": "pipeline.blocks",
+    "InConDiffInpaintBlocks": "pipeline.modular_blocks",
     "InConDiffInpaintPipeline": "pipeline.pipeline_incondiff_inpaint",
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
@@ -45,7 +45,7 @@ _MODULES = {
     "UnmatchedContextWarning": "base.warnings",
     "VideoWarning": "base.warnings",
     "choose_views": "removal",
-    "register": "pipeline.registry",
+    "register": "pipeline.auto_pipeline",
     "remove_objects": "removal",
 }
 __all__ = [*_MODULES, "bundled_checkpoint"]

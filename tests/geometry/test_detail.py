@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 
 from incondiff_diffusers.base.fields import dilate, pixel_grid, resize, resize_window, touched
 from incondiff_diffusers.data.rendering import render_scene
-from incondiff_diffusers.geometry import View, build_guide, enlarge_fill, quilted
+from incondiff_diffusers.geometry import View, build_guide, quilted
+from incondiff_diffusers.pipeline.compositing import enlarge_fill
 
 
 @pytest.mark.parametrize("shape", [(97, 131), (96, 50), (13, 131), (32, 33), (1, 1)])

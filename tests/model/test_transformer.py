@@ -4,7 +4,8 @@ from diffusers import DDIMScheduler, DDPMScheduler
 
 from incondiff_diffusers import InConDiffScheduler, InConDiffTransformer2DModel
 from incondiff_diffusers.model.conditions import build_conditions
-from incondiff_diffusers.pipeline.sampling import Trajectory
+from incondiff_diffusers.pipeline.pipeline_incondiff_inpaint import denoise_window
+from incondiff_diffusers.pipeline.sampling import WindowState
 
 LEVELS = torch.tensor([-3.0, 1.0])
 
@@ -157,10 +158,9 @@ def test_half_precision_stays_close(model, dtype):
 
 def fill(model, scheduler, **options):
     scheduler.set_timesteps(4)
-    trajectory = Trajectory(model, scheduler, make_inputs(model)[1], torch.Generator().manual_seed(0), **options)
-    while not trajectory.done:
-        trajectory.step()
-    return trajectory.result()
+    return denoise_window(
+        WindowState(model, scheduler, make_inputs(model)[1], torch.Generator().manual_seed(0), **options)
+    )
 
 
 @torch.no_grad()

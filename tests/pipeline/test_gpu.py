@@ -6,8 +6,8 @@ import torch
 from diffusers import DPMSolverMultistepScheduler
 
 from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
-from incondiff_diffusers.pipeline import tuning
-from incondiff_diffusers.pipeline.fast.graphs import GraphedTrajectory
+from incondiff_diffusers.pipeline import acceleration
+from incondiff_diffusers.pipeline.acceleration import GraphedWindowState
 
 from helpers.training import distance, run, save_small_model
 
@@ -83,21 +83,21 @@ def test_a_graphed_loop_matches_the_ordinary_one(pair, tmp_path, monkeypatch, co
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     if compiled:
-        monkeypatch.setattr(tuning, "COMPILED_CALLS", 0)
+        monkeypatch.setattr(acceleration, "COMPILED_CALLS", 0)
     assert_close(fill(pipe, pair, DEVICE, **LONG), expected, pair, 2)
     assert len(replays) == pipe.num_timesteps - 2
 
 
 def test_a_graphed_loop_never_waits_for_the_gpu(pair, tmp_path, monkeypatch):
-    step = GraphedTrajectory.step
+    step = GraphedWindowState.static_step
 
-    def strict_step(trajectory):
-        torch.cuda.set_sync_debug_mode("default" if trajectory._graph is None else "error")
+    def strict_step(window):
+        torch.cuda.set_sync_debug_mode("default" if window._graph is None else "error")
         try:
-            step(trajectory)
+            step(window)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(GraphedTrajectory, "step", strict_step)
+    monkeypatch.setattr(GraphedWindowState, "static_step", strict_step)
     pipe = load(save_small_model(tmp_path, "v_prediction"), dtype=torch.float32).to(DEVICE)
     assert_close(fill(pipe, pair, **LONG), fill(pipe.to("cpu"), pair, **LONG), pair, 1)

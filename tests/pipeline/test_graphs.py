@@ -9,9 +9,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from incondiff_diffusers import InConDiffScheduler, InConDiffTransformer2DModel
 from incondiff_diffusers.model.conditions import build_conditions
-from incondiff_diffusers.pipeline.fast.frozen import freeze
-from incondiff_diffusers.pipeline.fast.graphs import GraphedTrajectory, StaticTrajectory
-from incondiff_diffusers.pipeline.sampling import Trajectory
+from incondiff_diffusers.pipeline.acceleration import GraphedWindowState, StaticWindowState, freeze
+from incondiff_diffusers.pipeline.pipeline_incondiff_inpaint import denoise_window, denoising_step
+from incondiff_diffusers.pipeline.sampling import WindowState
 
 UNGUIDED = {"guide_width": 0, "patch_size": 8}
 SETTINGS = {
@@ -42,21 +42,15 @@ def start(kind, name, device="cpu", **more):
     image, view, layers = (torch.randint(256, (1, *size, 32, 64)).to(device) for size in ((3,), (3,), (3, 8)))
     hole = torch.zeros(1, 1, 32, 64, device=device)
     hole[..., 9:20, 20:40] = 1
-    conditions = build_conditions(image, hole, [view], layers if model.kind else None, model.config.patch_size)
-    model = model if kind is Trajectory else freeze(model, torch.float32)
+    conditions = build_conditions(image, hole, [view], layers if model.is_guided else None, model.config.patch_size)
+    model = model if kind is WindowState else freeze(model, torch.float32)
     return kind(model, scheduler, conditions, torch.Generator().manual_seed(1), **options, **more)
-
-
-def finish(trajectory):
-    while not trajectory.done:
-        trajectory.step()
-    return trajectory.result()
 
 
 @each_setting
 def test_it_equals_the_ordinary_loop(name):
-    ordinary, static = start(Trajectory, name), start(StaticTrajectory, name)
-    torch.testing.assert_close(finish(static), finish(ordinary), atol=2e-3, rtol=0)
+    ordinary, static = start(WindowState, name), start(StaticWindowState, name)
+    torch.testing.assert_close(denoise_window(static), denoise_window(ordinary), atol=2e-3, rtol=0)
     torch.testing.assert_close(static.output.layer_weights, ordinary.output.layer_weights, atol=1e-4, rtol=0)
     assert static.index == 13 and torch.equal(static.generator.get_state(), ordinary.generator.get_state())
 
@@ -84,51 +78,51 @@ class Recording(TorchDispatchMode):
 
 @each_setting
 def test_one_recorded_step_replays_the_whole_loop(name):
-    replayed = start(StaticTrajectory, name)
-    replayed.step()
+    replayed = start(StaticWindowState, name)
+    denoising_step(replayed)
     with Recording() as recording:
         replayed._launch = lambda: recording.operations.clear() or replayed.advance()
-        replayed.step()
+        denoising_step(replayed)
     replayed._launch = recording.replay
-    assert torch.equal(finish(replayed), finish(start(StaticTrajectory, name)))
+    assert torch.equal(denoise_window(replayed), denoise_window(start(StaticWindowState, name)))
 
 
 @each_setting
 def test_a_step_neither_reads_from_the_device_nor_sends_to_it(name):
-    trajectory = start(StaticTrajectory, name, "meta")  # Reading a value of a meta tensor raises.
-    trajectory.advance()
+    window = start(StaticWindowState, name, "meta")  # Reading a value of a meta tensor raises.
+    window.advance()
     with Recording() as recording:
-        trajectory.advance()
+        window.advance()
     tensors = [leaf for leaf in tree_leaves(recording.operations) if isinstance(leaf, torch.Tensor)]
     assert len(tensors) > 100 and all(tensor.is_meta for tensor in tensors)
 
 
 def test_the_blocks_compile_without_a_break_and_only_in_the_first_step():
     torch.compiler.reset()
-    trajectory, graphs = start(StaticTrajectory, "paper", autocast=True), []
-    trajectory.transformer.compile_repeated_blocks(
+    window, graphs = start(StaticWindowState, "paper", autocast=True), []
+    window.transformer.compile_repeated_blocks(
         fullgraph=True, dynamic=False, backend=lambda graph, inputs: graphs.append(graph) or graph.forward
     )
-    assert torch.equal(finish(trajectory), finish(start(StaticTrajectory, "paper", autocast=True)))
+    assert torch.equal(denoise_window(window), denoise_window(start(StaticWindowState, "paper", autocast=True)))
     assert len(graphs) == 2, "an encoder block and a decoder block"
 
 
 def test_the_whole_step_is_one_graph():
     torch.compiler.reset()
-    trajectory, graphs = start(StaticTrajectory, "learned variance"), []
-    trajectory.step()
-    trajectory._launch = torch.compile(
-        trajectory.advance, fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph.forward
+    window, graphs = start(StaticWindowState, "learned variance"), []
+    denoising_step(window)
+    window._launch = torch.compile(
+        window.advance, fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph.forward
     )
-    assert torch.equal(finish(trajectory), finish(start(StaticTrajectory, "learned variance")))
+    assert torch.equal(denoise_window(window), denoise_window(start(StaticWindowState, "learned variance")))
     assert len(graphs) == 1
 
 
 def test_the_graph_is_recorded_once_after_two_steps_and_replayed_for_the_rest(monkeypatch):
     for name in ("device", "Stream", "stream", "current_stream", "graph", "CUDAGraph"):
         monkeypatch.setattr(torch.cuda, name, MagicMock())
-    trajectory = start(GraphedTrajectory, "paper")
-    trajectory.advance = MagicMock(wraps=trajectory.advance)
-    finish(trajectory)
-    assert (trajectory.advance.call_count, torch.cuda.graph.call_count) == (3, 1)
-    assert trajectory._graph.replay.call_count == 13 - 2
+    window = start(GraphedWindowState, "paper")
+    window.advance = MagicMock(wraps=window.advance)
+    denoise_window(window)
+    assert (window.advance.call_count, torch.cuda.graph.call_count) == (3, 1)
+    assert window._graph.replay.call_count == 13 - 2

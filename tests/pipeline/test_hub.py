@@ -137,7 +137,7 @@ def test_our_own_class_runs_no_file_of_a_checkpoint(tmp_path):
     assert len(stubs) == 3
     for stub in stubs:
         stub.write_text("raise SystemExit(1)")
-    assert InConDiffInpaintPipeline.from_pretrained(tmp_path, trust_remote_code=True).transformer.kind == "attention"
+    assert InConDiffInpaintPipeline.from_pretrained(tmp_path, trust_remote_code=True).transformer.is_guided
 
 
 def test_the_documented_command_publishes_the_bundled_files_as_they_are(hub):

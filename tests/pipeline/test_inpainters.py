@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from incondiff_diffusers import InputError
 from incondiff_diffusers.cli.model import load_handover
-from incondiff_diffusers.pipeline.foreign import dtype_for
+from incondiff_diffusers.pipeline.inpainter import dtype_for
 
 from helpers import others
 from helpers.figures import shot
@@ -47,7 +47,7 @@ def test_a_model_with_only_the_fp16_variant_loads_from_a_folder(sd15, tiny_pipe)
 
 def test_a_model_with_only_the_fp16_variant_loads_by_id_and_then_offline(sd15, tmp_path):
     code = """
-from incondiff_diffusers.pipeline.foreign import load_inpainter
+from incondiff_diffusers.pipeline.inpainter import load_inpainter
 print(load_inpainter("me/sd", "--inpainter", use_safetensors=True).dtype)
 """
     with Hub(tmp_path) as hub:

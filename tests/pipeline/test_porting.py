@@ -12,7 +12,7 @@ from diffusers.modular_pipelines import ModularPipeline
 from numpy.testing import assert_array_equal
 
 from incondiff_diffusers import InConDiffInpaintBlocks, InConDiffInpaintPipeline, InputError
-from incondiff_diffusers.pipeline import tuning
+from incondiff_diffusers.pipeline import acceleration
 
 from helpers import ROOT, others
 from helpers.figures import shot
@@ -99,7 +99,7 @@ def run_blocks(pipe, **options):
 @pytest.mark.parametrize("dtype", [None, torch.float32])
 @pytest.mark.parametrize("way", ["DiffusionPipeline", "load_components", "blocks to"])
 def test_float32_is_honoured_however_the_model_is_loaded(way, dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(acceleration, "has_bfloat16", lambda device: True)
     make_pipe("unguided").save_pretrained(tmp_path)
     named, seen = {"dtype": dtype} if dtype else {}, set()
     if way == "DiffusionPipeline":

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from safetensors.torch import load_file, save_file
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InputError, bundled_checkpoint
-from incondiff_diffusers.pipeline import tuning
+from incondiff_diffusers.pipeline import acceleration
 
 from helpers.pipelines import KINDS, difference, fill, make_pipe
 
@@ -172,7 +172,9 @@ def test_compile_keeps_the_picture(pipe, pair):
 @pytest.fixture
 def lora(pair, tmp_path, monkeypatch):
     """A folder with an adapter whose alpha is not its rank, and the picture that it gives."""
-    monkeypatch.setattr(tuning, "has_bfloat16", lambda device: False)  # In it, fused weights would round differently.
+    monkeypatch.setattr(
+        acceleration, "has_bfloat16", lambda device: False
+    )  # In it, fused weights would round differently.
     peft, pipe = pytest.importorskip("peft"), make_pipe("unguided")
     targets = ["to_q", "to_k", "to_v", "decoder_embed"]
     pipe.transformer.add_adapter(peft.LoraConfig(r=2, lora_alpha=8, target_modules=targets, init_lora_weights=False))

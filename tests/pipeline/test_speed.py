@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from diffusers import DDIMScheduler
 from numpy.testing import assert_array_equal
 
-from incondiff_diffusers import InConDiffInpaintPipeline
+from incondiff_diffusers import InConDiffInpaintPipeline, InConDiffTransformer2DModel
 from incondiff_diffusers.data.rendering import render_scene
 from incondiff_diffusers.geometry import alignment
 from incondiff_diffusers.model.attention import _rotate, attend_by_products, rotary_positions
-from incondiff_diffusers.pipeline import inpaint, request, tuning
-from incondiff_diffusers.pipeline.fast.frozen import FrozenLinear
+from incondiff_diffusers.pipeline import acceleration, image_processor
+from incondiff_diffusers.pipeline.acceleration import FrozenLinear
 
 from helpers.pipelines import KINDS, difference, fill, make_pipe, seeded
 
@@ -26,7 +26,7 @@ LONG = {"num_inference_steps": 10, "jump_length": 5, "jump_n_sample": 3}
 @pytest.fixture
 def native(monkeypatch):
     """A processor with bfloat16. On another it is emulated."""
-    monkeypatch.setattr(tuning, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(acceleration, "has_bfloat16", lambda device: True)
 
 
 def computes_in(pipe, pair):
@@ -39,7 +39,7 @@ def computes_in(pipe, pair):
 def test_bfloat16_only_where_it_is_native(pair, monkeypatch):
     pipe, pictures = make_pipe("guided"), []
     for is_native, dtype in ((True, torch.bfloat16), (False, torch.float32)):
-        monkeypatch.setattr(tuning, "has_bfloat16", lambda device, is_native=is_native: is_native)
+        monkeypatch.setattr(acceleration, "has_bfloat16", lambda device, is_native=is_native: is_native)
         assert computes_in(pipe, pair) == dtype
         pictures.append(fill(pipe, *pair)[pair[1]])
     assert difference(*pictures) < 0.5
@@ -83,10 +83,10 @@ def test_rotation_multiplies_by_the_unit_of_each_angle():
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("autocast", "levels"), [(False, 0.01), (True, 1)])
 def test_the_frozen_copy_of_a_long_call_gives_the_same_picture(kind, autocast, levels, pair, monkeypatch):
-    peft, pipe, copies, freeze = pytest.importorskip("peft"), make_pipe(kind), [], tuning.freeze
+    peft, pipe, copies, freeze = pytest.importorskip("peft"), make_pipe(kind), [], acceleration.freeze
     pipe.transformer.add_adapter(peft.LoraConfig(r=2, target_modules=["attn2.to_q", "to_v"], init_lora_weights=False))
     pipe.autocast, options = autocast, LONG | {"cross_attention_kwargs": {"scale": 3.0}}
-    monkeypatch.setattr(tuning, "freeze", lambda *arguments: copies.append(freeze(*arguments)) or copies[-1])
+    monkeypatch.setattr(acceleration, "freeze", lambda *arguments: copies.append(freeze(*arguments)) or copies[-1])
     expected = fill(pipe, *pair, **options, callback_on_step_end=lambda *_: None)
     assert not copies
     assert difference(fill(pipe, *pair, **options)[pair[1]], expected[pair[1]]) < levels
@@ -98,7 +98,7 @@ def test_graphs_are_for_long_fixed_loops_of_an_untouched_model_on_a_gpu():
     ours, model = pipe.scheduler, pipe.transformer
 
     def tune(model=model, scheduler=ours, device=CUDA, calls=50, has_callback=False):
-        return tuning.tune(model, scheduler, device, calls, False, has_callback)
+        return acceleration.accelerate_transformer(model, scheduler, device, calls, False, has_callback)
 
     assert tune().graphed and tune().transformer.encoder[0]._compiled_call_impl is None
     assert tune(calls=2410).transformer.encoder[0]._compiled_call_impl is not None
@@ -120,7 +120,7 @@ def counted(monkeypatch, owner, name):
 
 def test_the_views_are_encoded_once_for_all_steps_and_fills(pair, monkeypatch):
     pipe = make_pipe("unguided")
-    calls = counted(monkeypatch, inpaint.InConDiffTransformer2DModel, "_encode_conditions")
+    calls = counted(monkeypatch, InConDiffTransformer2DModel, "_encode_conditions")
     pipe(*pair, num_images_per_prompt=3)
     assert len(calls) == 1
 
@@ -155,10 +155,10 @@ def test_a_batch_is_decoded_again_only_beyond_its_memory(pair, monkeypatch):
     pipe, photos, calls = (
         make_pipe("unguided"),
         [pair[0], 255 - pair[0]] * 2,
-        counted(monkeypatch, request, "read_photo"),
+        counted(monkeypatch, image_processor, "read_photo"),
     )
     expected = pipe(photos, pair[1], generator=seeded()).images
     assert len(calls) == 4
-    monkeypatch.setattr(request, "_MOST_HELD", 2 * (pair[0].nbytes + pair[1].nbytes))
+    monkeypatch.setattr(image_processor, "_MAX_HELD_BYTES", 2 * (pair[0].nbytes + pair[1].nbytes))
     assert_array_equal(pipe(photos, pair[1], generator=seeded()).images, expected)
     assert len(calls) == 4 + 6

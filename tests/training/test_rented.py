@@ -102,7 +102,10 @@ def test_the_script_leaves_one_archive_from_which_another_machine_goes_on(scenes
     with tarfile.open(launch("second", 3)) as archive:
         archive.extractall(tmp_path / "home", filter="data")
     assert [folder.name for folder in list_checkpoints(tmp_path / "home/model")] == ["checkpoint-2", "checkpoint-3"]
-    assert InConDiffInpaintPipeline.from_pretrained(tmp_path / "home/model").transformer.kind == "attention"
+    assert (
+        InConDiffInpaintPipeline.from_pretrained(tmp_path / "home/model").transformer.architecture.guide_kind
+        == "attention"
+    )
 
 
 @pytest.mark.parametrize("box", [np.s_[20:40, 16:44], np.s_[8:, 8:]], ids=["shallow", "deep"])

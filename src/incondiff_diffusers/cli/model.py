@@ -55,7 +55,7 @@ def load_handover(options: argparse.Namespace) -> dict[str, Any]:
         return {}
     import torch
 
-    from ..pipeline.foreign import dtype_for, load_inpainter
+    from ..pipeline.inpainter import dtype_for, load_inpainter
     from ..pipeline.migan import Migan, names_migan
 
     if names_migan(options.inpainter):

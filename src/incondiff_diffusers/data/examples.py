@@ -11,8 +11,10 @@ from torch.utils.data import ConcatDataset
 
 from ..base import InputError
 from ..base.fields import reduced, resize
-from ..geometry import View, build_guide, quilted
+from ..geometry import View, build_guide
 from ..model.conditions import pack_layers
+from ..model.transformer import ARCHITECTURES
+from ..pipeline.conditioning import guide_for
 from ..sources.collection import Collection, lot
 from . import augment
 from .masks import large_hole, random_hole
@@ -54,7 +56,7 @@ class Examples(torch.utils.data.Dataset):
         mix: dict[str, float] | None = None,
         cutouts: Sequence[np.ndarray] = (),
     ) -> None:
-        self.size, self.reference_size, self.guide_kind = size, reference_size, guide_kind
+        self.size, self.reference_size, self.architecture = size, reference_size, ARCHITECTURES[guide_kind]
         self.seed, self.augmented, self.cutouts, self.guided = seed, augmented, cutouts, bool(guide_kind)
         self.scenes = list(photos.scenes.values())
         weights = np.array([scene.weight for scene in self.scenes], float)
@@ -138,7 +140,7 @@ class Examples(torch.utils.data.Dataset):
         planes = [truth.transpose(2, 0, 1), image.rgb.transpose(2, 0, 1), hole[None].astype(np.uint8)]
         if self.guided:
             guide = build_guide(image, [View(view) for view in views])
-            planes += list(pack_layers(quilted(guide) if self.guide_kind == "convolution" else guide).numpy())
+            planes += list(pack_layers(guide_for(self.architecture, guide)).numpy())
             views = [view for view, matched in zip(views, guide.matched, strict=True) if matched]
         shape = self.reference_size, self.reference_size
         reference = augment.crop(rng, views[0], shape) if views else np.zeros((*shape, 3), np.uint8)

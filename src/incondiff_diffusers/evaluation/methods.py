@@ -12,9 +12,10 @@ from PIL import Image
 from ..base import InputError
 from ..base.fields import resize
 from ..base.warnings import UnmatchedContextWarning
-from ..geometry import View, build_guide, enlarge_fill, quilted
+from ..geometry import View, build_guide, quilted
 from ..images import Photo, read_context
-from ..pipeline.foreign import load_inpainter
+from ..pipeline.compositing import enlarge_fill
+from ..pipeline.inpainter import load_inpainter
 from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
 _SAMPLING = {"steps": "num_inference_steps", "jumps": "jump_n_sample", "jump_length": "jump_length"}

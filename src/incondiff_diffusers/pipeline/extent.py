@@ -1,4 +1,4 @@
-"""How far a photo's frame is widened: as asked, or as far as its views saw."""
+"""Decide how far `extend` widens a photo's frame: as far as asked, or as far as its views saw."""
 
 import warnings
 from typing import Any
@@ -17,12 +17,12 @@ from ..scene.scene import Context
 
 _CELLS = 40
 """The steps along a side of the photo in which "auto" widens it, by at most that side's length each way."""
-_UNSEEN = 9
+_UNSEEN_COST = 9
 """The seen cells that make up for one that no view saw. Fewer give a larger frame, with more of it invented."""
 
 
 def border_for(extend: Extend, photo: Photo, hole: np.ndarray, views: Context) -> Border:
-    """The border that `extend` stands for. Nothing in the `hole` is read."""
+    """Return the border that `extend` stands for. Nothing in the `hole` is read."""
     if isinstance(extend, Border):
         return extend
     if isinstance(extend, float):
@@ -42,7 +42,7 @@ def warn_of_unextended(extend: Any, borders: list[Border]) -> None:
 
 
 def _seen_by(view: Sketch, image: Sketch, hole: np.ndarray) -> np.ndarray:
-    """Which cells a `view` sees of three by three frames around the `image`, judged by the plane of their matches."""
+    """Return the cells that a `view` sees in three by three frames around the `image`, if the scene is one plane."""
     cells = pixel_grid((3 * _CELLS, 3 * _CELLS))
     laid = overlay(image, view, hole) or overlay(image, view, hole, thorough=True)
     plane = None
@@ -56,8 +56,8 @@ def _seen_by(view: Sketch, image: Sketch, hole: np.ndarray) -> np.ndarray:
 
 
 def _largest_frame(seen: np.ndarray) -> np.ndarray:
-    """The cells to add on the left, top, right and bottom, so that each strip is nearly all `seen`."""
-    worth = np.where(seen, 1.0, -_UNSEEN)
+    """Return the number of cells to add on the left, top, right and bottom, so that each strip is nearly all `seen`."""
+    worth = np.where(seen, 1.0, -_UNSEEN_COST)
     worth[_CELLS:-_CELLS, _CELLS:-_CELLS] = 0
     sums = cv2.integral(worth).astype(np.int32)
     starts, ends = np.arange(_CELLS, -1, -1), np.arange(2 * _CELLS, 3 * _CELLS + 1)

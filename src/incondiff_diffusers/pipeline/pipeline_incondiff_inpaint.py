@@ -1,12 +1,13 @@
-"""The pipeline."""
+"""The inpainting pipeline and its denoising loop."""
 
 import copy
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from numbers import Integral
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -24,37 +25,39 @@ from ..model.transformer import InConDiffTransformer2DModel, names_dtype
 from ..scene import Alignment, Unwanted
 from ..scene.parts import ContextReport
 from ..scheduler import InConDiffScheduler
-from .arguments import ABSENT_TENSORS, TENSORS, check_arguments, for_inpainter, ignored_text, shown_to_callback
-from .batch import split_generator, split_latents
-from .calls import Calls, CallState, tracked
-from .checkpoint import check_checkpoint, download_checkpoint, refuse_pickles
+from .acceleration import GraphedWindowState, StaticWindowState, accelerate_transformer
+from .call_state import CallState, CallStateMixin, with_call_state
+from .compositing import composite
+from .conditioning import PreparedPhoto
 from .extent import warn_of_unextended
-from .fast.graphs import GraphedTrajectory
-from .handover import Inpainter
-from .job import Job
-from .lora import InConDiffLoraLoaderMixin
-from .pipeline_output import Picture, batched, gather, output_size
-from .plan import check_scheduler, plan_steps
-from .request import Requests
-from .run import Run, starting_noise
-from .sampling import Trajectory
-from .stubs import installed, write_stubs
-from .tuning import tune
+from .image_processor import InputBatch
+from .inpainter import Inpainter
+from .latents import CALLBACK_TENSORS, TEXT_TENSORS, PhotoState, split_latents, starting_noise
+from .loaders import (
+    InConDiffLoraLoaderMixin,
+    check_checkpoint,
+    download_checkpoint,
+    refuse_pickles,
+    without_stubs,
+    write_stubs,
+)
+from .pipeline_output import OUTPUT_TYPES, batched, build_output, output_size, postprocess
+from .sampling import WindowState, check_scheduler, retrieve_timesteps, split_generator
 
 StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any] | None]
 
-_PLANNING = threading.Lock()
-"""A plan is made on the scheduler of the pipeline, where callbacks look for it, and then copied."""
+_SCHEDULER_LOCK = threading.Lock()
+"""A call sets its timesteps on the pipeline's scheduler, where callbacks look for them, and then copies it."""
 
 
-class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, CallState):
+class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, CallStateMixin):
     """Fills a hole in a photo with what other photos of the same place saw there.
 
     `num_inference_steps`, `jump_length` and `jump_n_sample` are the defaults for a call, saved with the checkpoint.
     """
 
     model_cpu_offload_seq: Any = "transformer"
-    _callback_tensor_inputs: ClassVar[list[str]] = TENSORS + ABSENT_TENSORS
+    _callback_tensor_inputs: ClassVar[list[str]] = CALLBACK_TENSORS + TEXT_TENSORS
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         self.register_to_config(
             num_inference_steps=num_inference_steps, jump_length=jump_length, jump_n_sample=jump_n_sample
         )
-        self._calls = Calls()
+        self._running_calls, self._latest_call = {}, CallState()
         self._warned_of: set[str] = set()
 
     @classmethod
@@ -94,7 +97,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
     def load_config(cls, *args: Any, **kwargs: Any) -> Any:
         """As in diffusers, with the installed classes in place of a checkpoint's stubs."""
         loaded = super().load_config(*args, **kwargs)
-        return (installed(loaded[0]), *loaded[1:]) if isinstance(loaded, tuple) else installed(loaded)
+        return (without_stubs(loaded[0]), *loaded[1:]) if isinstance(loaded, tuple) else without_stubs(loaded)
 
     def save_pretrained(
         self, save_directory: str | os.PathLike, safe_serialization: bool = True, *args: Any, **kwargs: Any
@@ -133,14 +136,14 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
     @cached_property
     def image_processor(self) -> VaeImageProcessor:
-        """For ported code. A call reads its pictures without it."""
+        """The processor that code ported from Stable Diffusion expects. A call reads its pictures without it."""
         return VaeImageProcessor(vae_scale_factor=1)
 
     @cached_property
     def mask_processor(self) -> VaeImageProcessor:
         return VaeImageProcessor(vae_scale_factor=1, do_normalize=False, do_binarize=True, do_convert_grayscale=True)
 
-    @tracked
+    @with_call_state
     @torch.no_grad()
     def __call__(
         self,
@@ -226,169 +229,289 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         Returns:
             An `InConDiffPipelineOutput`, or `(images, None)` without `return_dict`.
         """
-        arguments = dict(locals())
-        other = None if inpainter is None else Inpainter(inpainter)
-        self.check_inputs(arguments, other)
+        # 1. Check the arguments, before any picture is read.
+        text = {
+            "prompt": prompt,
+            "negative_prompt": negative_prompt,
+            "prompt_embeds": prompt_embeds,
+            "negative_prompt_embeds": negative_prompt_embeds,
+            "guidance_scale": guidance_scale,
+            "clip_skip": clip_skip,
+        }
+        text = {name: value for name, value in text.items() if value is not None}
+        inpainter = None if inpainter is None else Inpainter(inpainter)
+        tensor_inputs = getattr(callback_on_step_end, "tensor_inputs", callback_on_step_end_tensor_inputs)
+        self._warn_of_ignored_text(text, inpainter)
+        if masked_image_latents is not None:
+            raise InputError("`masked_image_latents` belongs to a VAE, and there is none; `image` is enough.")
+        if ip_adapter_image is not None or ip_adapter_image_embeds is not None:
+            raise InputError("There is no IP-Adapter: pass the reference photo as `context_image`.")
+        self.check_inputs(
+            mask_image,
+            mask,
+            height,
+            width,
+            padding_mask_crop,
+            strength,
+            num_images_per_prompt,
+            output_type,
+            tensor_inputs,
+            inpainter,
+            inpainter_kwargs,
+        )
+
+        # 2. Set the timesteps.
         scheduler, begin = self.prepare_scheduler(
             num_inference_steps, timesteps, sigmas, strength, jump_length, jump_n_sample
         )
-        mask_image = mask_image if mask is None else mask
-        requests = Requests(image, mask_image, context_image, context_mask, mask_grow, extend)
-        sizes, pixels = self.prepare_sizes(requests, height, width, padding_mask_crop, output_type)
-        count, steps = len(requests) * (num_images_per_prompt or 1), len(scheduler.timesteps) - begin
-        self._calls.own.timesteps = steps
+        self._call.num_timesteps = len(scheduler.timesteps) - begin
+
+        # 3. Read the photos, masks and views. Images A, B give the pictures A, B, A, B.
+        inputs = InputBatch(image, mask_image if mask is None else mask, context_image, context_mask, mask_grow, extend)
+        sizes, crop_pixels = self.prepare_sizes(inputs, height, width, padding_mask_crop, output_type)
+        repeats = num_images_per_prompt or 1
+        count = len(inputs) * repeats
         generators = split_generator(generator, count)
         noises = None if latents is None else split_latents(latents, count)
-        sampler = self.prepare_sampler(
-            scheduler, begin, eta, context_guidance_scale, cross_attention_kwargs, callback_on_step_end
+        inpainter_arguments = inpainter.arguments_for(len(inputs), text, inpainter_kwargs or {}) if inpainter else []
+
+        # 4. Align the views and prepare the latents. Both happen when a photo's turn comes, which bounds the memory.
+        photos = self.prepare_photos(inputs, ignore_strangers, matcher, padding_mask_crop, crop_pixels, alignment)
+        start_window = self.prepare_transformer(
+            scheduler, begin, eta, context_guidance_scale, cross_attention_kwargs, callback_on_step_end is not None
         )
-        texts = for_inpainter(arguments, other, len(requests)) if other else []
+        states = self.prepare_latents(photos, len(inputs), start_window, generators, noises, strength)
+        if callback_on_step_end is None:
+            groups: Iterable[list[PhotoState]] = ([state] for state in states)
+        else:  # A callback sees the whole batch at each step.
+            groups = [sorted(states, key=attrgetter("position"))]
 
-        def finish(run: Run) -> Picture:
-            index = run.position % len(requests)
-            seeded = {"generator": generators[run.position]} if other and "generator" in other.accepted else {}
-            handover = partial(other.fill, arguments=seeded | texts[index]) if other else None
-            return run.finish(sizes[index], output_type, strength, None if self.interrupt else handover)
-
-        # An image is aligned when its turn comes. Pictures are sampled one at a time, unless a callback sees them all.
-        jobs = self.prepare_jobs(requests, ignore_strangers, matcher, padding_mask_crop, pixels, alignment)
-        runs = self.prepare_runs(jobs, len(requests), sampler, generators, noises, strength)
-        groups = ([run] for run in runs) if callback_on_step_end is None else [sorted(runs, key=attrgetter("position"))]
-        pictures: dict[int, Picture] = {}
+        results: list[Any] = [None] * count
+        reports: list[Any] = [None] * count
         try:
-            with self.progress_bar(total=count * steps) as progress:
+            with self.progress_bar(total=count * self.num_timesteps) as progress_bar:
                 for group in groups:
-                    self.denoise(group, progress.update, callback_on_step_end, shown_to_callback(arguments))
-                    pictures |= {run.position: finish(run) for run in group}
+                    # 5. Denoise.
+                    self.denoise(group, progress_bar.update, callback_on_step_end, tensor_inputs)
+
+                    # 6. Paste each fill into its photo.
+                    for state in group:
+                        position, photo, windows = state
+                        index, reports[position] = position % len(inputs), photo.reports
+                        if output_type == "latent":
+                            results[position] = state.join([window.result() for window in windows]), None
+                            continue
+                        repaint = None
+                        if inpainter and not self.interrupt:
+                            repaint = partial(inpainter.fill, inpainter_arguments[index], generators[position])
+                        filled, coverage = composite(photo, windows, strength, repaint)
+                        results[position] = postprocess(filled, coverage, sizes[index], output_type)
         finally:
             self.maybe_free_model_hooks()
 
-        borders = requests.borders * (count // len(requests))
-        output = gather([pictures[position] for position in range(count)], output_type, borders)
-        warn_of_unextended(extend, requests.borders)
-        warn_of_unmatched([pictures[index].reports for index in range(len(requests))])
+        warn_of_unextended(extend, inputs.borders)
+        warn_of_unmatched(reports[: len(inputs)])
+        output = build_output(results, reports, inputs.borders * repeats, output_type)
         return output if return_dict else (output.images, None)
 
-    def check_inputs(self, arguments: dict[str, Any], inpainter: Inpainter | None = None) -> None:
-        """Refuse what is wrong among a call's `arguments`, before any picture is read."""
-        if new := [name for name in ignored_text(arguments, inpainter) if name not in self._warned_of]:
-            self._warned_of.update(new)
-            cause = "the `inpainter` does not take that" if inpainter else "`context_image` guides the fill, not text"
-            warnings.warn(
-                f"Ignoring {', '.join(f'`{name}`' for name in new)}: {cause}.", IgnoredArgumentWarning, stacklevel=5
-            )
-        check_arguments(arguments)
-
-    def prepare_scheduler(self, *sampling: Any) -> tuple[Any, int]:
-        """A call's own scheduler, set by these arguments of `plan_steps`, and the index of its first timestep."""
-        with _PLANNING:
-            check_scheduler(self.scheduler, self.transformer.kind)
-            begin = plan_steps(self.scheduler, self.config, *sampling)
-            return copy.deepcopy(self.scheduler), begin
-
-    def prepare_jobs(
+    def denoise(
         self,
-        requests: Requests,
-        ignore_strangers: bool | Unwanted,
-        matcher: Matcher | None = None,
-        padding_mask_crop: int | None = None,
-        pixels: int | None = None,
-        alignment: Alignment | None = None,
-    ) -> Iterator[Job]:
-        unwanted = ignore_strangers if isinstance(ignore_strangers, Unwanted) else Unwanted(searches=ignore_strangers)
-        unwanted = replace(unwanted, device=str(self._execution_device))
-        settings = self.transformer, unwanted, matcher, padding_mask_crop, pixels, alignment
-        return (Job(requests[index], *settings) for index in range(len(requests)))
+        states: list[PhotoState],
+        advance_bar: Callable[[int], Any] = lambda steps: None,
+        callback: StepCallback | None = None,
+        tensor_inputs: Sequence[str] = (),
+    ) -> None:
+        """Run the denoising loop on these pictures side by side. Adaptive jumps may let some windows finish early."""
+        steps_left = len(states) * self.num_timesteps
+        if callback is None:
+            states = [state for state in states if state.photo.opened.hole.any()]
+        step = 0
+        while not self.interrupt:
+            unfinished = [state for state in states if not all(window.done for window in state.windows)]
+            if not unfinished:
+                advance_bar(steps_left)
+                return
+            windows = [window for state in unfinished for window in state.windows if not window.done]
+            timestep = windows[0].timestep
+            for window in windows:
+                denoising_step(window)
+            advance_bar(len(unfinished))
+
+            if callback is not None:
+                tensors = {name: batched([state.callback_tensor(name) for state in states]) for name in tensor_inputs}
+                returned = callback(self, step, timestep, tensors) or {}
+                if "latents" in returned:
+                    for state, latents in zip(states, split_latents(returned["latents"], len(states)), strict=True):
+                        state.set_latents(latents)
+            step, steps_left = step + 1, steps_left - len(unfinished)
+
+    def check_inputs(
+        self,
+        mask_image: Any,
+        mask: Any,
+        height: int | None,
+        width: int | None,
+        padding_mask_crop: int | None,
+        strength: float,
+        num_images_per_prompt: int,
+        output_type: str,
+        tensor_inputs: Sequence[str],
+        inpainter: Any = None,
+        inpainter_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        """Raise an `InputError` if these arguments of a call are out of range or contradict each other."""
+        if mask is not None and mask_image is not None:
+            raise InputError("Pass either `mask_image` or `mask`, not both.")
+        if output_type not in OUTPUT_TYPES:
+            raise InputError(f"`output_type` must be one of {', '.join(OUTPUT_TYPES)}; got {output_type!r}.")
+        if not set(tensor_inputs) <= set(self._callback_tensor_inputs):
+            raise InputError(f"A callback can be given {CALLBACK_TENSORS}; it asks for {list(tensor_inputs)}.")
+        _check_whole_numbers(0, padding_mask_crop=padding_mask_crop)
+        _check_whole_numbers(1, height=height, width=width, num_images_per_prompt=num_images_per_prompt)
+        if inpainter is None and inpainter_kwargs:
+            raise InputError("`inpainter_kwargs` needs an `inpainter`.")
+        if inpainter is not None and output_type == "latent":
+            raise InputError(
+                'An `inpainter` works on the finished picture, which `output_type="latent"` does not make.'
+            )
+        if inpainter is not None and strength < 1:
+            raise InputError("A `strength` below 1 would show the `inpainter` what is under the mask; leave it out.")
+
+    def prepare_scheduler(
+        self,
+        num_inference_steps: int | None = None,
+        timesteps: Sequence[int] | None = None,
+        sigmas: Sequence[float] | None = None,
+        strength: float = 1.0,
+        jump_length: int | None = None,
+        jump_n_sample: int | None = None,
+    ) -> tuple[Any, int]:
+        """Return the call's own copy of the scheduler, with its timesteps set, and the index of the first to run."""
+        jumps = {"jump_length": jump_length, "jump_n_sample": jump_n_sample}
+        _check_whole_numbers(1, num_inference_steps=num_inference_steps, **jumps)
+        with _SCHEDULER_LOCK:
+            check_scheduler(self.scheduler, self.transformer.is_guided)
+            begin = retrieve_timesteps(
+                self.scheduler, self.config, num_inference_steps, timesteps, sigmas, strength, **jumps
+            )
+            return copy.deepcopy(self.scheduler), begin
 
     @staticmethod
     def prepare_sizes(
-        requests: Requests, height: int | None, width: int | None, padding_mask_crop: int | None, output_type: str
+        inputs: InputBatch, height: int | None, width: int | None, padding_mask_crop: int | None, output_type: str
     ) -> tuple[list[tuple[int, int]], int | None]:
-        """The size of each image's results, and the working area of a crop if the call sets one."""
-        sizes, pixels = requests.sizes, None
+        """Return the size of each image's results, and the working area of a crop if the call sets one."""
+        sizes, crop_pixels = inputs.sizes, None
         if padding_mask_crop is None:
             sizes = [output_size(size, width, height) for size in sizes]
         elif side := height or width:
-            pixels = (height or side) * (width or side)
+            crop_pixels = (height or side) * (width or side)
         for size in sizes:
             check_size(*size, "the result")
         if output_type in ("np", "pt") and len(set(sizes)) > 1:
             raise InputError(f"`output_type={output_type!r}` needs one size; use 'pil', or set `height` and `width`.")
-        return sizes, pixels
+        return sizes, crop_pixels
 
-    def prepare_sampler(
+    def prepare_photos(
+        self,
+        inputs: InputBatch,
+        ignore_strangers: bool | Unwanted,
+        matcher: Matcher | None = None,
+        padding_mask_crop: int | None = None,
+        crop_pixels: int | None = None,
+        alignment: Alignment | None = None,
+    ) -> Iterator[PreparedPhoto]:
+        """Yield each photo in its turn, cut into windows and with its views aligned."""
+        unwanted = ignore_strangers if isinstance(ignore_strangers, Unwanted) else Unwanted(searches=ignore_strangers)
+        unwanted = replace(unwanted, device=str(self._execution_device))
+        for item in inputs:
+            yield PreparedPhoto(item, self.transformer, unwanted, matcher, padding_mask_crop, crop_pixels, alignment)
+
+    def prepare_transformer(
         self,
         scheduler: Any,
         begin: int,
         eta: float | None = None,
-        guidance: float = 1.0,
+        context_guidance_scale: float = 1.0,
         attention_kwargs: dict[str, Any] | None = None,
-        callback: StepCallback | None = None,
-    ) -> Callable[..., Trajectory]:
-        """What starts a trajectory with the call's settings, on the fastest path that gives the same result."""
+        has_callback: bool = False,
+    ) -> Callable[..., WindowState]:
+        """Choose the fastest way to run the transformer, and return a function that starts a window on it."""
         device, calls = self._execution_device, len(scheduler.timesteps) - begin
-        tuned = tune(self.transformer, scheduler, device, calls, self.autocast, callback is not None)
+        fast = accelerate_transformer(self.transformer, scheduler, device, calls, self.autocast, has_callback)
         return partial(
-            GraphedTrajectory if tuned.graphed else Trajectory,
-            tuned.transformer,
+            GraphedWindowState if fast.graphed else WindowState,
+            fast.transformer,
             scheduler,
             eta=eta,
-            context_guidance_scale=guidance,
+            context_guidance_scale=context_guidance_scale,
             attention_kwargs=attention_kwargs,
             begin=begin,
-            autocast=tuned.autocast,
+            autocast=fast.autocast,
         )
 
-    def prepare_runs(
+    def prepare_latents(
         self,
-        jobs: Iterator[Job],
-        images: int,
-        sampler: Callable[..., Trajectory],
+        photos: Iterable[PreparedPhoto],
+        num_photos: int,
+        start_window: Callable[..., WindowState],
         generators: Sequence[torch.Generator | None],
         noises: Sequence[torch.Tensor] | None = None,
         strength: float = 1.0,
-    ) -> Iterator[Run]:
-        """A run for each picture of the result. The fills of an image share its alignment and its encoding."""
-        for index, job in enumerate(jobs):
-            parts = job.conditions(self._execution_device)
-            encoded: list[Any] = [None] * len(parts)
-            for position in range(index, len(generators), images):
-                trajectories = [
-                    sampler(
-                        conditions,
+    ) -> Iterator[PhotoState]:
+        """Yield the starting state of each picture. The fills of one photo share its encoded conditions."""
+        for index, photo in enumerate(photos):
+            conditions = photo.conditions(self._execution_device)
+            encoded: list[Any] = [None] * len(conditions)
+            for position in range(index, len(generators), num_photos):
+                windows = [
+                    start_window(
+                        own,
                         generators[position],
-                        original=job.original(part, conditions.image) if strength < 1 else None,
-                        noise=None if noises is None else starting_noise(noises[position], job, conditions.image),
-                        encoded=encoded[part],
+                        original=photo.original(number, own.image) if strength < 1 else None,
+                        noise=None if noises is None else starting_noise(noises[position], photo, own.image),
+                        encoded=encoded[number],
                     )
-                    for part, conditions in enumerate(parts)
+                    for number, own in enumerate(conditions)
                 ]
-                encoded = [trajectory.encoded for trajectory in trajectories]
-                yield Run(position, job, trajectories)
+                encoded = [window.encoded for window in windows]
+                yield PhotoState(position, photo, windows)
 
-    def denoise(
-        self,
-        runs: list[Run],
-        advance: Callable[[int], Any] = int,
-        callback: StepCallback | None = None,
-        shown: Sequence[str] = (),
-    ) -> None:
-        """Step these pictures side by side. Adaptive jumps may let some finish before the others. `advance` counts."""
-        needed = [run for run in runs if callback is not None or run.job.request.hole.any()]
-        step, taken = 0, 0
-        while not self.interrupt and (running := [run for run in needed if not run.done]):
-            timestep = running[0].timestep
-            for run in running:
-                run.step()
-                advance(1)
-            if callback is not None:
-                tensors = {name: batched([run.tensor(name) for run in needed]) for name in shown}
-                if "latents" in (returned := callback(self, step, timestep, tensors) or {}):
-                    for run, own in zip(needed, split_latents(returned["latents"], len(needed)), strict=True):
-                        run.set_latents(own)
-            step, taken = step + 1, taken + len(running)
-        if not self.interrupt:
-            advance(len(runs) * self.num_timesteps - taken)
+    def _warn_of_ignored_text(self, names: Iterable[str], inpainter: Inpainter | None) -> None:
+        """Warn of the text arguments that nothing reads, once for each pipeline."""
+        taken = inpainter.accepted if inpainter else set()
+        if ignored := [name for name in names if name not in taken | self._warned_of]:
+            self._warned_of.update(ignored)
+            cause = "the `inpainter` does not take that" if inpainter else "`context_image` guides the fill, not text"
+            message = f"Ignoring {', '.join(f'`{name}`' for name in ignored)}: {cause}."
+            warnings.warn(message, IgnoredArgumentWarning, stacklevel=5)
+
+
+def denoising_step(window: WindowState) -> None:
+    """Take one step: impose the known pixels, predict with the transformer, and let the scheduler step or jump."""
+    if isinstance(window, StaticWindowState):  # A long loop on a GPU replays this same step from a CUDA graph.
+        window.static_step()
+        return
+    scheduler, timestep = window.scheduler, window.timestep
+    known = scheduler.add_noise(window.image, window.draw_noise(), timestep[None])
+    latents = torch.lerp(known, window.latents, window.hole)  # Eq. 8
+    model_input = scheduler.scale_model_input(latents, timestep)
+    prediction = window.predict(model_input, window.log_snr().to(latents.device))
+    window.latents = scheduler.step(prediction, timestep, latents, **window.step_kwargs).prev_sample
+    window.index += 1
+
+
+def denoise_window(window: WindowState) -> torch.Tensor:
+    """Take all steps of a window outside a call, as validation does, and return its picture."""
+    while not window.done:
+        denoising_step(window)
+    return window.result()
+
+
+def _check_whole_numbers(least: int, **arguments: int | None) -> None:
+    for name, value in arguments.items():
+        if value is not None and (not isinstance(value, Integral) or value < least):
+            raise InputError(f"`{name}` must be a whole number, {least} or more; got {value!r}.")
 
 
 def warn_of_unmatched(reports: list[list[ContextReport]]) -> None:

@@ -1,8 +1,7 @@
-"""What a call returns."""
+"""The output of the pipeline, and the forms that its pictures take."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,27 +27,19 @@ class InConDiffPipelineOutput(BaseOutput):
     context_used: list[list[bool]] | None = None
     """For each picture and each of its views, whether the view was used."""
     context_reports: list[list[ContextReport]] | None = None
-    """Likewise: why it was left out, or the strangers that were kept out of it."""
+    """For each picture and each of its views, why the view was left out, or the strangers that were kept out of it."""
     borders: list[Border] | None = None
     """For each picture, the pixels that `extend` added on the left, top, right and bottom, before any resizing."""
 
 
-class Picture(NamedTuple):
-    """One finished picture, in the form that `output_type` asks for."""
-
-    image: Any
-    coverage: np.ndarray | None
-    reports: list[ContextReport]
-
-
 def output_size(size: tuple[int, int], width: int | None, height: int | None) -> tuple[int, int]:
-    """(width, height). A side that is not given keeps the aspect ratio of `size`."""
+    """Return (width, height). A side that is not given keeps the aspect ratio of `size`."""
     scale = width / size[0] if width else height / size[1] if height else 1
     return width or max(1, round(size[0] * scale)), height or max(1, round(size[1] * scale))
 
 
-def present(photo: Photo, coverage: np.ndarray | None, size: tuple[int, int], output_type: str) -> tuple[Any, Any]:
-    """The photo as `output_type`, and its coverage, at `size`. Resizing after the fill keeps the hole's pixels out."""
+def postprocess(photo: Photo, coverage: np.ndarray | None, size: tuple[int, int], output_type: str) -> tuple[Any, Any]:
+    """Resize a filled photo and its coverage to `size`, and convert the photo to `output_type`."""
     if output_type in ("pil", "photo"):
         photo = signed(replace(photo, info=without_extras(photo.info)))
     if size != photo.size:
@@ -57,17 +48,19 @@ def present(photo: Photo, coverage: np.ndarray | None, size: tuple[int, int], ou
 
 
 def batched(tensors: list[torch.Tensor]) -> torch.Tensor | list[torch.Tensor]:
-    """Tensors (1, C, H, W) as one batch, or as they are if their sizes differ."""
+    """Join tensors (1, C, H, W) into one batch, or leave them in a list if their sizes differ."""
     return torch.cat(tensors) if len({tensor.shape for tensor in tensors}) == 1 else tensors
 
 
-def gather(pictures: list[Picture], output_type: str, borders: Sequence[Border] = ()) -> InConDiffPipelineOutput:
-    images: Any = [picture.image for picture in pictures]
+def build_output(
+    results: list[tuple[Any, Any]], reports: list[list[ContextReport]], borders: list[Border], output_type: str
+) -> InConDiffPipelineOutput:
+    """Collect the `results` of `postprocess` and the other lists, each of which has an entry for each picture."""
+    images: Any = [image for image, _ in results]
     if output_type == "latent":
         images = batched(images)
     elif output_type in ("np", "pt"):
         images = np.stack(images) if output_type == "np" else torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
-    coverage = [picture.coverage for picture in pictures if picture.coverage is not None]
-    reports = [picture.reports for picture in pictures]
+    coverage = [coverage for _, coverage in results if coverage is not None]
     used = [[report.used for report in own] for own in reports]
-    return InConDiffPipelineOutput(images, None, coverage or None, used, reports, list(borders) or None)
+    return InConDiffPipelineOutput(images, None, coverage or None, used, reports, borders or None)

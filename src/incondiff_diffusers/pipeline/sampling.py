@@ -1,9 +1,10 @@
-"""One picture's way from noise to a fill."""
+"""What the denoising loop works with: its timesteps, its generators, and the state of each window."""
 
 import copy
 import inspect
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,23 +12,109 @@ import torch
 from diffusers.schedulers.scheduling_ddpm import DDPMScheduler
 from diffusers.utils.torch_utils import randn_tensor
 
+from ..base import InputError
 from ..model.conditions import Conditions
 from ..model.transformer import EncodedConditions, InConDiffTransformer2DModel, InConDiffTransformerOutput
 from ..scheduler import InConDiffScheduler
 
-_ADAPTERS = threading.RLock()
+_UNSUITED_SPACINGS = (
+    "use_karras_sigmas",
+    "use_exponential_sigmas",
+    "use_beta_sigmas",
+    "use_lu_lambdas",
+    "use_flow_sigmas",
+)
+"""These options of diffusers' schedulers spend most steps at noise levels too low to decide anything."""
+_LORA_LOCK = threading.RLock()
 """A call's LoRA scale is written into the shared layers while they run."""
 
 
-class Trajectory:
-    """Steps its own copy of a scheduler, ours or one of diffusers', whose timesteps are already set.
+def check_scheduler(scheduler: Any, is_guided: bool) -> None:
+    """Refuse one of diffusers' schedulers that would fail, or give a worse fill, with this model."""
+    name, config, known = type(scheduler).__name__, scheduler.config, InConDiffScheduler._compatibles
+    if isinstance(scheduler, InConDiffScheduler):
+        return
+    if not any(base.__name__ in known for base in type(scheduler).__mro__):
+        raise InputError(f"{name} cannot sample this model. Use InConDiffScheduler, or one of {', '.join(known)}.")
+    for option in (option for option in _UNSUITED_SPACINGS if config.get(option)):
+        raise InputError(f"{name} with `{option}` cannot sample this model well; leave that option out.")
+    if is_guided and config.prediction_type != "sample":
+        raise InputError(f"This {name} is set up for another model; use {name}.from_config(pipe.scheduler.config).")
+
+
+def retrieve_timesteps(
+    scheduler: Any,
+    defaults: Any,
+    steps: int | None = None,
+    timesteps: Sequence[int] | None = None,
+    sigmas: Sequence[float] | None = None,
+    strength: float = 1.0,
+    jump_length: int | None = None,
+    jump_n_sample: int | None = None,
+) -> int:
+    """Set the scheduler's timesteps, and return the index of the first one to run. `defaults` are the checkpoint's."""
+    if not 0 < strength <= 1:
+        raise InputError(f"`strength` must be above 0 and at most 1; got {strength}.")
+    ours, name = isinstance(scheduler, InConDiffScheduler), type(scheduler).__name__
+    if not ours and jump_n_sample != 1 and (jump_n_sample is not None or jump_length not in (None, 1)):
+        raise InputError(f"{name} cannot jump. Use InConDiffScheduler, or drop `jump_length` and `jump_n_sample`.")
+    given = {"timesteps": timesteps, "sigmas": sigmas}
+    grid: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    if len(grid) > 1:
+        raise InputError("Pass either `timesteps` or `sigmas`, not both.")
+    for key in grid.keys() - inspect.signature(scheduler.set_timesteps).parameters.keys():
+        raise InputError(f"{name} does not take `{key}`. EulerDiscreteScheduler does; or pass `num_inference_steps`.")
+    if steps is None:
+        steps = defaults.num_inference_steps
+        if steps * strength < 1:  # Ported code counts on Stable Diffusion's 50 steps; a checkpoint may have 2.
+            steps = math.floor(1 / strength) + 1
+
+    try:
+        scheduler.set_timesteps(**grid or {"num_inference_steps": steps})
+        steps = len(scheduler.timesteps) if grid else steps
+        begin = steps - int(steps * strength)
+        if begin == steps:
+            raise ValueError(f"A `strength` of {strength} leaves none of {steps} steps; raise either.")
+        if ours:  # The grid is cut first, so that no jump rises above the noise that `strength` allows.
+            scheduler.set_timesteps(
+                timesteps=scheduler.timesteps[begin:].tolist(),
+                jump_length=defaults.jump_length if jump_length is None else jump_length,
+                jump_n_sample=defaults.jump_n_sample if jump_n_sample is None else jump_n_sample,
+            )
+            return 0
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    if len(scheduler.timesteps) > steps and scheduler.timesteps[-1] < 0 and not hasattr(scheduler, "sigmas"):
+        scheduler.timesteps = scheduler.timesteps[:-1]  # "trailing" spacing overshoots at 61, 103, 121... steps.
+    return begin * scheduler.order
+
+
+def split_generator(generator: Any, count: int) -> list[torch.Generator | None]:
+    """Return a generator for each picture. A shared one seeds them all, so the order of their steps cannot matter."""
+    generators = list(generator) if isinstance(generator, list | tuple) else [generator] * count
+    if len(generators) != count:
+        raise InputError(f"`generator` has {len(generators)} entries for {count} pictures; pass one, or one for each.")
+    if not all(own is None or isinstance(own, torch.Generator) for own in generators):
+        raise InputError("`generator` must be a torch.Generator or a list of them: torch.Generator().manual_seed(0).")
+    if len({id(own) for own in generators}) == count:
+        return generators
+    devices = ["cpu" if own is None else own.device for own in generators]
+    return [
+        torch.Generator(device).manual_seed(int(torch.randint(2**62, (), generator=own, device=device)))
+        for own, device in zip(generators, devices, strict=True)
+    ]
+
+
+class WindowState:
+    """One window while it is denoised: its `latents`, its encoded conditions, and its own copy of the scheduler.
 
     Args:
+        scheduler: An `InConDiffScheduler` or one of diffusers', whose timesteps are already set.
         begin: The index of the first timestep to run.
         original: Start from this picture with that timestep's noise, in place of pure noise.
         noise: The starting noise, drawn if not given.
         autocast: Run the transformer's products and convolutions in bfloat16.
-        encoded: That of another trajectory with the same transformer, conditions and guidance.
+        encoded: The `encoded` conditions of another fill of the same window, which are then not encoded again.
     """
 
     def __init__(
@@ -48,43 +135,38 @@ class Trajectory:
     ) -> None:
         self.transformer, self.scheduler, self.generator = transformer, copy.deepcopy(scheduler), generator
         self.image, self.hole = conditions.image, conditions.hole
-        self.guidance, self.attention_kwargs = context_guidance_scale, attention_kwargs
+        self.guidance_scale, self.attention_kwargs = context_guidance_scale, attention_kwargs
         self.autocast = autocast
         self.encoded = encoded or self._encode(conditions)
         accepted = inspect.signature(scheduler.step).parameters
         options = {"eta": eta, "generator": generator}
-        self.options = {name: value for name, value in options.items() if name in accepted and value is not None}
+        self.step_kwargs = {name: value for name, value in options.items() if name in accepted and value is not None}
         self.reads_variance = isinstance(scheduler, InConDiffScheduler | DDPMScheduler) and (
             scheduler.config.variance_type == "learned_range"
         )
         self.index = begin
         self.drafted: list[EncodedConditions] = []
-        """The `encoded` conditions with this fill's own layout, which its first step draws."""
+        """The `encoded` conditions with the layout of this fill, which its first step draws."""
         self.output: InConDiffTransformerOutput | None = None
         if hasattr(scheduler := self.scheduler, "set_begin_index"):
             scheduler.set_begin_index(begin)
-        noise = self._noise() if noise is None else noise.to(self.image)
+        noise = self.draw_noise() if noise is None else noise.to(self.image)
         if original is None:
-            self.sample = noise * scheduler.init_noise_sigma
+            self.latents = noise * scheduler.init_noise_sigma
         else:
-            self.sample = scheduler.add_noise(original, noise, scheduler.timesteps[begin : begin + 1])
+            self.latents = scheduler.add_noise(original, noise, scheduler.timesteps[begin : begin + 1])
 
     @property
     def done(self) -> bool:
         return self.index >= len(self.scheduler.timesteps)
 
-    def step(self) -> None:
-        timestep = self.scheduler.timesteps[self.index]
-        known = self.scheduler.add_noise(self.image, self._noise(), timestep[None])
-        sample = torch.lerp(known, self.sample, self.hole)  # Eq. 8
-        scaled, log_snr = self.scheduler.scale_model_input(sample, timestep), self._log_snr(timestep)
-        prediction = self._predict(scaled, log_snr.to(sample.device))
-        self.sample = self.scheduler.step(prediction, timestep, sample, **self.options).prev_sample
-        self.index += 1
+    @property
+    def timestep(self) -> torch.Tensor:
+        return self.scheduler.timesteps[self.index]
 
     def result(self) -> torch.Tensor:
-        """The image (B, 3, H, W) in [-1, 1], with the sample in its hole."""
-        picture = torch.lerp(self.image, self.sample.clamp(-1, 1), self.hole)
+        """Return the image (B, 3, H, W) in [-1, 1] with the latents in its hole, retouched if all steps were taken."""
+        picture = torch.lerp(self.image, self.latents.clamp(-1, 1), self.hole)
         if self.output is None or not self.done:
             return picture
         with self._running():
@@ -94,41 +176,42 @@ class Trajectory:
     def _running(self) -> Iterator[None]:
         with ExitStack() as stack:
             if getattr(self.transformer, "peft_config", None):
-                stack.enter_context(_ADAPTERS)
+                stack.enter_context(_LORA_LOCK)
             if self.autocast:
                 stack.enter_context(torch.autocast(self.image.device.type, torch.bfloat16, cache_enabled=False))
             yield
 
     def _encode(self, conditions: Conditions) -> list[EncodedConditions]:
-        """With the views, and for guidance also without them."""
+        """Encode the conditions with the views, and for classifier-free guidance also without them."""
         cases = [conditions]
-        if self.guidance != 1 and (conditions.references or conditions.layers is not None):
+        if self.guidance_scale != 1 and (conditions.references or conditions.layers is not None):
             cases.append(conditions._replace(references=[], has_reference=self.image.new_zeros(len(self.image))))
         with self._running():
             return [self.transformer.encode_conditions(case, attention_kwargs=self.attention_kwargs) for case in cases]
 
-    def _predict(self, sample: torch.Tensor, log_snr: torch.Tensor) -> torch.Tensor:
-        """What the scheduler is to read."""
+    def predict(self, sample: torch.Tensor, log_snr: torch.Tensor) -> torch.Tensor:
+        """Run the transformer, with classifier-free guidance on the views, and return what the scheduler reads."""
         self.drafted = self.drafted or [self.transformer.draft(case, sample, log_snr) for case in self.encoded]
         with self._running():
-            output, *alone = (
+            output, *unconditional = (
                 self.transformer(sample, log_snr, case, attention_kwargs=self.attention_kwargs) for case in self.drafted
             )
         self.output, prediction = output, output.sample[:, :3]
-        if alone:
-            prediction = torch.lerp(alone[0].sample[:, :3], prediction, self.guidance)
+        if unconditional:
+            prediction = torch.lerp(unconditional[0].sample[:, :3], prediction, self.guidance_scale)
             if output.layer_weights is not None:
                 output.layer_weights = torch.lerp(
-                    alone[0].layer_weights, output.layer_weights, min(max(self.guidance, 0), 1)
+                    unconditional[0].layer_weights, output.layer_weights, min(max(self.guidance_scale, 0), 1)
                 )
         return torch.cat([prediction, output.sample[:, 3:]], 1) if self.reads_variance else prediction
 
-    def _noise(self) -> torch.Tensor:
+    def draw_noise(self) -> torch.Tensor:
         return randn_tensor(self.image.shape, self.generator, self.image.device, torch.float32)
 
-    def _log_snr(self, timestep: torch.Tensor) -> torch.Tensor:
+    def log_snr(self) -> torch.Tensor:
+        """Return the noise level of the current step, which the transformer takes in place of a timestep."""
         if isinstance(self.scheduler, InConDiffScheduler):
-            return self.scheduler.levels[int(timestep)].float()  # MPS has no float64.
+            return self.scheduler.levels[int(self.timestep)].float()  # MPS has no float64.
         if hasattr(self.scheduler, "sigmas"):
             return -2 * self.scheduler.sigmas[self.index].log()
-        return self.scheduler.alphas_cumprod[int(timestep)].logit()
+        return self.scheduler.alphas_cumprod[int(self.timestep)].logit()

@@ -13,7 +13,7 @@ from ..detection import Segmenter
 from ..detection.objects import Found
 from ..images import ImageLike, Photo, grow_mask, read_mask, read_photo
 from ..images.border import Border
-from ..pipeline.request import Requests
+from ..pipeline.image_processor import InputBatch
 from ..scene import Alignment, Unwanted
 from ..scene.scene import Context
 from .masks import Masks, mask
@@ -67,15 +67,14 @@ def remove_objects(
     photo = read_photo(image)
     given = [own for name in ("mask_image", "mask") if (own := pipe_arguments.pop(name, None)) is not None]
     blank = np.zeros(photo.colour.shape[:2], bool)
-    request = Requests(photo, given[0] if given else blank, context_image, pipe_arguments.pop("context_mask", None), 0)[
-        0
-    ]
+    context_mask = pipe_arguments.pop("context_mask", None)
+    (inputs,) = InputBatch(photo, given[0] if given else blank, context_image, context_mask, mask_grow=0)
     keep, at = check_points(keep, "`keep`", blank.shape), check_points(at, "`at`", blank.shape)
     if classes is None and not at:
         raise InputError('Say what to remove: `classes` such as "person", or points as `at=[(x, y)]`.')
     if given and (keep or at):
         raise InputError("`keep` and `at` choose among what is found, so they take no `mask_image`.")
-    if only_moving and not request.views:
+    if only_moving and not inputs.views:
         raise InputError("`only_moving` needs a `context_image`, to see what moved.")
     names = () if at and not classes else classes or [""]
     query = Query(names, lambda: segmenter or Segmenter(device=str(pipe._execution_device)), only_moving)
@@ -84,13 +83,13 @@ def remove_objects(
 
     protected = None if protect is None else read_mask(protect, photo.size, "protect")
     alignment = pipe_arguments.setdefault("alignment", Alignment())
-    scene = alignment.scene(photo.rgb, request.views, matcher=pipe_arguments.get("matcher"))
+    scene = alignment.scene(photo.rgb, inputs.views, matcher=pipe_arguments.get("matcher"))
     things = Things([], [], []) if given else find(scene, query, keep, at)
-    masks = Masks(request.hole, None, protected) if given else mask(scene, things.taken, things.kept, protected)
+    masks = Masks(inputs.hole, None, protected) if given else mask(scene, things.taken, things.kept, protected)
     if not given and not things.taken:
         outcome = "the image is unchanged" if pipe_arguments.get("extend") is None else "nothing is removed"
         warnings.warn(f"found no {query.sought}, so {outcome}", RemovalWarning, stacklevel=2)
-    result, ignored = fill(pipe, photo, request.views, masks, query, things.banned, **pipe_arguments)
+    result, ignored = fill(pipe, photo, inputs.views, masks, query, things.banned, **pipe_arguments)
     pairs = zip(result.context_reports[0], ignored, strict=True)
     context_masks = [report.mask() | (False if own is None else own) for report, own in pairs]
     removed = masks.spare(masks.hole)

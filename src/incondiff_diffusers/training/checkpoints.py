@@ -15,8 +15,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 
 from ..base import InputError
+from ..pipeline.loaders import STUB
 from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
-from ..pipeline.stubs import STUB
 
 FORMAT = 1
 INDEX, CARD, LORA = "model_index.json", "README.md", "pytorch_lora_weights.safetensors"

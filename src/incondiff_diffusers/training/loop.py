@@ -85,8 +85,8 @@ class Trainer:
         self.rate = make_rate(optimizer, options, self.progress.step, self.clock)
         self.weights, self.averages = _trained(self.model), _trained(self.pipe.transformer)
         predicts = self.pipe.scheduler.config.prediction_type
-        self.predict = predict_guided if model.kind else partial(predict_unguided, prediction_type=predicts)
-        if options.compile and model.kind == "attention":  # The number of its patches changes with every hole.
+        self.predict = predict_guided if model.is_guided else partial(predict_unguided, prediction_type=predicts)
+        if options.compile and model.architecture.copies_pixels:  # The number of its patches changes with every hole.
             for part in (*model.encoder, *model.decoder, model.retoucher):
                 part.compile(dynamic=False)
         elif options.compile:
@@ -103,7 +103,7 @@ class Trainer:
             streaming=options.streaming,
             cache_dir=options.cache_dir,
         ).split(options.validation_share)
-        shape = model.config.reference_size, model.kind
+        shape = model.config.reference_size, model.architecture.guide_kind
         cutouts = read_cutouts(options.cutouts_dir) if options.cutouts_dir else []
         size = options.resolution + (options.replay_margin if options.replay_size else 0)
         examples = Examples(training, size, *shape, options.seed, options.augment, options.data_mix, cutouts)
@@ -183,7 +183,7 @@ class Trainer:
     def _update(self, batches: Iterator[Batch]) -> torch.Tensor:
         """One step of the optimiser. Returns the loss without waiting for the device."""
         options, accelerator, progress, losses = self.options, self.accelerator, self.progress, []
-        steps = self.pipe.config.num_inference_steps if self.pipe.transformer.kind == "attention" else 1
+        steps = self.pipe.config.num_inference_steps if self.pipe.transformer.architecture.copies_pixels else 1
         taken = self._indices(1)
         for indices in np.reshape(taken, (options.gradient_accumulation_steps, -1)):
             batch = next(batches).to(accelerator.device)

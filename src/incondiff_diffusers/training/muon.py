@@ -11,20 +11,13 @@ import torch
 from ..model.transformer import InConDiffTransformer2DModel
 
 _MOMENTUM = 0.95
-_SCALED = "modulation", "scale_shift_table", "head.", ".write."
-"""Layers whose outputs have scales of their own, which are left to AdamW."""
-_NARROWEST = 32
-"""In a convolutional model, those are the filters with fewer outputs than this."""
 
 
 class Muon(torch.optim.AdamW):
     def __init__(self, model: InConDiffTransformer2DModel, fused: bool) -> None:
         groups: tuple[list[torch.Tensor], ...] = [], []
         for name, weight in model.named_parameters():
-            if model.kind == "convolution":
-                groups[weight.ndim == 4 and len(weight) >= _NARROWEST].append(weight)
-            else:
-                groups[weight.ndim > 1 and not any(part in name for part in _SCALED)].append(weight)
+            groups[model.architecture.is_muon_weight(name, weight)].append(weight)
         super().__init__([{"params": group} for group in groups], fused=fused)
         # A gradient scaler then unscales, and skips a step that overflowed. It would leave both to the fused kernel.
         self._step_supports_amp_scaling = False

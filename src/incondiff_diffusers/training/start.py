@@ -18,8 +18,6 @@ from .options import RECIPES, SCHEDULER_FLAGS, SETTINGS
 logger = logging.getLogger(__name__)
 
 _LORA_TARGETS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2"]
-_FREE = "sample_size", "reference_size", "guide_kind", "refiner_depth"
-"""A model may differ from a preset in these and still be of that preset."""
 _WIDTH_FLAGS = {"b": "laplace", "s": "cosine", "gamma": "cauchy"}
 
 
@@ -61,20 +59,11 @@ def _build(options: Namespace) -> InConDiffInpaintPipeline:
     return InConDiffInpaintPipeline(transformer, InConDiffScheduler(**scheduler), **recipe["sampling"])
 
 
-def _preset_of(model: InConDiffTransformer2DModel) -> str | None:
-    if model.kind == "convolution":  # A run of that network is resumed with the --preset that began it.
-        return "tiny" if model.config.encoder_width == PRESETS["tiny"]["encoder_width"] else "compact"
-
-    def same(preset: dict[str, Any]) -> bool:
-        return all(model.config[key] == value for key, value in preset.items() if key not in _FREE)
-
-    return next((name for name, preset in PRESETS.items() if same(preset)), None)
-
-
 def _settle(given: Namespace, model: InConDiffTransformer2DModel, remembered: dict[str, Any]) -> Namespace:
     """A flag wins over the resumed run's setting, and that over the default for this model."""
-    defaults = SETTINGS | RECIPES[_preset_of(model) or ("compact" if model.kind else "paper")]["flags"]
-    if not model.kind:
+    preset = model.architecture.preset_of(model.config) or ("compact" if model.is_guided else "paper")
+    defaults = SETTINGS | RECIPES[preset]["flags"]
+    if not model.is_guided:
         defaults["resolution"] = model.config.sample_size
     chosen = {name: getattr(given, name) for name in SETTINGS if getattr(given, name) is not None}
     for name in (name for name, value in chosen.items() if remembered.get(name, value) != value):
@@ -89,7 +78,8 @@ def _settle(given: Namespace, model: InConDiffTransformer2DModel, remembered: di
 
 def _check_model(options: Namespace, pipe: InConDiffInpaintPipeline, source: Path | str | None) -> None:
     config, predicts = pipe.transformer.config, pipe.scheduler.config.prediction_type
-    kind, preset = pipe.transformer.kind, _preset_of(pipe.transformer)
+    architecture = pipe.transformer.architecture
+    preset = architecture.preset_of(config)
     name = source or f"the {preset} preset"
     if options.preset not in (None, preset):
         raise InputError(f"--preset {options.preset}: {name} is another architecture. Leave --preset out.")
@@ -100,9 +90,9 @@ def _check_model(options: Namespace, pipe: InConDiffInpaintPipeline, source: Pat
     if options.resolution % config.patch_size:
         raise InputError(f"--resolution must be a multiple of {config.patch_size}; got {options.resolution}.")
     for flag in ("perceptual_weight", "contrast_weight", "oddness_weight"):
-        if getattr(options, flag) and not kind:
+        if getattr(options, flag) and not pipe.transformer.is_guided:
             raise InputError(f"--{flag} needs a guided model, such as --preset compact.")
-    if options.optimizer == "muon" and (options.rank or not (kind == "attention" or config.guide_norm)):
+    if options.optimizer == "muon" and (options.rank or not architecture.supports_muon(config)):
         raise InputError("--optimizer muon is for a guided model with normalised layers, and not for a LoRA.")
     if options.decay_by_clock and options.lr_scheduler.startswith("constant"):
         raise InputError("--decay_by_clock needs --lr_scheduler cosine or linear.")

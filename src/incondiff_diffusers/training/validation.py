@@ -10,8 +10,8 @@ from torch import nn
 from ..data.batches import Batch
 from ..evaluation.ablation import flat_attention
 from ..model.conditions import Conditions, split_layers, to_signal
-from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
-from ..pipeline.sampling import Trajectory
+from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline, denoise_window
+from ..pipeline.sampling import WindowState
 
 _MOST_STEPS = 20
 _MOST_PICTURES = 8
@@ -56,10 +56,8 @@ def validate(
 
 def _fill(pipe: InConDiffInpaintPipeline, conditions: Conditions, steps: int, seed: int = 0) -> torch.Tensor:
     pipe.scheduler.set_timesteps(steps)
-    trajectory = Trajectory(pipe.transformer, pipe.scheduler, conditions, torch.Generator().manual_seed(seed))
-    while not trajectory.done:
-        trajectory.step()
-    return trajectory.result()
+    generator = torch.Generator().manual_seed(seed)
+    return denoise_window(WindowState(pipe.transformer, pipe.scheduler, conditions, generator))
 
 
 def is_flat(curve: Sequence[dict[str, float]], patience: int) -> bool:

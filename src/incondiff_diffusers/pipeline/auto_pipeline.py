@@ -1,4 +1,4 @@
-"""Opting in to diffusers' generic loaders."""
+"""Register the pipeline with diffusers' generic loaders."""
 
 import diffusers
 from diffusers.configuration_utils import ConfigMixin
@@ -8,8 +8,8 @@ from diffusers.pipelines.pipeline_utils import DiffusionPipeline
 
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
+from .loaders import without_stubs
 from .pipeline_incondiff_inpaint import InConDiffInpaintPipeline
-from .stubs import installed
 
 
 def register() -> None:
@@ -23,4 +23,4 @@ def register() -> None:
     for component, base in ((InConDiffTransformer2DModel, "ModelMixin"), (InConDiffScheduler, "SchedulerMixin")):
         LOADABLE_CLASSES[component.__module__] = {base: ["save_pretrained", "from_pretrained"]}
     for loader in (DiffusionPipeline, AutoPipelineForInpainting):
-        loader._dict_from_json_file = staticmethod(lambda path: installed(ConfigMixin._dict_from_json_file(path)))
+        loader._dict_from_json_file = staticmethod(lambda path: without_stubs(ConfigMixin._dict_from_json_file(path)))

@@ -23,20 +23,20 @@ from PIL import Image
 from .. import bundled_checkpoint
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
-from .batch import split_generator
+from .compositing import composite, unseen_part
 from .extent import warn_of_unextended
-from .handover import unseen_part
+from .image_processor import InputBatch
+from .loaders import write_blocks_stub
 from .pipeline_incondiff_inpaint import InConDiffInpaintPipeline, warn_of_unmatched
-from .pipeline_output import gather
-from .request import Requests
-from .stubs import write_blocks_stub
+from .pipeline_output import postprocess
+from .sampling import split_generator
 
 
 class _Block(ModularPipelineBlocks):
     """One stage of `InConDiffInpaintPipeline`, run on the components of a modular pipeline."""
 
     reads: ClassVar[dict[str, Any]]
-    """Its inputs and their defaults; `...` marks those that are required."""
+    """The block's inputs and their defaults; `...` marks those that are required."""
     writes: ClassVar[dict[str, str]]
 
     def __init__(self, checkpoint: str | os.PathLike | None = None) -> None:
@@ -93,12 +93,12 @@ class InConDiffAlignStep(_Block):
     writes: ClassVar = {"incondiff_jobs": "Each image's windows, with its aligned views"}
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
-        requests = Requests(
+        inputs = InputBatch(
             values.image, values.mask_image, values.context_image, values.context_mask, values.mask_grow, values.extend
         )
-        values.incondiff_jobs = list(pipe.prepare_jobs(requests, values.ignore_strangers))
-        warn_of_unextended(values.extend, requests.borders)
-        warn_of_unmatched([job.reports for job in values.incondiff_jobs])
+        values.incondiff_jobs = list(pipe.prepare_photos(inputs, values.ignore_strangers))
+        warn_of_unextended(values.extend, inputs.borders)
+        warn_of_unmatched([photo.reports for photo in values.incondiff_jobs])
 
 
 class InConDiffDenoiseStep(_Block):
@@ -108,11 +108,10 @@ class InConDiffDenoiseStep(_Block):
     writes: ClassVar = {"incondiff_runs": "Each image's finished samples"}
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
-        jobs, (scheduler, begin) = values.incondiff_jobs, pipe.prepare_scheduler(values.incondiff_steps)
-        sampler = pipe.prepare_sampler(scheduler, begin, guidance=values.context_guidance_scale)
-        values.incondiff_runs = list(
-            pipe.prepare_runs(iter(jobs), len(jobs), sampler, split_generator(values.generator, len(jobs)))
-        )
+        photos, (scheduler, begin) = values.incondiff_jobs, pipe.prepare_scheduler(values.incondiff_steps)
+        start_window = pipe.prepare_transformer(scheduler, begin, context_guidance_scale=values.context_guidance_scale)
+        generators = split_generator(values.generator, len(photos))
+        values.incondiff_runs = list(pipe.prepare_latents(photos, len(photos), start_window, generators))
         pipe.denoise(values.incondiff_runs)
 
 
@@ -128,13 +127,14 @@ class InConDiffPasteStep(_Block):
     }
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
-        runs = values.incondiff_runs
-        pictures = [run.finish(run.job.given.photo.size, "pil") for run in runs]
-        pairs = zip(runs, pictures, strict=True)
-        masks = [Image.fromarray(unseen_part(run.job.given.hole, own.coverage)).convert("L") for run, own in pairs]
-        output = gather(pictures, "pil")
-        values.images, values.coverage = output.images, output.coverage
-        values.image, values.mask_image = (own[0] if len(own) == 1 else own for own in (output.images, masks))
+        images, coverages, masks = [], [], []
+        for _, photo, windows in values.incondiff_runs:
+            image, coverage = postprocess(*composite(photo, windows), photo.given.photo.size, "pil")
+            images.append(image)
+            coverages.append(coverage)
+            masks.append(Image.fromarray(unseen_part(photo.given.hole, coverage)).convert("L"))
+        values.images, values.coverage = images, None if coverages[0] is None else coverages
+        values.image, values.mask_image = (own[0] if len(own) == 1 else own for own in (images, masks))
 
 
 class InConDiffHandoverStep(ConditionalPipelineBlocks):

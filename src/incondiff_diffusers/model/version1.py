@@ -1,24 +1,54 @@
-"""The stem and head of `guide_kind="convolution"`, the guided network in checkpoints of release 0.3.0 and earlier.
+"""The guided network of checkpoint format version 1, `guide_kind="convolution"`, and all that is particular to it.
 
 At each pixel it weighs the guide's layers, the first of which is a quilt, once for their broad colour and once for
-their fine detail, and it paints a correction at half size. It all but ignores the transformer between the two.
+their fine detail, and it paints a correction at half size. It almost ignores the transformer between the two.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from .architecture import Architecture
 from .conditions import Layers, shares
 from .maps import enlarge, pool, reduce
+from .presets import PRESETS
 from .retouch import PixelNorm, Residual, channels_last
 
 _LAYER_WIDTH = 32
-_MISFIT = 0.02
-"""The variance of the prediction's error. More follows the sample from a higher level, noise and all."""
-_QUIET = 0.15
-"""The size of the features that paint. Larger ones turn the optimiser's jitter into noise, and learn to fall silent."""
+_ERROR_VARIANCE = 0.02
+"""The assumed variance of the prediction's error. A larger one follows the sample sooner, with its noise."""
+_PAINT_SCALE = 0.15
+"""The scale of the features that paint. A larger one turns the optimiser's jitter into visible noise."""
+_NARROWEST_FOR_MUON = 32
+"""AdamW trains the convolutions that have fewer output channels than this."""
+
+
+class Version1Architecture(Architecture):
+    guide_kind = "convolution"
+    needs_quilt = True
+
+    def stem_and_head(self, config: Any) -> tuple[Any, Any]:
+        stem = GuideStem(config.guide_width, config.encoder_width, config.guide_norm)
+        return stem, GuideHead(config.guide_width, config.decoder_width, config.guide_norm, config.refiner_depth)
+
+    def share_of_original(self, strength: float) -> float:
+        """This network ignores its sample, so a cross-fade imitates what a cosine schedule would keep."""
+        return math.cos(math.pi / 2 * strength) ** 2 if strength < 1 else 0.0
+
+    def preset_of(self, config: Any) -> str | None:
+        """A stored run is resumed with the `--preset` that began it, whatever shape that preset has now."""
+        return "tiny" if config.encoder_width == PRESETS["tiny"]["encoder_width"] else "compact"
+
+    def is_muon_weight(self, name: str, weight: torch.Tensor) -> bool:
+        return weight.ndim == 4 and len(weight) >= _NARROWEST_FOR_MUON
+
+
+def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Add `guide_kind` to the config of a guided model of format version 1, which is stored without it."""
+    return {"guide_kind": Version1Architecture.guide_kind, **config} if config.get("guide_width") else config
 
 
 class GuideFeatures(NamedTuple):
@@ -112,7 +142,7 @@ class Refiner(nn.Module):
         super().__init__()
         self.read = nn.Conv2d(7, width, 4, 2, 1)
         self.blocks = nn.Sequential(
-            *(Residual(width, True, 1 + index % 2) for index in range(depth)), PixelNorm(_QUIET)
+            *(Residual(width, True, 1 + index % 2) for index in range(depth)), PixelNorm(_PAINT_SCALE)
         )
         self.write = _conv(width, 3 * 4 + 2)
 
@@ -130,7 +160,7 @@ class GuideHead(nn.Module):
     def __init__(self, width: int, token_width: int, norm: bool, refiner_depth: int) -> None:
         super().__init__()
         self.norm = PixelNorm() if norm else nn.Identity()
-        self.leave = PixelNorm(_QUIET) if norm else nn.SiLU()
+        self.leave = PixelNorm(_PAINT_SCALE) if norm else nn.SiLU()
         widths = token_width, 4 * width, 2 * width, width
         self.up = nn.ModuleList(nn.Conv2d(widths[level], widths[level + 1], 1) for level in range(3))
         self.blocks = nn.ModuleList(
@@ -172,6 +202,6 @@ class GuideHead(nn.Module):
             clean = clean + self.refiner(torch.lerp(guide.image, clean, guide.hole), guide.hole, self.leave(x))
 
         # With little noise, the sample knows better: the posterior mean if `clean` is off by this variance.
-        variance, noise = _MISFIT, (-log_snr).sigmoid()[:, None, None, None]
+        variance, noise = _ERROR_VARIANCE, (-log_snr).sigmoid()[:, None, None, None]
         gain = variance * alpha_bar.sqrt() / (variance * alpha_bar + noise)
         return clean + gain * (sample - alpha_bar.sqrt() * clean), weights
