@@ -1,10 +1,11 @@
-"""Models from the Hugging Face Hub: taken from the disk where they are on it, and never waited for in silence."""
+"""Load models from the Hugging Face Hub: from the cache if they are in it, and without waiting for a silent Hub."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from huggingface_hub import get_hf_file_metadata, hf_hub_url
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from huggingface_hub.utils import httpx
 
@@ -25,19 +26,32 @@ def pretrained(kind: Any, name: str, **options: Any) -> Any:
     except OSError:
         if local(name).exists():
             raise
-    try:
-        # The library's own requests are repeated for minutes, so a single one with a deadline goes first.
-        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision), timeout=ANSWER_SECONDS)
+    with _if_the_hub_answers(name, "config.json", revision):
         if options.get("use_safetensors"):
-            _announce(name, revision)
+            size = None
+            with suppress(RemoteEntryNotFoundError):  # The weights are in several files.
+                size = get_hf_file_metadata(hf_hub_url(name, "model.safetensors", revision=revision)).size
+            _announce(name, size)
         return kind.from_pretrained(name, **options)
-    except httpx.TransportError as error:
+
+
+def download_file(title: str, repository: str, filename: str, revision: str) -> str:
+    """Return the path of one file of the Hub, which is downloaded under this `title` unless it is on the disk."""
+    if isinstance(cached := try_to_load_from_cache(repository, filename, revision=revision), str):
+        return cached
+    with _if_the_hub_answers(repository, filename, revision) as size:
+        _announce(title, size)
+        return hf_hub_download(repository, filename, revision=revision)
+
+
+@contextmanager
+def _if_the_hub_answers(repository: str, filename: str, revision: str | None) -> Iterator[int | None]:
+    """Ask for a file's size with a deadline, before a download whose own requests would be repeated for minutes."""
+    try:
+        yield get_hf_file_metadata(hf_hub_url(repository, filename, revision=revision), timeout=ANSWER_SECONDS).size
+    except httpx.RequestError as error:
         raise OSError(f"it is not downloaded yet, and the Hub does not answer ({error}); check the network") from error
 
 
-def _announce(name: str, revision: str | None) -> None:
-    """Say on standard error that a model's weights are being downloaded, with their size if they are one file."""
-    size = None
-    with suppress(RemoteEntryNotFoundError):
-        size = get_hf_file_metadata(hf_hub_url(name, "model.safetensors", revision=revision)).size
-    print(f"Downloading {name}{f' ({size / 1e6:.0f} MB)' if size else ''}, which is kept for later.", file=sys.stderr)
+def _announce(title: str, size: int | None) -> None:
+    print(f"Downloading {title}{f' ({size / 1e6:.0f} MB)' if size else ''}, which is kept for later.", file=sys.stderr)

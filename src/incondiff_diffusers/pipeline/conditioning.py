@@ -56,7 +56,7 @@ class PreparedPhoto:
         self.architecture, self.is_guided = transformer.architecture, transformer.is_guided
         self._config = transformer.config
         unwanted = _on_canvas(unwanted, given.border)
-        unwanted = _opened_at(unwanted, self.seam) if self.seam else unwanted
+        unwanted = _opened_at(unwanted, self.seam, given.photo.size[0]) if self.seam else unwanted
 
         rgb, hole, model_pixels = self.opened.photo.rgb, self.opened.hole, self._config.sample_size**2
         pixels = crop_pixels or model_pixels
@@ -131,9 +131,15 @@ def _on_canvas(unwanted: Unwanted, border: Border) -> Unwanted:
     return replace(unwanted, things=things, hidden=hidden)
 
 
-def _opened_at(unwanted: Unwanted, seam: Cut) -> Unwanted:
-    """Move what is `unwanted` in a 360° photo to its place in the photo that is opened at this `seam`."""
-    return replace(unwanted, things=(), hidden=None if unwanted.hidden is None else seam.opened(unwanted.hidden))
+def _opened_at(unwanted: Unwanted, seam: Cut, width: int) -> Unwanted:
+    """Move what is `unwanted` in a 360° photo of this `width` to its place in the photo that is opened at `seam`."""
+    things = []
+    for found in unwanted.things:  # The seam may run through a thing, so its new window spans the whole width.
+        (rows, columns), strip = found.window, np.zeros((len(found.outline), width), bool)
+        strip[:, columns] = resize(found.outline.astype(np.float32), strip[:, columns].shape) > 0.5
+        strip = seam.opened(strip)
+        things.append(found._replace(window=(rows, slice(0, strip.shape[1])), outline=strip, core=None))
+    return replace(unwanted, things=things, hidden=None if unwanted.hidden is None else seam.opened(unwanted.hidden))
 
 
 def _to_tensor(picture: np.ndarray, device: torch.device) -> torch.Tensor:

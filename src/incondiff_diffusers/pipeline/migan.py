@@ -1,17 +1,14 @@
 """MI-GAN (Sargsyan et al., 2023), or any ONNX file with its interface, as an inpainter."""
 
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.utils import httpx
 from PIL import Image
 
 from ..base import InputError, require
 from ..base.files import local
-from ..detection.hub import ANSWER_SECONDS
+from ..detection.hub import download_file
 
 NAME = "migan"
 REPOSITORY, FILE = "andraniksargsyan/migan", "migan_pipeline_v2.onnx"
@@ -21,7 +18,7 @@ _INTERFACE = "uint8 `image` (1, 3, H, W) and `mask` (1, 1, H, W), and returns ui
 
 
 def names_migan(source: object) -> bool:
-    """Whether `source` is "migan" or the path of an ONNX file."""
+    """Return whether `source` is "migan" or the path of an ONNX file."""
     return isinstance(source, str | os.PathLike) and (source == NAME or Path(source).suffix.lower() == ".onnx")
 
 
@@ -46,7 +43,13 @@ class Migan:
         import onnxruntime
 
         self.label = f"{argument} {source}"
-        path = _download(self.label) if source == NAME else local(source)
+        try:
+            path = download_file("MI-GAN", REPOSITORY, FILE, REVISION) if source == NAME else local(source)
+        except OSError as error:
+            raise InputError(
+                f"{self.label} could not be downloaded: {_one_line(error)}. You can fetch {FILE} from "
+                f"huggingface.co/{REPOSITORY} and give its path."
+            ) from error
         try:
             self.session = onnxruntime.InferenceSession(os.fspath(path), providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no narrower base.
@@ -68,21 +71,6 @@ class Migan:
         if result.ndim != 4 or result.shape[:2] != (1, 3):
             raise InputError(f"{self.label} returned the shape {result.shape}; MI-GAN takes {_INTERFACE}.")
         return Image.fromarray(result[0].transpose(1, 2, 0))
-
-
-def _download(label: str) -> str:
-    """The maker's file, from the disk if it is there. A Hub that does not answer is not waited for."""
-    if isinstance(cached := try_to_load_from_cache(REPOSITORY, FILE, revision=REVISION), str):
-        return cached
-    try:
-        size = get_hf_file_metadata(hf_hub_url(REPOSITORY, FILE, revision=REVISION), timeout=ANSWER_SECONDS).size
-        print(f"Downloading MI-GAN ({(size or 0) / 1e6:.0f} MB), which is kept for later.", file=sys.stderr)
-        return hf_hub_download(REPOSITORY, FILE, revision=REVISION)
-    except (OSError, httpx.HTTPError) as error:
-        raise InputError(
-            f"{label} could not be downloaded ({_one_line(error)}); check the network, or fetch {FILE} from "
-            f"huggingface.co/{REPOSITORY} and give its path."
-        ) from error
 
 
 def _one_line(error: Exception) -> str:

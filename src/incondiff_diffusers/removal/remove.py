@@ -17,7 +17,7 @@ from ..pipeline.image_processor import InputBatch
 from ..scene import Alignment, Unwanted
 from ..scene.scene import Context
 from .masks import Masks, mask
-from .things import Point, Query, Things, check_points, find
+from .things import Point, Query, check_points, find
 
 
 @dataclass
@@ -57,7 +57,7 @@ def remove_objects(
         segmenter: Pass one to choose the model, or to load it once for many calls.
         only_moving: Keep the things that the views show in the same place, such as parked cars.
         keep: Points (x, y) of the upright photo. The thing at each is spared.
-        at: Likewise. The thing at each is taken, whatever it is.
+        at: Points (x, y) of the upright photo. The thing at each is taken, whatever it is.
         protect: A mask whose white pixels come back unchanged.
         pipe_arguments: For the pipeline. A `context_mask` is ignored in the views as well as the classes. A
             `mask_image`, such as an edited `mask` of an earlier result, is filled in place of what would be found.
@@ -82,14 +82,17 @@ def remove_objects(
         warnings.warn(query.caveat, RemovalWarning, stacklevel=2)
 
     protected = None if protect is None else read_mask(protect, photo.size, "protect")
-    alignment = pipe_arguments.setdefault("alignment", Alignment())
-    scene = alignment.scene(photo.rgb, inputs.views, matcher=pipe_arguments.get("matcher"))
-    things = Things([], [], []) if given else find(scene, query, keep, at)
-    masks = Masks(inputs.hole, None, protected) if given else mask(scene, things.taken, things.kept, protected)
-    if not given and not things.taken:
-        outcome = "the image is unchanged" if pipe_arguments.get("extend") is None else "nothing is removed"
-        warnings.warn(f"found no {query.sought}, so {outcome}", RemovalWarning, stacklevel=2)
-    result, ignored = fill(pipe, photo, inputs.views, masks, query, things.banned, **pipe_arguments)
+    if given:
+        masks, banned = Masks(inputs.hole, None, protected), list[Found]()
+    else:
+        alignment = pipe_arguments.setdefault("alignment", Alignment())
+        scene = alignment.scene(photo.rgb, inputs.views, matcher=pipe_arguments.get("matcher"))
+        things = find(scene, query, keep, at)
+        masks, banned = mask(scene, things.taken, things.kept, protected), things.banned
+        if not things.taken:
+            outcome = "the image is unchanged" if pipe_arguments.get("extend") is None else "nothing is removed"
+            warnings.warn(f"found no {query.sought}, so {outcome}", RemovalWarning, stacklevel=2)
+    result, ignored = fill(pipe, photo, inputs.views, masks, query, banned, **pipe_arguments)
     pairs = zip(result.context_reports[0], ignored, strict=True)
     context_masks = [report.mask() | (False if own is None else own) for report, own in pairs]
     removed = masks.spare(masks.hole)
@@ -99,7 +102,7 @@ def remove_objects(
 def fill(
     pipe: Any, photo: Photo, views: Context, masks: Masks, query: Query, banned: Sequence[Found] = (), **arguments: Any
 ) -> tuple[Any, list[np.ndarray | None]]:
-    """The pipeline's result for a `photo` and its `views`, and the mask that it was given for each view.
+    """Call the pipeline on a `photo` and its `views`. Return its result, and the mask that it was given for each view.
 
     Nothing that the `query` names comes in from a view, nor does a `banned` thing of the photo.
     """
