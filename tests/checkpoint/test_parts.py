@@ -59,6 +59,26 @@ def test_flat_attention_costs_quality_with_one_view(pipe, score, photos):
     assert lost >= 0.3 or ratio >= 1.03, scores
 
 
+@pytest.fixture(scope="module")
+def on_a_real_pair(pipe, score):
+    """The scores of scikit-image's stereo pair, as usual and with flat attention."""
+    truth, hole, view = demo_case()
+    usual = score(fill(pipe, truth, hole, view, ignore_strangers=False), truth, hole)
+    with flat_attention(pipe.transformer):
+        return usual, score(fill(pipe, truth, hole, view, ignore_strangers=False), truth, hole)
+
+
+def test_flat_attention_looks_worse_on_a_real_pair(on_a_real_pair):
+    usual, flat = on_a_real_pair
+    assert flat["lpips"] > usual["lpips"] and flat["hole_lpips"] > usual["hole_lpips"], (usual, flat)
+
+
+@pytest.mark.xfail(reason="The bundled weights fall short: a view that is right everywhere leaves little to decide.")
+def test_flat_attention_costs_as_much_on_a_real_pair(on_a_real_pair):
+    usual, flat = on_a_real_pair
+    assert flat["hole_psnr"] < usual["hole_psnr"] - 0.3 or flat["lpips"] > 1.03 * usual["lpips"], (usual, flat)
+
+
 def test_one_step_is_worse_and_another_seed_invents_something_else_as_good(pipe, score, photos):
     photos = [*photos, *(photo.swapaxes(0, 1).copy() for photo in photos)]  # The luck of five fills is 2% itself.
     settings = {}, {"generator": seeded(1)}, {"num_inference_steps": 1}
