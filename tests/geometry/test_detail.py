@@ -8,7 +8,16 @@ from numpy.testing import assert_array_equal
 from incondiff_diffusers.base.fields import dilate, pixel_grid, resize, resize_window, touched
 from incondiff_diffusers.data.rendering import render_scene
 from incondiff_diffusers.geometry import View, build_guide, quilted
+from incondiff_diffusers.geometry.grain import Grain
 from incondiff_diffusers.pipeline.compositing import enlarge_fill
+
+from helpers.figures import shot
+
+
+def test_noise_is_grain_and_the_texture_of_a_busy_photo_is_not():
+    noisy = np.random.default_rng(0).normal(128, 8, (160, 220, 3)).round().astype(np.uint8)
+    assert Grain.of(noisy).energies.max() == pytest.approx(8**2, rel=0.25)
+    assert Grain.of(shot(60)) is None
 
 
 @pytest.mark.parametrize("shape", [(97, 131), (96, 50), (13, 131), (32, 33), (1, 1)])

@@ -7,18 +7,24 @@ import numpy as np
 from ..base.fields import blur
 
 _BLOCK, _MARGIN, _BLOCKS = 12, 5, 1200
-_FINE = 1.8
+"""The side of a block of grain, the margin that its blur needs, and how many blocks are sampled."""
+_BLUR = 1.8
 """The blur, in pixels, that takes grain out."""
-_PLAIN = 0.05, 0.25
+_PLAIN_QUANTILES = 0.05, 0.25
 """Between these quantiles of their energy, blocks are taken to show nothing but grain."""
-_ON_THE_FLOOR = 0.05, 0.1
+_FLOOR_SHARES = 0.05, 0.1
 """The shares of blocks at the least energy from which it starts to count as grain, and counts in full."""
 BRIGHTNESS_LEVELS = np.array([32, 96, 160, 224], np.float32)
 """The brightnesses at which grain is measured."""
 UNCLIPPED = 2, 10, 242, 250
 """A burnt-out sky or a black shadow has no grain, and tells nothing of it."""
-_SPREAD = 2.0
-"""At no brightness is grain this much stronger, in energy, than at its weakest. What seems so is texture."""
+_MAX_ENERGY_RATIO = 2.0
+"""At no brightness has grain this many times its usual energy. Whatever seems to is texture."""
+_TEXTURE_ENERGY, _TEXTURE_KURTOSIS = 16, 4.5
+"""Above both limits, the plainest blocks are the texture of a photo that has no plain part. Noise has a kurtosis of 3.
+
+Lower values leave fills in noisy photos too smooth, and higher ones stamp scraps of edges over them.
+"""
 
 
 class Grain(NamedTuple):
@@ -27,11 +33,11 @@ class Grain(NamedTuple):
     blocks: np.ndarray
     """(N, _BLOCK, _BLOCK, 3), of unit energy."""
     energies: np.ndarray
-    """At each of the `BRIGHTNESS_LEVELS`."""
+    """The grain's energy at each of the `BRIGHTNESS_LEVELS`."""
 
     @classmethod
     def of(cls, rgb: np.ndarray, known: np.ndarray | None = None) -> Self | None:
-        """None if too little of the picture is `known` and free of patterns."""
+        """Measure a picture's grain. Return None if too little of it is `known` and free of patterns and texture."""
         side, rng = _BLOCK + 2 * _MARGIN, np.random.default_rng(0)
         if min(rgb.shape[:2]) < side:
             return None
@@ -52,7 +58,7 @@ class Grain(NamedTuple):
             return None
 
         def plain(among: np.ndarray) -> np.ndarray:
-            low, high = np.quantile(energy[among], _PLAIN)
+            low, high = np.quantile(energy[among], _PLAIN_QUANTILES)
             return among & (energy >= low) & (energy <= min(high, 1.5 * low))
 
         plainest = plain(usable)
@@ -64,11 +70,14 @@ class Grain(NamedTuple):
         unit = fine[plainest] / np.sqrt(energy[plainest])[:, None, None, None]
         # Grain sets a floor on which many blocks lie, or is coloured. Otherwise these are merely the faintest texture.
         is_coloured = np.square(unit - unit.mean(3, keepdims=True)).mean() > 0.15
-        share = 1 if is_coloured else np.interp(plainest.sum() / usable.sum(), _ON_THE_FLOOR, (0.2, 1))
-        return cls(unit, (share * np.where(np.less(energies, _SPREAD * usual), energies, usual)).astype(np.float32))
+        share = 1 if is_coloured else np.interp(plainest.sum() / usable.sum(), _FLOOR_SHARES, (0.2, 1))
+        grain = cls(
+            unit, (share * np.where(np.less(energies, _MAX_ENERGY_RATIO * usual), energies, usual)).astype(np.float32)
+        )
+        return None if grain.energies.max() > _TEXTURE_ENERGY and (unit**4).mean() > _TEXTURE_KURTOSIS else grain
 
     def drawn(self, shape: tuple[int, ...]) -> np.ndarray:
-        """(H, W, 3) of unit energy."""
+        """Tile the blocks at random into grain (H, W, 3) of unit energy."""
         rng, (rows, columns) = np.random.default_rng(0), (-(-side // _BLOCK) for side in shape[:2])
         flipped = np.concatenate(
             [self.blocks, self.blocks[:, ::-1], self.blocks[:, :, ::-1], self.blocks[:, ::-1, ::-1]]
@@ -80,4 +89,4 @@ class Grain(NamedTuple):
 def fine_band(rgb: np.ndarray) -> np.ndarray:
     """Return the band of a picture in which its grain lies."""
     values = rgb.astype(np.float32)
-    return values - blur(values, _FINE)
+    return values - blur(values, _BLUR)

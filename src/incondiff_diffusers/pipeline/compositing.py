@@ -46,7 +46,6 @@ _MIN_GRAIN, _MAX_GRAIN = 0.92**2, 1.1**2
 """The limits of the energy of a fill's grain, as a multiple of the photo's."""
 _SLIVER = 2
 """An unseen part that is no thicker than twice this many pixels is not worth an inpainter."""
-_GRAIN_STRONG, _GRAIN_PEAKED = 16, 4.5
 
 
 def composite(
@@ -62,9 +61,6 @@ def composite(
     rgb, hole = photo.opened.photo.rgb, photo.opened.hole
     filled, coverage = np.zeros(rgb.shape, np.uint8), np.ones(hole.shape, np.float32)
     grain = Grain.of(rgb, ~hole) if photo.architecture.copies_pixels and strength == 1 and hole.any() else None
-    grain = (
-        None if grain and grain.energies.max() > _GRAIN_STRONG and (grain.blocks**4).mean() > _GRAIN_PEAKED else grain
-    )
     for part, state in zip(photo.parts, windows, strict=True):
         window, guide = part.window, part.guide
         fill = (_to_array(state.result(), state, guide.image.shape).transpose(1, 2, 0) + 1) * 127.5
