@@ -89,7 +89,7 @@ def paper(options: Namespace) -> Iterator[Row]:
             first, whole = (seconds(pipe, image, ellipse(image.shape), view) for _ in range(2))
             step, total = whole / REPAINT_CALLS, f"{duration(whole)}; {duration(first)} when it first compiles"
         else:
-            fast = accelerate_transformer(model, scheduler, device, REPAINT_CALLS, autocast=True, has_callback=False)
+            fast = accelerate_transformer(model, scheduler, device, REPAINT_CALLS, has_callback=False)
             window = WindowState(fast.transformer, scheduler, conditions, autocast=fast.autocast)
             step = seconds(denoising_step, window, repeats=5)
             total = f"{REPAINT_CALLS:,} x {duration(step)} = {duration(REPAINT_CALLS * step)}"

@@ -4,19 +4,20 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .base import InputError
+from .base.warnings import (
+    DroppedDataWarning,
+    IgnoredArgumentWarning,
+    InpainterWarning,
+    RemovalWarning,
+    SkippedFileWarning,
+    StrangerCheckWarning,
+    UnextendedWarning,
+    UnmatchedContextWarning,
+    VideoWarning,
+)
+
 if TYPE_CHECKING:
-    from .base import InputError
-    from .base.warnings import (
-        DroppedDataWarning,
-        IgnoredArgumentWarning,
-        InpainterWarning,
-        RemovalWarning,
-        SkippedFileWarning,
-        StrangerCheckWarning,
-        UnextendedWarning,
-        UnmatchedContextWarning,
-        VideoWarning,
-    )
     from .detection import Segmenter
     from .model.transformer import InConDiffTransformer2DModel
     from .pipeline.auto_pipeline import register
@@ -29,26 +30,17 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line starts without torch.
 _MODULES = {
     "Alignment": "scene",
-    "DroppedDataWarning": "base.warnings",
-    "IgnoredArgumentWarning": "base.warnings",
     "InConDiffInpaintBlocks": "pipeline.modular_blocks",
     "InConDiffInpaintPipeline": "pipeline.pipeline_incondiff_inpaint",
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
-    "InpainterWarning": "base.warnings",
-    "InputError": "base",
-    "RemovalWarning": "base.warnings",
     "Segmenter": "detection",
-    "SkippedFileWarning": "base.warnings",
-    "StrangerCheckWarning": "base.warnings",
-    "UnextendedWarning": "base.warnings",
-    "UnmatchedContextWarning": "base.warnings",
-    "VideoWarning": "base.warnings",
     "choose_views": "removal",
     "register": "pipeline.auto_pipeline",
     "remove_objects": "removal",
 }
-__all__ = [*_MODULES, "bundled_checkpoint"]
+_WARNINGS = [name for name in dir() if name.endswith("Warning")]
+__all__ = [*_MODULES, "InputError", "bundled_checkpoint", *_WARNINGS]
 
 
 def __getattr__(name: str) -> Any:

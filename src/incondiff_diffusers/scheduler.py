@@ -51,7 +51,7 @@ def roughness(picture: torch.Tensor) -> torch.Tensor:
 
 
 def resampling_order(steps: int, jump_length: int, jump_n_sample: int) -> list[int]:
-    """The step that each network call takes: every run of `jump_length` steps but the last is repeated."""
+    """List the step of each network call. Every run of `jump_length` steps but the last is repeated."""
     runs = [list(range(start, min(start + jump_length, steps))) for start in range(0, steps, jump_length)]
     return [step for run in runs[:-1] for step in run * jump_n_sample] + runs[-1]
 
@@ -61,10 +61,10 @@ class StepFactors(NamedTuple):
 
     log_snr: Any
     signal: Any
-    """With `sigma`, the factors of Eq. 2 at this level."""
+    """`signal` and `sigma` are the factors of Eq. 2 at this level."""
     sigma: Any
     clean: Any
-    """With `sample`, the weights in the mean of the next sample."""
+    """`clean` and `sample` are the weights in the mean of the next sample."""
     sample: Any
     noise: Any
     """The deviation of the reverse step (Eq. 3), as far as the jump keeps it."""
@@ -218,7 +218,7 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         return sample
 
     def add_noise(self, original_samples: torch.Tensor, noise: torch.Tensor, timesteps: torch.Tensor) -> torch.Tensor:
-        """Eq. 2."""
+        """Noise clean samples to the levels of `timesteps` (Eq. 2)."""
         signal, sigma = self._signal_and_noise(timesteps, noise)
         return signal * original_samples + sigma * noise
 
@@ -263,7 +263,7 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         return [self._factors(*steps, eta) for steps in zip(self._order, following, strict=True)]
 
     def split_output(self, model_output: torch.Tensor, channels: int) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The prediction, and the channels of a learned variance."""
+        """Split the model's output into the prediction and the channels of a learned variance."""
         learned = self.config.variance_type == "learned_range"
         if model_output.shape[1] != channels * (1 + learned):
             raise ValueError(
@@ -283,7 +283,7 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         return eta
 
     def _factors(self, step: int, following: int | None, eta: float) -> StepFactors:
-        """For a call at `step` of the grid, when the next is at `following`. The last gives the clean estimate."""
+        """Return the factors for `step` of the grid, when the next call is at `following`, or None after the last."""
         now = self._alpha_bar(step)
         level = float(self.levels[self._grid[step]]), math.sqrt(now), math.sqrt(1 - now)
         if following is None:

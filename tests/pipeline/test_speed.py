@@ -95,10 +95,10 @@ def test_the_frozen_copy_of_a_long_call_gives_the_same_picture(kind, autocast, l
 
 def test_graphs_are_for_long_fixed_loops_of_an_untouched_model_on_a_gpu():
     pipe = make_pipe("unguided")
-    ours, model = pipe.scheduler, pipe.transformer
+    ours, model = pipe.scheduler, pipe.transformer.to(torch.float32)
 
     def tune(model=model, scheduler=ours, device=CUDA, calls=50, has_callback=False):
-        return acceleration.accelerate_transformer(model, scheduler, device, calls, False, has_callback)
+        return acceleration.accelerate_transformer(model, scheduler, device, calls, has_callback)
 
     assert tune().graphed and tune().transformer.encoder[0]._compiled_call_impl is None
     assert tune(calls=2410).transformer.encoder[0]._compiled_call_impl is not None

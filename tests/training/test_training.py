@@ -19,7 +19,7 @@ from incondiff_diffusers.scheduler import InConDiffScheduler, signal_and_noise
 from incondiff_diffusers.training.objective import draw, predict_guided, predict_unguided, variance_loss
 from incondiff_diffusers.training.options import parse_options
 from incondiff_diffusers.training.start import start
-from incondiff_diffusers.training.validation import is_flat
+from incondiff_diffusers.training.validation import has_plateaued
 
 from helpers.hub import Hub
 from helpers.training import arguments, distance, run, save_small_model, weights
@@ -114,7 +114,7 @@ def test_a_run_whose_curve_is_flat_stops_and_is_saved(scenes_dir, tmp_path, smal
     run(scenes_dir, tmp_path, small, learning_rate=0, **flags)
     assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-3"]
     assert distance(tmp_path, small) < 1e-7
-    assert not is_flat([{"validation/hole_psnr": 20, "validation/lpips": lpips} for lpips in (0.3, 0.3, 0.2)], 2)
+    assert not has_plateaued([{"validation/hole_psnr": 20, "validation/lpips": lpips} for lpips in (0.3, 0.3, 0.2)], 2)
 
 
 @pytest.mark.parametrize("kind", [("epsilon", False), ("v_prediction", True)])

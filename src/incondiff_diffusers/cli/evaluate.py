@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..base import InputError
 from ..base.files import check_file, check_folder, local
-from ..evaluation.cases import SMALLEST_SIDE, Case, LoadedCase, NothingFoundError, load, open_cases, stranger
-from ..evaluation.report import FILES, Report
+from ..evaluation.cases import SMALLEST_SIDE, Case, LoadedCase, NothingFoundError, load, open_cases, unrelated_view
+from ..evaluation.report import FILES, ScoreReport
 from .model import (
     add_model_arguments,
     add_segmenter_argument,
@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
     }
     ratios = list(dict.fromkeys([None] * bool(options.remove) + (options.mask_ratio or []))) or [None]
     views = max((count for count in sweeps["contexts"] if isinstance(count, int)), default=0)
-    others = {case.index: stranger(case, everything) for case in cases if "shuffled" in sweeps["contexts"]}
+    others = {case.index: unrelated_view(case, everything) for case in cases if "shuffled" in sweeps["contexts"]}
 
     query = load_query(options, options.remove) if options.remove else None
 
@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
         arguments = ratios, views, others.get(case.index), options.resolution, options.seed
         return load(case, *arguments, query, not options.unmasked_contexts)
 
-    report = Report(vars(options), options.group_by)
+    report = ScoreReport(vars(options), options.group_by)
     usable = list(_usable(cases, read, report.skipped, not options.no_lpips))
     if not usable:
         raise InputError(f"None of the cases in {options.cases} can be scored; see the warnings above.")
@@ -82,15 +82,15 @@ def run(options: argparse.Namespace) -> None:
 
     from ..evaluation.lpips import Lpips
     from ..evaluation.metrics import Scorer
-    from ..evaluation.sweep import plan, run_case
+    from ..evaluation.sweep import plan_trials, run_case
 
-    runs = plan(_load_methods(options), ratios, sweeps)
+    trials = plan_trials(_load_methods(options), ratios, sweeps)
     scorer = Scorer(None if options.no_lpips else Lpips().to(options.device))
     drawn = {step * len(usable) // options.sheet_cases for step in range(options.sheet_cases)}
     try:
         for number, case in enumerate(tqdm(usable, unit="case", disable=None, leave=False)):
             pictures = read(case)
-            outcomes = list(run_case(pictures, runs, scorer, options.seed))
+            outcomes = list(run_case(pictures, trials, scorer, options.seed))
             if number in drawn:
                 report.draw(case, pictures, outcomes)
             report.add(case, outcomes)

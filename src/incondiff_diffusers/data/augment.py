@@ -27,7 +27,7 @@ def tone_curve(rng: np.random.Generator, strength: float) -> np.ndarray:
 
 
 def another_day(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """Other light: shadows elsewhere, and surfaces that changed colour."""
+    """Relight a photo, with shadows elsewhere and surfaces that changed colour."""
     shade = np.exp(
         rng.uniform(0.1, 0.5) * np.tanh(rng.uniform(1, 6) * _smooth_noise(rng, rgb.shape, rng.uniform(20, 120)))
     )
@@ -39,7 +39,7 @@ def another_day(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
 
 
 def camera_flaws(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """Noise, a soft or sharpened picture, and JPEG."""
+    """Soften or sharpen a picture, and add noise and JPEG artefacts."""
     values = rgb.astype(np.float32)
     values += rng.uniform(-0.5, 0.7) * (values - blur(values, 1))
     values += rng.uniform(0, 2.5) * rng.standard_normal((*rgb.shape[:2], 1), np.float32)
@@ -52,7 +52,7 @@ def camera_flaws(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
 def passer_by(
     rng: np.random.Generator, rgb: np.ndarray, texture: np.ndarray, cutouts: Sequence[np.ndarray]
 ) -> np.ndarray:
-    """With a few of the RGBA `cutouts` in front, some of them dressed in the `texture`; or else with blobs of it."""
+    """Put a few of the RGBA `cutouts` in front, at times filled with the `texture`, or else blobs of that texture."""
     shape = rgb.shape[0], rgb.shape[1]
     colours, count = crop(rng, texture, shape, 2), int(rng.integers(1, 4))
     if cutouts and rng.random() < 0.8:
@@ -65,20 +65,20 @@ def passer_by(
 
 
 def close_up(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """As a large photo looks at 100%: softer than a reduced one, and with the camera's grain."""
+    """Imitate a large photo at 100%, which is softer than a reduced one and shows the camera's grain."""
     part = crop(rng, rgb, reduced(rgb.shape, rng.uniform(1.1, 2)), np.inf)
     return camera_flaws(rng, cv2.resize(part, rgb.shape[1::-1], interpolation=cv2.INTER_CUBIC))
 
 
 def repeated(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """A small part of the photo as stripes or as a lattice, at an angle."""
+    """Repeat a small part of the photo as stripes or as a lattice, at an angle."""
     tile = crop(rng, rgb, (int(rng.choice([1, int(rng.integers(3, 40))])), int(rng.integers(3, 40))), rng.uniform(2, 8))
     turn = cv2.getRotationMatrix2D((0, 0), rng.choice([0, 90, rng.uniform(0, 180)]), rng.uniform(1, 1.5))
     return camera_flaws(rng, cv2.warpAffine(tile, turn, rgb.shape[1::-1], borderMode=cv2.BORDER_WRAP))
 
 
 def step_aside(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """The photo from another spot, as if it were painted on a relief whose steps follow its own edges."""
+    """Show the photo from another spot, as if it were painted on a relief whose steps follow its own edges."""
     shape, side = rgb.shape[:2], min(rgb.shape[:2])
     small = resize(rgb, reduced(shape, 4))
     regions = np.tanh(

@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 _TRIES = 100
 MOST_VIEWS = 3
 MIX = {"real": 0.36, "rendered": 0.26, "warped": 0.12, "alone": 0.26}
-"""Real scenes; rendered ones; a single photo and distorted copies of it; a photo without any view."""
+"""The odds of a real scene, a rendered one, a photo with distorted copies as its views, and one without a view."""
+_VIEW_COUNT_ODDS = 0.62, 0.22, 0.16
+"""The odds of one, two and three views. Most calls have one, and each further view takes time to align."""
 _LARGE_ALONE, _LARGE_WITH_VIEWS = 0.6, 0.15
 """The odds that a guided model gets a large hole. Views are hard to align to the little that such a hole leaves."""
 
@@ -97,7 +99,7 @@ class Examples(torch.utils.data.Dataset):
 
     def _pictures(self, rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
         kind = _choose(rng, self.mix)
-        count = int(rng.choice(MOST_VIEWS, p=[0.62, 0.22, 0.16])) + 1 if self.guided and self.augmented else 1
+        count = int(rng.choice(MOST_VIEWS, p=_VIEW_COUNT_ODDS)) + 1 if self.guided and self.augmented else 1
         shape = self.size, self.size
         if kind == "rendered":
             sizes = [shape] + [(self.size, int(1.2 * self.size))] * count

@@ -31,7 +31,7 @@ class Case:
     """A photo and its views, which are read when they are needed."""
 
     index: int
-    """Its place among all the cases, which seeds its random masks."""
+    """The case's place among all the cases, which seeds its random masks."""
     name: str
     scene: str
     image: Loader
@@ -48,14 +48,14 @@ class LoadedCase:
     holes: dict[float | None, np.ndarray]
     """For each mask ratio; None is the case's own mask, or that of the classes to remove."""
     views: list[np.ndarray]
-    stranger: np.ndarray | None
-    """A view of another scene."""
+    unrelated: np.ndarray | None
+    """A view of another scene, for `--contexts shuffled`."""
     masked: list[np.ndarray] | None = None
-    """For the hole of the classes to remove: the views and then the stranger, RGBA, clear where they show them."""
+    """The views and then the unrelated one as RGBA, transparent where they show the classes to remove."""
 
 
 def open_cases(source: Path, held_out: float | None = None) -> list[Case]:
-    """The cases of a JSON file, of a folder with a `cases.json`, or of anything that training reads.
+    """List the cases of a JSON file, of a folder with a `cases.json`, or of anything that training reads.
 
     Of training data, `held_out` keeps only the scenes that training sets aside with that share.
     """
@@ -119,8 +119,8 @@ def _paired(source: Path, held_out: float | None) -> Iterator[Case]:
             index += 1
 
 
-def stranger(case: Case, cases: Sequence[Case]) -> Loader:
-    """The first view of the next case that shows another scene."""
+def unrelated_view(case: Case, cases: Sequence[Case]) -> Loader:
+    """Return the first view of the next case that shows another scene."""
     for step in range(1, len(cases)):
         other = cases[(case.index + step) % len(cases)]
         if other.scene != case.scene and other.contexts:
@@ -174,7 +174,7 @@ def _hide(view: np.ndarray, mask: np.ndarray, resolution: int | None) -> np.ndar
 
 
 def _square_mask(mask: np.ndarray, resolution: int | None) -> np.ndarray:
-    """Every pixel that a masked one went into."""
+    """Cut and resize a mask, and keep every pixel that a masked one went into."""
     return _square(mask.astype(np.float32), resolution) > 0
 
 

@@ -18,6 +18,7 @@ from ..pipeline.compositing import enlarge_fill
 from ..pipeline.inpainter import load_inpainter
 from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
+Views = Sequence[np.ndarray]
 _SAMPLING = {"steps": "num_inference_steps", "jumps": "jump_n_sample", "jump_length": "jump_length"}
 
 
@@ -33,9 +34,7 @@ class Method:
     def check(self, **sampling: int) -> None:
         """Refuse, before any work, sampling settings that cannot run."""
 
-    def fill(
-        self, image: np.ndarray, hole: np.ndarray, views: Sequence[np.ndarray], seed: int, **sampling: int
-    ) -> np.ndarray:
+    def fill(self, image: np.ndarray, hole: np.ndarray, views: Views, seed: int, **sampling: int) -> np.ndarray:
         raise NotImplementedError
 
 
@@ -50,9 +49,7 @@ class Model(Method):
         if sampling.get("steps", 1) > most:
             raise InputError(f"--steps {sampling['steps']} is more than the checkpoint's {most} noise levels.")
 
-    def fill(
-        self, image: np.ndarray, hole: np.ndarray, views: Sequence[np.ndarray], seed: int, **sampling: int
-    ) -> np.ndarray:
+    def fill(self, image: np.ndarray, hole: np.ndarray, views: Views, seed: int, **sampling: int) -> np.ndarray:
         with warnings.catch_warnings(action="ignore", category=UnmatchedContextWarning):
             result: Any = self.pipe(image, hole, list(views) or None, **_arguments(seed, sampling))
         return np.asarray(result.images[0])
@@ -63,9 +60,7 @@ class GuideAlone(Method):
 
     name, settings = "guide", frozenset({"contexts"})
 
-    def fill(
-        self, image: np.ndarray, hole: np.ndarray, views: Sequence[np.ndarray], seed: int, **sampling: int
-    ) -> np.ndarray:
+    def fill(self, image: np.ndarray, hole: np.ndarray, views: Views, seed: int, **sampling: int) -> np.ndarray:
         target = View(image, hole)
         guide = quilted(build_guide(target, [View(*read_context(view, Photo(image))) for view in views]))
         fill = guide.blend().astype(np.float32)
@@ -85,9 +80,7 @@ class OtherPipeline(Method):
         # Below a strength of 1, sampling would start from the paint in the hole.
         self.fixed = {name: value for name, value in {"prompt": prompt, "strength": 1.0}.items() if name in accepted}
 
-    def fill(
-        self, image: np.ndarray, hole: np.ndarray, views: Sequence[np.ndarray], seed: int, **sampling: int
-    ) -> np.ndarray:
+    def fill(self, image: np.ndarray, hole: np.ndarray, views: Views, seed: int, **sampling: int) -> np.ndarray:
         """Pipelines work at their own square size, so the picture is mirrored out to a square and cut back."""
         (height, width), side = hole.shape, max(hole.shape)
         padding = (0, side - height), (0, side - width)

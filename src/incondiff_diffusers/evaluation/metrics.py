@@ -9,7 +9,7 @@ from .lpips import Lpips
 
 
 def psnr(a: np.ndarray, b: np.ndarray) -> float:
-    """In dB, between uint8 arrays. Equal ones give 108.13, so that means stay finite."""
+    """Return the PSNR in dB between uint8 arrays. Equal ones give 108.13, so that means stay finite."""
     return float(10 * np.log10(255**2 / max(np.mean((a.astype(np.float64) - b) ** 2), 1e-6)))
 
 

@@ -31,7 +31,7 @@ _FIGURES = {  # The heading and the decimals.
 _TILE, _CAPTION = 256, 30
 
 
-class Report:
+class ScoreReport:
     def __init__(self, options: dict[str, Any], group_by: Sequence[str] = ()) -> None:
         self.options, self.group_by = options, group_by
         self.results: list[dict[str, Any]] = []
@@ -41,22 +41,22 @@ class Report:
 
     def add(self, case: Case, outcomes: Sequence["Outcome"]) -> None:
         about = {"case": case.index, "image": case.name, "labels": case.labels}
-        self.results += [about | {"run": outcome.run.describe(), "scores": outcome.scores} for outcome in outcomes]
+        self.results += [about | {"run": outcome.trial.describe(), "scores": outcome.scores} for outcome in outcomes]
 
     def draw(self, case: Case, pictures: LoadedCase, outcomes: Sequence["Outcome"]) -> None:
         """Add a row to the sheet for each hole: input, context, the results and the truth."""
         for ratio in pictures.holes:
-            own = [outcome for outcome in outcomes if outcome.run.mask_ratio == ratio]
+            own = [outcome for outcome in outcomes if outcome.trial.mask_ratio == ratio]
             tiles = [_tile(own[0].damaged, f"{case.name}\nhole share {own[0].scores['hole_share']:.2f}")]
             tiles.append(_tile(pictures.views[0] if pictures.views else None, "context"))
             for outcome in own:
-                settings = ", ".join(f"{name} {value}" for name, value in outcome.run.settings.items())
-                title = f"{Path(outcome.run.method.name).name}: {outcome.scores['hole_psnr']:.2f} dB in the hole"
+                settings = ", ".join(f"{name} {value}" for name, value in outcome.trial.settings.items())
+                title = f"{Path(outcome.trial.method.name).name}: {outcome.scores['hole_psnr']:.2f} dB in the hole"
                 tiles.append(_tile(outcome.result, f"{title}\n{settings}"))
             self.strips.append([*tiles, _tile(pictures.truth, "truth")])
 
     def summary(self) -> list[dict[str, Any]]:
-        """The means of each run, over all cases and then over each group."""
+        """Return the means of each trial, over all cases and then over each group."""
         rows = []
         for label in (None, *self.group_by):
             groups: dict[tuple, list[dict[str, float]]] = {}

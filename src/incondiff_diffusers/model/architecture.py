@@ -9,7 +9,7 @@ from .head import Head
 from .presets import PRESETS
 from .stem import Stem
 
-_FREE_IN_A_PRESET = "sample_size", "reference_size", "guide_kind", "refiner_depth"
+_FREE_IN_A_PRESET = "sample_size", "reference_size", "refiner_depth"
 """A model may differ from a preset in these settings and still belong to that preset."""
 _NOT_FOR_MUON = "modulation", "scale_shift_table", "head.", ".write."
 """The outputs of these layers have scales of their own, so AdamW trains them."""

@@ -14,12 +14,12 @@ from .devices import onloaded
 
 
 class Rotary(NamedTuple):
-    """Where the tokens are."""
+    """The positions of the tokens, as attention reads them."""
 
     cos: torch.Tensor
     """(tokens, 1, head_dim) in float32: half of the pairs turn with y and half with x."""
     sin: torch.Tensor
-    """Signed for `_rotate`."""
+    """(tokens, 1, head_dim): the sines, negated in the first half for `_rotate`."""
     penalty: torch.Tensor | None = None
     """(heads, 2 * rows - 1, 2 * columns - 1): for each offset between tokens, added to the logits of self-attention."""
 
@@ -34,6 +34,7 @@ class KeysValues(NamedTuple):
 
 
 _FEWEST_SCORES, _MOST_QUERIES = 200 * 200, 1024
+"""`attend_by_products` pays from this many scores a head, and keeps this many queries' scores in the cache."""
 _STEEPEST, _FLATTEST = 0.3, -0.5
 """The penalty for each token of distance in the first and the last head, as powers of 10. Flatter sees further."""
 _BIASED_BACKENDS = "native", "_native_cudnn", "_native_efficient", "_native_math", "flex", "xformers"
@@ -49,7 +50,7 @@ def rotary_positions(rows: int, columns: int, head_dim: int, base: float, device
 
 
 def penalty_slopes(heads: int) -> list[float]:
-    """Each head's penalty for a token of distance. They are plain numbers, since MPS has no `logspace`."""
+    """Return each head's penalty for a token of distance. They are plain numbers, since MPS has no `logspace`."""
     return torch.logspace(_STEEPEST, _FLATTEST, heads, dtype=torch.float32, device="cpu").tolist()
 
 
@@ -70,7 +71,7 @@ def check_takes_penalty(backend: str) -> None:
 
 
 def _for_pairs(by_offset: torch.Tensor) -> torch.Tensor:
-    """A `Rotary.penalty` as (1, heads, tokens, tokens)."""
+    """Expand a `Rotary.penalty` to (1, heads, tokens, tokens)."""
     rows, columns = ((side + 1) // 2 for side in by_offset.shape[1:])
     band = by_offset.unfold(2, columns, 1).flip(2).transpose(1, 2).contiguous()
     pairs = torch.stack([band.narrow(2, rows - 1 - row, rows) for row in range(rows)], 1)
@@ -190,7 +191,7 @@ class InConDiffBlock(nn.Module):
 
     @onloaded
     def read_view(self, tokens: torch.Tensor, rotary: Rotary) -> KeysValues:
-        """The keys and values with which a decoder block attends to a view."""
+        """Return the keys and values with which a decoder block attends to a view."""
         assert self.attn2 is not None
         return self.attn2.keys_values(tokens, rotary)
 

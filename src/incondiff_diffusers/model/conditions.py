@@ -48,7 +48,7 @@ LAYER_CHANNELS = sum(_WIDTHS)
 
 
 def pack_layers(guide: Any) -> torch.Tensor:
-    """The `Layers` (K, LAYER_CHANNELS, H, W) of a `geometry.Guide` as uint8, or else one without any trust."""
+    """Pack a `geometry.Guide` into uint8 (K, LAYER_CHANNELS, H, W). An empty one gives one layer without trust."""
     stack = np.zeros((max(len(guide.layers), 1), LAYER_CHANNELS, *guide.image.shape), np.uint8)
     for planes, layer in zip(stack, guide.layers, strict=False):
         maps = np.sqrt(np.sqrt(layer.trust)), layer.error / (layer.error + 16), layer.support, layer.visible
@@ -58,7 +58,7 @@ def pack_layers(guide: Any) -> torch.Tensor:
 
 
 def split_layers(conditions: Conditions) -> Layers:
-    """The layers, without any trust in the items that must ignore their views."""
+    """Return the layers, without any trust in the items that must ignore their views."""
     assert conditions.layers is not None
     layers = Layers.of(conditions.layers)
     kept = 1 if conditions.has_reference is None else conditions.has_reference[:, None, None, None, None]
@@ -66,8 +66,14 @@ def split_layers(conditions: Conditions) -> Layers:
 
 
 def shares(root_trust: torch.Tensor) -> torch.Tensor:
-    """Each layer's part in a blend by the square of its trust."""
+    """Return each layer's share of a blend by the square of its trust."""
     return root_trust**8 / ((root_trust**8).sum(1, keepdim=True) + 1e-20)
+
+
+def rival(values: torch.Tensor, photo: torch.Tensor, votes: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:
+    """Return what each layer's `values` are compared with: the photo where it is known, and else the other layers."""
+    others = (votes * values).sum(1, keepdim=True) - votes * values + 1e-4 * photo[:, None]
+    return torch.lerp(photo[:, None], others / (votes.sum(1, keepdim=True) - votes + 1e-4), hole[:, None])
 
 
 def to_signal(pixels: torch.Tensor) -> torch.Tensor:

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import torch
 from torch import nn
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def send(values: Any, device: torch.device) -> torch.Tensor:
@@ -16,7 +14,7 @@ def send(values: Any, device: torch.device) -> torch.Tensor:
     return torch.as_tensor(values).to(device, non_blocking=device.type != "mps")
 
 
-def onloaded(method: Method) -> Method:
+def onloaded(method: Callable[..., Any]) -> Callable[..., Any]:
     """Bring group-offloaded weights to the device for a method of a module. diffusers does so only for `forward`."""
 
     @wraps(method)
@@ -27,4 +25,4 @@ def onloaded(method: Method) -> Method:
         hook.pre_forward(module)
         return hook.post_forward(module, method(module, *args, **kwargs))
 
-    return cast(Method, run)
+    return run

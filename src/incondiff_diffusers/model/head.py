@@ -13,45 +13,44 @@ from torch import nn
 from .maps import blur, enlarge, grey, log_contrast, pool, reduce, split_bands, split_cells, spread
 from .patches import Belief, Temperatures, attend
 from .retouch import STYLE_CHANNELS
-from .stem import Sources
+from .stem import PixelSources
 
 _CHANNELS = {"trust": 2, "seen": 4, "continued": 2, "belief": 4, "contrast": 2, "gains": 6, "seams": 2}
 _CHANNELS |= {"patch_queries": 8, "patch_keys": 8, "style": STYLE_CHANNELS}
-"""Those of the `Controls`."""
+"""The channels of each field of `Controls` whose width is fixed."""
 _LEVELS = -1.0, 1.0, 2.0, 3.0, 4.0, 5.0
 """The log-SNRs around which the controls can change their usual values."""
 _LARGEST_SEAM = 0.5
 """The most by which evening out a seam changes a colour in [-1, 1]."""
 _EXACT_FIT = 3.5
-"""The log of the factor by which such a shift beats the usual ones."""
-_BUSIEST = 12.0
+"""A shift is copied outright if the log of the factor by which it beats the usual shifts exceeds this."""
+_MAX_ENERGY_RATIO = 12.0
 """Invented detail has at most this many times the energy that is expected. Less clears skies, and softens edges."""
-_EVIDENCE = 3.0
-"""The deviations of its noise by which the sample must differ from the prediction to overrule it."""
+_MIN_DEVIATIONS = 3.0
+"""The sample overrules the prediction where they differ by this many standard deviations of its noise."""
 
 
 class Controls(NamedTuple):
     """The transformer's decisions, as maps (B, C, H/8, W/8)."""
 
     queries: torch.Tensor
-    """Of the layers, for colour and for detail."""
+    """The queries for the layers' keys: one for colour and one for detail."""
     trust: torch.Tensor
-    """How much geometry's own trust in a layer counts, likewise."""
+    """How much geometry's own trust in a layer counts, for colour and for detail."""
     seen: torch.Tensor
     """The views' share in the broad, middle and fine band, and in the belief."""
     continued: torch.Tensor
     """The share of the continued photo in the layout, and in the detail."""
     belief: torch.Tensor
-    """The variance around the layout, the weight of the sample and of the layout, and that of the views."""
+    """The variance around the layout, and the weights of the sample, the layout and the views."""
     temperatures: torch.Tensor
     contrast: torch.Tensor
     patch_queries: torch.Tensor
     patch_keys: torch.Tensor
     gains: torch.Tensor
-    """Of the patches' three bands, of the views' fine one, and of the grain of each."""
+    """The gains of the patches' three bands, of the views' fine band, and of the grain of both."""
     seams: torch.Tensor
     style: torch.Tensor
-    """For the retouch."""
 
 
 class Head(nn.Module):
@@ -67,14 +66,14 @@ class Head(nn.Module):
     def outputs(self) -> list[nn.Linear | nn.Conv2d]:
         return [self.control, self.quarters, self.by_level]
 
-    def read_layers(self, sources: Sources, tokens: torch.Tensor) -> Sources:
+    def read_layers(self, sources: PixelSources, tokens: torch.Tensor) -> PixelSources:
         """Add what the encoder made of each layer, (B, K, rows, columns, width), to its keys."""
         return sources._replace(keys=sources.keys.float() + enlarge(self.to_k(tokens).float().movedim(-1, 2)))
 
     def forward(
-        self, tokens: torch.Tensor, sources: Sources, sample: torch.Tensor, log_snr: torch.Tensor
+        self, tokens: torch.Tensor, sources: PixelSources, sample: torch.Tensor, log_snr: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        """The fields of an `InConDiffTransformerOutput`."""
+        """Return the fields of an `InConDiffTransformerOutput`."""
         level = torch.stack([2 * torch.tanh(log_snr - middle) for middle in _LEVELS], 1).to(tokens)
         shared = (self.control(tokens) + self.by_level(level)[:, None, None]).float().movedim(-1, 1)
         maps = enlarge(shared, 2) + 0.25 * F.pixel_shuffle(self.quarters(tokens).float().movedim(-1, 1), 2)
@@ -85,9 +84,9 @@ class Head(nn.Module):
 
 
 def _predict(
-    controls: Controls, sources: Sources, sample: torch.Tensor, noise: torch.Tensor
+    controls: Controls, sources: PixelSources, sample: torch.Tensor, noise: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
-    """`sample` is the clean image plus noise of the variance `noise`."""
+    """Mix views and patches into the clean image. `sample` is the clean image plus noise of the variance `noise`."""
     choice, seen = _choose_layers(controls, sources)
     views = sources.views
     broad, middle = ((choice[:, :, :1] * band).sum(1) for band in (views.broad, views.middle))
@@ -106,7 +105,7 @@ def _predict(
     energy = pool(grey(patches.fine).square())
     lost = contrast - log_contrast(blur(pool(energy, 2)))
     invented = (1 - seen_fine) * (0.2 + 1.2 * gains[2]) * enlarge((2 * lost.clamp(0, 0.25)).exp(), 2)
-    invented = invented * (_BUSIEST * sources.energy / (blur(energy) + 1e-6)).clamp(max=1).sqrt()
+    invented = invented * (_MAX_ENERGY_RATIO * sources.energy / (blur(energy) + 1e-6)).clamp(max=1).sqrt()
     copied, grain = seen_fine * (0.6 + 0.8 * gains[3]), 2 * torch.lerp(gains[4], gains[5], seen_fine) - 1
     invented_pixels, copied_pixels, grain = enlarge(torch.cat([invented, copied, grain], 1)).split(1, 1)
     continued = enlarge((controls.continued[:, 1:] - 1.5).sigmoid(), 8)
@@ -123,8 +122,8 @@ def _predict(
     return clean, weights, offsets, torch.cat([pool((1 - kept) * (1 - exact), 2), controls.style], 1)
 
 
-def _choose_layers(controls: Controls, sources: Sources) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each layer's weight (B, K, 2, h, w) in colour and in detail, and the shares (B, 4, h, w) of them all."""
+def _choose_layers(controls: Controls, sources: PixelSources) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return each layer's weight (B, K, 2, h, w) in colour and in detail, and the views' shares (B, 4, h, w)."""
     queries = enlarge(controls.queries, 2).unflatten(1, (2, -1))
     logits = (queries[:, None] * sources.keys[:, :, None]).sum(3)
     logits = logits + 8 * enlarge(controls.trust, 2).div(2).exp()[:, None] * (sources.trust + 0.01).log()
@@ -136,14 +135,14 @@ def _choose_layers(controls: Controls, sources: Sources) -> tuple[torch.Tensor, 
 
 def _believe(
     controls: Controls,
-    sources: Sources,
+    sources: PixelSources,
     sample: torch.Tensor,
     noise: torch.Tensor,
     view_cells: torch.Tensor,
     view_fine: torch.Tensor,
     seen: torch.Tensor,
 ) -> tuple[Belief, torch.Tensor]:
-    """What the patches are to match, and the layout: the colours that are certain, spread over the rest."""
+    """Return what the patches are to match, and the layout: the colours that are certain, spread over the rest."""
     hole, gaps = sources.hole, pool(sources.hole)
     variance, of_sample, of_layout, of_views = enlarge(controls.belief, 2).exp().split(1, 1)
     sure = seen**3
@@ -171,7 +170,7 @@ def _believe(
     return belief, layout
 
 
-def _mend_seams(clean: torch.Tensor, sources: Sources, strengths: torch.Tensor) -> torch.Tensor:
+def _mend_seams(clean: torch.Tensor, sources: PixelSources, strengths: torch.Tensor) -> torch.Tensor:
     """Carry the prediction's error just outside the hole into it: over a few cells, and then over a few pixels."""
     known, (wide, narrow) = 1 - sources.hole, enlarge(strengths + 2, 2).sigmoid().split(1, 1)
     rim = known * (blur(blur(sources.hole)) > 0)
@@ -188,5 +187,5 @@ def _follow(clean: torch.Tensor, sample: torch.Tensor, noise: torch.Tensor) -> t
     cells = reduce(residual)
     fine = residual - enlarge(cells)
     energies = blur(torch.cat([64 * grey(cells.square()), pool(grey(fine.square()))], 1))
-    kept = (1 - _EVIDENCE**2 * noise / (energies + 1e-8)).clamp(min=0).detach()
+    kept = (1 - _MIN_DEVIATIONS**2 * noise / (energies + 1e-8)).clamp(min=0).detach()
     return clean + enlarge(kept[:, :1] * cells) + enlarge(kept[:, 1:]) * fine, kept[:, 1:]

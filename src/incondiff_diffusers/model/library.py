@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from .devices import send
-from .maps import CELL, evenly, grey, log_contrast, pool, spread
+from .maps import CELL, evenly, grey, log_contrast, pool, sine_ramp, spread
 from .shifts import find_shifts, judge_shifts, rim_points
 
 STRIDE, SIDE = 8, 16
@@ -15,8 +15,8 @@ MARGIN = (SIDE - STRIDE) // 2
 INNER, OUTER = 16, 36
 """A patch is described by its own 4 x 4 cells, and by 6 x 6 twice as large ones around the same centre."""
 _MOST_KEYS = 4096
-"""More find better patches in a large picture, and cost as much more time."""
-_SPARED = 0.6
+"""The most patches that are searched. More give a better fill of a large picture, and take longer."""
+_SEARCH_SAVED = 0.6
 """The share of the search that is saved if the views saw all of the hole."""
 _SHIFTS = 4
 """How many of its best shifts a query keeps as candidates. Twice as many are blended to continue the photo."""
@@ -38,22 +38,22 @@ class Library(NamedTuple):
     """(H - 7, W - 7): the share of each patch that no photo saw."""
     cells: torch.Tensor
     """(patches, C) for the patch at each cell: what the squared error is linear in."""
-    looks: torch.Tensor
-    """(patches, 5): its texture, and the energy of its fine band."""
+    textures: torch.Tensor
+    """(patches, 5): each patch's texture, and the energy of its fine band."""
     keys: torch.Tensor
-    """The rows of those that are searched."""
+    """The rows of `cells` and `textures` that are searched."""
     key_details: torch.Tensor
-    """(keys, 64): their fine band at half size, of unit length."""
+    """(keys, 64): the fine band of each searched patch at half size, of unit length."""
     blocks: torch.Tensor
     """(Q, 2): the queries, as (y, x) in blocks."""
     neighbours: torch.Tensor
-    """(Q, 8): rows of `blocks`."""
+    """(Q, 8): the rows of `blocks` that lie beside each query."""
     reach: torch.Tensor
     """(Q, 1): the distance in pixels at which known patches begin."""
     shifted: torch.Tensor
     """(Q, S, 2): the places to which the best shifts lead."""
     fits: torch.Tensor
-    """(Q, S): how well those fit."""
+    """(Q, S): how well the best shifts fit."""
     expected: torch.Tensor
     """(Q, 4): the texture of the surroundings."""
     nudges: torch.Tensor
@@ -71,11 +71,11 @@ class Search(NamedTuple):
 
 
 def plan_search(known: torch.Tensor, hole: torch.Tensor, device: torch.device) -> Search:
-    """The search for one picture, from its masks (1, H, W), which are on the host."""
+    """Plan the search for one picture from its masks (1, H, W), which are on the host."""
     unknown = _unknown(1 - known)
     on_cells = unknown[::CELL, ::CELL].flatten()
     keys = (on_cells <= on_cells.kthvalue(max(min(64, len(on_cells)), len(on_cells) // 20)).values).nonzero()[:, 0]
-    effort = 1 - _SPARED * float((known * hole).sum() / (hole.sum() + 1))
+    effort = 1 - _SEARCH_SAVED * float((known * hole).sum() / (hole.sum() + 1))
     keys = evenly(keys, int(effort * _MOST_KEYS))
 
     needed = F.max_pool2d(pool(hole[None], 2), 10, 4, 3)[0, 0] > 0  # The patches that touch the hole or its rim.
@@ -89,18 +89,18 @@ def plan_search(known: torch.Tensor, hole: torch.Tensor, device: torch.device) -
     return Search(*(send(part, device) for part in parts))
 
 
-def open_library(
+def build_library(
     picture: torch.Tensor,
     fine: torch.Tensor,
-    looks: torch.Tensor,
+    textures: torch.Tensor,
     known: torch.Tensor,
     hole: torch.Tensor,
     search: Search,
 ) -> tuple[Library, torch.Tensor, torch.Tensor]:
-    """The library of a `picture` (3, H, W); the photo continued by its best shifts; and (3, H/8, W/8) how well.
+    """Return the library of a `picture` (3, H, W), the photo continued by its best shifts, and maps of their fit.
 
     Args:
-        fine, looks: The picture's fine band and its `texture`.
+        fine, textures: The picture's fine band and its `texture`.
         known: (1, H, W), where the photo or a view saw the picture.
     """
     padding, (unknown, keys, blocks, neighbours, rim) = (MARGIN,) * 4, search
@@ -120,7 +120,7 @@ def open_library(
         detail=detail,
         unknown=unknown,
         cells=torch.cat([cells.flatten(1), cells.square().sum(1), variances], 1),
-        looks=patch_means(torch.cat([looks, pool(grey(fine)[None].square())[0]])).flatten(1).T.contiguous(),
+        textures=patch_means(torch.cat([textures, pool(grey(fine)[None].square())[0]])).flatten(1).T.contiguous(),
         keys=keys,
         key_details=key_details / (key_details.norm(dim=1, keepdim=True) + 0.05),
         blocks=blocks,
@@ -128,7 +128,7 @@ def open_library(
         reach=reach,
         shifted=shifted,
         fits=fits,
-        expected=at_blocks(spread(looks[None], clear)[0], blocks),
+        expected=at_blocks(spread(textures[None], clear)[0], blocks),
         nudges=torch.zeros_like(blocks[:, None]),
     )
     return library, continued, clues
@@ -141,7 +141,7 @@ def _unknown(unseen: torch.Tensor) -> torch.Tensor:
 def _continue(
     picture: torch.Tensor, colours: torch.Tensor, hole: torch.Tensor, blocks: torch.Tensor, rim: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
-    """The places to which each query's best shifts lead, their fits, their blend, and clues to its worth."""
+    """Return the places to which each query's best shifts lead, their fits, their blend, and maps of its quality."""
     shifts, unknown = find_shifts(grey(picture)[0], 1 - hole[0]), _unknown(hole)
     fits = judge_shifts(picture, 1 - hole[0], shifts, rim)[:, blocks[:, 0], blocks[:, 1]].T
     wanted = STRIDE * blocks[:, None] + shifts
@@ -170,7 +170,7 @@ def describe(cells: torch.Tensor, stride: int = 1) -> torch.Tensor:
 
 
 def centred(cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Descriptions (N, 3, INNER + OUTER) without part of their mean colour, and the variance (N, 2) of each part."""
+    """Take part of the mean colour out of descriptions (N, 3, INNER + OUTER). Also return their variances (N, 2)."""
     parts = cells.split([INNER, OUTER], 2)
     variances = [(part - part.mean(2, keepdim=True)).square().sum((1, 2)) / part.shape[2] for part in parts]
     return cells - _FREE_COLOUR * parts[0].mean(2, keepdim=True), torch.stack(variances, 1)
@@ -186,8 +186,8 @@ def at_blocks(cells: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
     return patch_means(cells)[:, 2 * blocks[:, 0], 2 * blocks[:, 1]].T
 
 
-def lots(blocks: torch.Tensor, count: int) -> torch.Tensor:
-    """For each of the `blocks`, a number (Q,) below `count` that looks random and is the same on every device."""
+def block_hash(blocks: torch.Tensor, count: int) -> torch.Tensor:
+    """Give each of the `blocks` a number below `count` that looks random and is the same on every device."""
     return (131 * blocks[:, 0] + 71 * blocks[:, 1] + 17) ** 2 % 1009 % count
 
 
@@ -201,7 +201,7 @@ def clamped(places: torch.Tensor, unknown: torch.Tensor) -> torch.Tensor:
 
 
 def cut(picture: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-    """The patches (..., [C,] SIDE, SIDE) of a `picture` ([C,] H, W), copied a row at a time."""
+    """Cut the patches (..., [C,] SIDE, SIDE) out of a `picture` ([C,] H, W), a row at a time."""
     width = picture.shape[-1]
     rows = torch.arange(0, picture.numel(), width, device=places.device).view(picture.shape[:-1])[..., :SIDE]
     starts = (places[..., 0] * width + places[..., 1])[..., None] + rows.flatten()
@@ -218,9 +218,9 @@ def take(places: torch.Tensor, order: torch.Tensor) -> torch.Tensor:
 
 
 def blend(patches: torch.Tensor, blocks: torch.Tensor, colours: torch.Tensor) -> torch.Tensor:
-    """The library's `colours` as (3, H, W), with each of the `patches` faded in around its block."""
+    """Return the library's `colours` as (3, H, W), with each of the `patches` faded in around its block."""
     (rows, columns), (y, x) = (side // STRIDE for side in colours.shape[1:]), blocks.T[..., None, None]
-    ramp = torch.sin((torch.arange(SIDE, device=y.device) + 0.5) * torch.pi / SIDE) ** 3
+    ramp = sine_ramp(SIDE, y.device) ** 3
     tiles = F.pad(patches.view(-1, 3, SIDE, SIDE), (0, 0, 0, 0, 0, 1), value=1.0) * (ramp[:, None] * ramp)
     quarters = tiles.unflatten(2, (2, STRIDE)).unflatten(4, (2, STRIDE)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
     steps = torch.arange(2, device=y.device)

@@ -15,7 +15,7 @@ def pool(x: torch.Tensor, factor: int = CELL) -> torch.Tensor:
 
 
 def enlarge(x: torch.Tensor, factor: int = CELL) -> torch.Tensor:
-    """Bilinearly, by an even factor. On a CPU, mixing whole rows is several times as fast as `interpolate`."""
+    """Enlarge bilinearly by an even factor. On a CPU, mixing whole rows is several times as fast as `interpolate`."""
     weights = torch.linspace(0.5 / factor, 1 - 0.5 / factor, factor, dtype=x.dtype, device=x.device)[:, None]
     for _ in range(2):
         rows = torch.cat([x[..., :1], x, x[..., -1:]], -1).mT.contiguous()[..., None, :]
@@ -25,7 +25,7 @@ def enlarge(x: torch.Tensor, factor: int = CELL) -> torch.Tensor:
 
 
 def reduce(x: torch.Tensor) -> torch.Tensor:
-    """To a quarter of the size, with less aliasing than `pool`."""
+    """Reduce to a quarter of the size, with less aliasing than `pool`."""
     for _ in range(2):
         sums, counts = (F.pad(y, (0, 0, 2, 2)).unflatten(-2, (-1, 4)).sum(-2) for y in (x, x.new_ones(x.shape[-2], 1)))
         x = ((sums[..., 1:, :] + sums[..., :-1, :]) / (counts[1:] + counts[:-1])).mT.contiguous()
@@ -42,7 +42,7 @@ def blur(x: torch.Tensor) -> torch.Tensor:
 
 
 def neighbours(x: torch.Tensor) -> Callable[[int, int], torch.Tensor]:
-    """A function that gives `x` as seen one pixel or none further down and across."""
+    """Return a function that shifts `x` by up to one pixel down and across."""
     padded = F.pad(x.flatten(1, -3), (1, 1, 1, 1), "replicate").unflatten(1, x.shape[1:-2])
     return lambda down, across: padded.narrow(-2, 1 + down, x.shape[-2]).narrow(-1, 1 + across, x.shape[-1])
 
@@ -58,6 +58,11 @@ def spread(values: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return torch.addcmul(kept, 1 - weight, F.avg_pool2d(first, 3, 1, 1, count_include_pad=False))
 
 
+def sine_ramp(side: int, device: torch.device) -> torch.Tensor:
+    """Return weights across a patch that are 1 in its middle and fall towards its edges."""
+    return torch.sin((torch.arange(side, device=device) + 0.5) * torch.pi / side)
+
+
 def evenly(rows: torch.Tensor, most: int) -> torch.Tensor:
     return rows if len(rows) <= most else rows[torch.linspace(0, len(rows) - 1, most, device=rows.device).long()]
 
@@ -70,15 +75,15 @@ class Bands(NamedTuple):
     """A picture by wavelength. It equals `enlarge(broad + middle) + fine`."""
 
     broad: torch.Tensor
-    """Over about 40 pixels, in cells."""
+    """Wavelengths over about 40 pixels, in cells."""
     middle: torch.Tensor
-    """In cells."""
+    """Wavelengths from about 10 to 40 pixels, in cells."""
     fine: torch.Tensor
-    """Under about 10 pixels."""
+    """Wavelengths under about 10 pixels, at full size."""
 
 
 def split_cells(cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The broad and the middle band."""
+    """Split cells into the broad and the middle band."""
     broad = enlarge(reduce(cells))
     return broad, cells - broad
 
@@ -89,7 +94,7 @@ def split_bands(picture: torch.Tensor) -> Bands:
 
 
 def log_contrast(energy: torch.Tensor) -> torch.Tensor:
-    """A mean square as a number from about -1, for a plain sky, to 1."""
+    """Map a mean square to a number from about -1, for a plain sky, to 1."""
     return (energy + 2e-5).log() / 4 + 1.7
 
 

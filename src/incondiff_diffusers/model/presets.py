@@ -14,7 +14,6 @@ _TABLE = {
     "decoder_depth":  (8,    3,           1),
     "decoder_heads":  (16,   4,           2),
     "guide_width":    (0,    16,          8),
-    "guide_kind":     ("attention", "attention", "attention"),
     "refiner_depth":  (0,    2,           1),
     "sample_size":    (256,  512,         128),
     "reference_size": (256,  16,          16),

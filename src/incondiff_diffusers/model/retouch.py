@@ -15,7 +15,7 @@ from .maps import blur, enlarge, grey, log_contrast, neighbours, pool, reduce
 STYLE_CHANNELS = 8
 _FILTERS = 9
 _LARGEST_CHANGE = 0.25
-"""Of a colour in [-1, 1]."""
+"""The most by which the retouch changes a colour in [-1, 1]."""
 
 
 class PixelNorm(nn.Module):
@@ -55,7 +55,7 @@ class Retouch(nn.Module):
         self.write = nn.Conv2d(width, _FILTERS, 3, padding=1)
 
     def forward(self, picture: torch.Tensor, hole: torch.Tensor, style: torch.Tensor) -> torch.Tensor:
-        """`style` (B, 1 + STYLE_CHANNELS, H/8, W/8) is how far to retouch, and the transformer's word on how."""
+        """`style` (B, 1 + STYLE_CHANNELS, H/8, W/8) says how far to retouch each block, and in which way."""
         smooth, local = blur(picture), enlarge(reduce(picture))
         detail, shade = picture - local, grey(picture - local)
         energy = enlarge(blur(pool(shade.square()))).detach()

@@ -12,18 +12,18 @@ _SECTORS = 16
 _RADII = 12, 20, 32, 50, 80, 130, 240
 """One shift is kept for each sector of each ring, so that every part of a hole can reach some known pixel."""
 _RIM = 3
-"""Blocks of 4 pixels around the hole that are compared."""
+"""The width of the rim around the hole at which shifts are compared, in cells of 4 pixels."""
 _LEAST_OVERLAP = 0.15
 """The share of the rim that a shift must lay on known pixels to be judged."""
 _MOST_POINTS = 16_000
-_UNJUDGED = 0.8
+_UNJUDGED_ERROR = 0.8
 """Where a shift leads from the rim to nothing known, it is taken to have this share of the usual error."""
-_EXACT = 1e-4
+_ERROR_FLOOR = 1e-4
 """A squared error this small is as good as none."""
 
 
 def find_shifts(picture: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
-    """(M, 2) as (y, x), for a grey `picture` and its `known` pixels, both (H, W)."""
+    """Return the best shifts (M, 2) as (y, x), for a grey `picture` and its `known` pixels, both (H, W)."""
     rim = _rim(known)
     reach = [min(_RADII[-1], side // 2) for side in known.shape]
     size = [32 * math.ceil((side + extra) / 32) for side, extra in zip(known.shape, reach, strict=True)]
@@ -72,11 +72,11 @@ def judge_shifts(
         for part in (squares, moved[..., 3], own[..., 3], moments)
     )
     usual = squares.sum(1, keepdim=True) / (judged.sum(1, keepdim=True) + 1e-6)
-    error = (squares + (total - judged) * usual * _UNJUDGED) / (total + 1e-6)
+    error = (squares + (total - judged) * usual * _UNJUDGED_ERROR) / (total + 1e-6)
     mean, square = (moments / (total + 1e-6)).split(3, 1)
     unrelated = grey(square - mean.square()).clamp(min=0)  # The error of a plain fill.
     errors = spread(torch.cat([unrelated, error], 1), (2 * total / (total.max() + 1e-6)).clamp(max=1))
-    unrelated, error = (errors + _EXACT).log().tensor_split([1], 1)
+    unrelated, error = (errors + _ERROR_FLOOR).log().tensor_split([1], 1)
     return enlarge(error.median(1, keepdim=True).values.maximum(unrelated) - error, 2)[0]
 
 

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .conditions import Conditions, shares, split_layers
-from .draft import Plan, plan_draft, sample_draft
-from .library import Library, at_blocks, lots, open_library, plan_search
+from .conditions import Conditions, rival, shares, split_layers
+from .draft import DraftPlan, plan_draft, sample_draft
+from .library import Library, at_blocks, block_hash, build_library, plan_search
 from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
 
 TOKEN = 16
@@ -20,21 +20,21 @@ _SHARPNESS = 0.5, 1.3
 """The limits of the factor that gives a view the photo's sharpness."""
 _NUDGE = 4
 """The most pixels by which a drafted patch is moved sideways. Less leaves a comb on a skyline, and more fits worse."""
-_FARTHER = 2.0
-"""How much farther a drafted patch looks for its like, in its usual reach. More repeats less, and mixes up scales."""
+_EXTRA_REACH = 2.0
+"""A drafted patch is searched for this many usual reaches farther away. More repeats less, and mixes up scales."""
 
 
-class Sources(NamedTuple):
+class PixelSources(NamedTuple):
     """The real pixels that a prediction is made of. None of it depends on the sampling step."""
 
     image: torch.Tensor
     hole: torch.Tensor
     views: Bands
-    """Each (B, K, 3, ...)."""
+    """The bands of the layers' colours, each (B, K, 3, ...)."""
     keys: torch.Tensor
     """(B, K, C, H/4, W/4): what sets each layer apart, cell by cell."""
     trust: torch.Tensor
-    """(B, K, 1, H/4, W/4), as its fourth root."""
+    """(B, K, 1, H/4, W/4): the fourth root of each layer's trust."""
     visible: torch.Tensor
     libraries: list[Library]
     continued: Bands
@@ -42,18 +42,18 @@ class Sources(NamedTuple):
     detail: torch.Tensor
     """The photo's fine band in grey."""
     energy: torch.Tensor
-    """(B, 1, H/4, W/4): that of the fine band around each cell."""
+    """(B, 1, H/4, W/4): the energy of the fine band around each cell."""
     exactness: torch.Tensor
-    """(B, 1, H/8, W/8): the fit of the best of those shifts."""
+    """(B, 1, H/8, W/8): how well the best shift fits the rim."""
     cells: torch.Tensor
     """(B, 5, H/4, W/4): the colour and the contrast of the libraries' pictures, of which drafts are made."""
-    plans: list[Plan | None]
+    plans: list[DraftPlan | None]
     """How to draft each picture that has a deep hole."""
 
 
 @torch.no_grad()
-def drafted(sources: Sources, sample: torch.Tensor, noise: torch.Tensor) -> Sources:
-    """The sources with a draft in place of the smooth fill of each deep hole.
+def drafted(sources: PixelSources, sample: torch.Tensor, noise: torch.Tensor) -> PixelSources:
+    """Return the sources with a draft in place of the smooth fill of each deep hole.
 
     `sample` is the clean image plus noise of the variance `noise` (B,).
     """
@@ -67,8 +67,8 @@ def drafted(sources: Sources, sample: torch.Tensor, noise: torch.Tensor) -> Sour
         library = libraries[item]
         share, expected = at_blocks(torch.cat([plan.share, contrast], 1)[0], library.blocks).split([1, 2], 1)
         expected = torch.cat([torch.lerp(library.expected[:, :2], expected, share), library.expected[:, 2:]], 1)
-        sideways = (share * (lots(library.blocks, 2 * _NUDGE + 1)[:, None] - _NUDGE)).round().long()
-        reach, nudges = library.reach * (1 + _FARTHER * share), F.pad(sideways, (1, 0))[:, None]
+        sideways = (share * (block_hash(library.blocks, 2 * _NUDGE + 1)[:, None] - _NUDGE)).round().long()
+        reach, nudges = library.reach * (1 + _EXTRA_REACH * share), F.pad(sideways, (1, 0))[:, None]
         libraries[item] = library._replace(expected=expected, reach=reach, nudges=nudges)
     return sources._replace(image=torch.cat(images), energy=torch.cat(energies), libraries=libraries)
 
@@ -78,7 +78,7 @@ def to_tokens(cells: torch.Tensor) -> torch.Tensor:
     return F.pixel_unshuffle(cells, TOKEN // CELL).flatten(2).transpose(1, 2)
 
 
-def describe_sample(sample: torch.Tensor, log_snr: torch.Tensor, sources: Sources) -> torch.Tensor:
+def describe_sample(sample: torch.Tensor, log_snr: torch.Tensor, sources: PixelSources) -> torch.Tensor:
     """(B, tokens, SAMPLE_CHANNELS * CELLS): the colours that show through the noise, and their contrast."""
     alpha_bar = log_snr.sigmoid()[:, None, None, None]
     surprise = pool((sample - alpha_bar.sqrt() * sources.image) * sources.hole)
@@ -95,42 +95,37 @@ class Stem(nn.Module):
         self.layer_embed = nn.Linear(key_width * CELLS, width)
         self.image_embed = nn.Linear(_IMAGE_CHANNELS * CELLS, width)
 
-    def forward(self, conditions: Conditions) -> tuple[Sources, torch.Tensor]:
-        """The sources, and reference tokens (B, 1 + K, tokens, width): the photo's, then those of each layer."""
+    def forward(self, conditions: Conditions) -> tuple[PixelSources, torch.Tensor]:
+        """Return the sources, and reference tokens (B, 1 + K, tokens, width): the photo's and then each layer's."""
         with torch.no_grad(), torch.autocast(conditions.image.device.type, enabled=False):
-            sources, image_clues, layer_clues = _measure(conditions)
+            sources, image_features, layer_features = _measure(conditions)
         dtype = self.image_embed.bias.dtype
-        keys = self.describe(layer_clues.movedim(2, -1).to(dtype)).movedim(-1, 2)
-        own = self.image_embed(to_tokens(image_clues).to(dtype))
+        keys = self.describe(layer_features.movedim(2, -1).to(dtype)).movedim(-1, 2)
+        own = self.image_embed(to_tokens(image_features).to(dtype))
         layers = self.layer_embed(to_tokens(keys.flatten(0, 1))).unflatten(0, keys.shape[:2])
         return sources._replace(keys=keys), torch.cat([own[:, None], layers], 1)
 
 
-def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tensor]:
-    """The sources short of what is learned, and clues for each cell of the photo and of each layer."""
+def _measure(conditions: Conditions) -> tuple[PixelSources, torch.Tensor, torch.Tensor]:
+    """Return the sources without their learned keys, and features for each cell of the photo and of each layer."""
     image, hole = conditions.image, conditions.hole
     layers = split_layers(conditions)
     views, own = split_bands(layers.colours), split_bands(image)
     gaps, trust, visible = pool(hole), pool(layers.root_trust), pool(layers.visible)
     clear = 1 - F.max_pool2d(gaps, 3, 1, 1).ceil()
-    looks = spread(texture(image, own.fine), clear)
-
-    # A layer is compared with the photo where that is known, and with the other layers in the hole.
-    def rival(values: torch.Tensor, known: torch.Tensor, vote: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:
-        others = (vote * values).sum(1, keepdim=True) - vote * values + 1e-4 * known[:, None]
-        return torch.lerp(known[:, None], others / (vote.sum(1, keepdim=True) - vote + 1e-4), hole[:, None])
+    own_texture = spread(texture(image, own.fine), clear)
 
     cells, own_cells = views.broad + views.middle, own.broad + own.middle
     residual = cells - rival(cells, own_cells, trust**4, gaps)
     a = grey(views.fine)
     b = rival(a, grey(own.fine), layers.trust, hole)
     aa, bb, ab = blur(pool(torch.cat([a * a, b * b, a * b], 2))).split(1, 2)
-    layer_looks, share = texture(layers.colours, views.fine), shares(trust)
+    layer_texture, share = texture(layers.colours, views.fine), shares(trust)
     alike = 2 * ab / ((aa + 1e-4) * (bb + 1e-4)).sqrt()
-    rim = torch.cat([alike, 2 * (layer_looks[:, :, :2] - looks[:, None, :2])], 2)
+    rim = torch.cat([alike, 2 * (layer_texture[:, :, :2] - own_texture[:, None, :2])], 2)
     rim = spread(blur(rim).flatten(0, 1), (clear[:, None] * (trust > 0)).flatten(0, 1)).view_as(rim)
     views = views._replace(fine=_as_sharp(views.fine, rim))
-    layer_clues = [
+    layer_features = [
         cells,
         4 * trust - 2,
         4 * pool(layers.error) - 1,
@@ -143,8 +138,8 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
         log_contrast(bb),
         alike,
         rim,
-        layer_looks,
-        2 * (layer_looks[:, :, :2] - looks[:, None, :2]),
+        layer_texture,
+        2 * (layer_texture[:, :, :2] - own_texture[:, None, :2]),
         2 * share - 1,
         (2 * gaps - 1)[:, None].expand_as(trust),
     ]
@@ -158,16 +153,16 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
     masks = torch.stack([known, hole], 1).cpu()
     searches = [plan_search(own_known, own_hole, hole.device) for own_known, own_hole in masks]
     textures = texture(picture, fine)
-    opened = map(open_library, picture, fine, textures, known, hole, searches)
-    libraries, pictures, fits = zip(*opened, strict=True)
+    built = map(build_library, picture, fine, textures, known, hole, searches)
+    libraries, pictures, fits = zip(*built, strict=True)
     continued = split_bands(torch.stack(pictures))
 
     middle = spread(log_contrast(blur(grey(own.middle.square()))), clear)
     change = 3 * (continued.broad + continued.middle - own_cells)
     exactness, doubts = torch.stack(fits).split([1, 2], 1)
     shifts = enlarge(torch.cat([2 * exactness.tanh(), doubts], 1), 2)
-    image_clues = [own_cells, 2 * gaps - 1, looks, middle, shifts, change]
-    sources = Sources(
+    image_features = [own_cells, 2 * gaps - 1, own_texture, middle, shifts, change]
+    sources = PixelSources(
         image=image,
         hole=hole,
         views=views,
@@ -177,16 +172,16 @@ def _measure(conditions: Conditions) -> tuple[Sources, torch.Tensor, torch.Tenso
         libraries=list(libraries),
         continued=continued,
         detail=grey(own.fine),
-        energy=energy_of(looks[:, 1:2]),
+        energy=energy_of(own_texture[:, 1:2]),
         exactness=exactness,
         cells=torch.cat([pool(picture), textures[:, :2]], 1),
         plans=[plan_draft(own_known, hole.device) for own_known, _ in masks],
     )
-    return sources, torch.cat(image_clues, 1), torch.cat(layer_clues, 2)
+    return sources, torch.cat(image_features, 1), torch.cat(layer_features, 2)
 
 
 def _as_sharp(fine: torch.Tensor, rim: torch.Tensor) -> torch.Tensor:
-    """The layers' fine band with the photo's own strength of grain and detail, as far as they match at the `rim`."""
+    """Give the layers' fine band the photo's strength of grain and detail, as far as they match at the `rim`."""
     alike, excess = enlarge(blur(reduce(rim))).split([1, 2], 2)
     grain, detail = enlarge((-excess * alike.clamp(0, 1)).exp().clamp(*_SHARPNESS)).split(1, 2)
     return detail * blur(fine) + grain * (fine - blur(fine))

@@ -32,7 +32,7 @@ from .devices import onloaded, send
 from .maps import pool
 from .presets import PRESETS
 from .retouch import Retouch
-from .stem import CELLS, SAMPLE_CHANNELS, TOKEN, Sources, describe_sample, drafted
+from .stem import CELLS, SAMPLE_CHANNELS, TOKEN, PixelSources, describe_sample, drafted
 from .version1 import Version1Architecture, migrate_config
 
 ARCHITECTURES = {own.guide_kind: own for own in (Architecture(), AttentionArchitecture(), Version1Architecture())}
@@ -141,7 +141,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
 
     @classmethod
     def from_preset(cls, name: str, **overrides: Any) -> Self:
-        """An untrained "paper", "compact" or "tiny" model."""
+        """Build an untrained "paper", "compact" or "tiny" model."""
         if name not in PRESETS:
             raise ValueError(f"Unknown preset {name!r}; choose from {', '.join(PRESETS)}.")
         return cls(**PRESETS[name] | overrides)
@@ -241,8 +241,8 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
         return [cast(InConDiffBlock, block).read_view(tokens, rotary) for block in self.decoder]
 
     def draft(self, encoded: EncodedConditions, sample: torch.Tensor, log_snr: torch.Tensor) -> EncodedConditions:
-        """The conditions for one fill, with the layout of its deep holes drawn from its first `sample`."""
-        if not isinstance(encoded.guide, Sources) or not any(encoded.guide.plans):
+        """Return the conditions for one fill, with the layout of its deep holes drawn from its first `sample`."""
+        if not isinstance(encoded.guide, PixelSources) or not any(encoded.guide.plans):
             return encoded
         log_snr = send(log_snr, sample.device).float().expand(len(sample))
         with torch.autocast(sample.device.type, enabled=False):
@@ -284,11 +284,11 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
     @apply_forward_hook
     @onloaded
     def retouch(self, picture: torch.Tensor, hole: torch.Tensor, last: InConDiffTransformerOutput) -> torch.Tensor:
-        """The finished `picture`, whose `last` step this was, with the seams and the contrast of its hole mended."""
+        """Mend the seams and the contrast in the hole of a finished `picture`, given the output of its `last` step."""
         return picture if last.style is None else self.retoucher(picture, hole, last.style)
 
     def _embed(self, sample: torch.Tensor, log_snr: torch.Tensor, guide: Any) -> torch.Tensor:
-        if isinstance(guide, Sources):
+        if isinstance(guide, PixelSources):
             return self.patch_embed(describe_sample(sample.float(), log_snr, guide).to(self.patch_embed.bias.dtype))
         tokens = self._patchify(sample)
         return tokens if guide is None else guide.added_to(tokens, log_snr)
@@ -327,7 +327,7 @@ class InConDiffTransformer2DModel(ModelMixin, ConfigMixin, AttentionMixin, PeftA
 
 
 def names_dtype(*args: Any, dtype: Any = None, torch_dtype: Any = None, **_: Any) -> bool:
-    """Whether these arguments of `to` or `from_pretrained` ask for a precision."""
+    """Return whether these arguments of `to` or `from_pretrained` ask for a precision."""
     return dtype is not None or torch_dtype is not None or any(isinstance(value, torch.dtype) for value in args)
 
 

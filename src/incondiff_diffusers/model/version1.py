@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from .architecture import Architecture
-from .conditions import Layers, shares
+from .conditions import Layers, rival, shares
 from .maps import enlarge, pool, reduce
 from .presets import PRESETS
 from .retouch import PixelNorm, Residual, channels_last
@@ -101,19 +101,14 @@ class GuideStem(nn.Module):
         broad = _broad(colours)
         fine = colours - broad
 
-        # Each layer is compared with the image where that is known, and with the other layers in the hole.
-        vote = named.trust
-        others = ((vote * colours).sum(1, keepdim=True) - vote * colours + 1e-4 * image[:, None]) / (
-            vote.sum(1, keepdim=True) - vote + 1e-4
-        )
-        rival = torch.lerp(image[:, None], others, hole[:, None])
-        a, b = fine.mean(2, keepdim=True), rival.mean(2, keepdim=True)
+        others = rival(colours, image, named.trust, hole)
+        a, b = fine.mean(2, keepdim=True), others.mean(2, keepdim=True)
         b = b - _broad(b)
         energy_a, energy_b = (pool(x * x).add(1e-4).sqrt() for x in (a, b))
         clues = [
             pool(layers),
-            4 * pool(colours - rival),
-            4 * pool((colours - rival).abs().mean(2, keepdim=True)),
+            4 * pool(colours - others),
+            4 * pool((colours - others).abs().mean(2, keepdim=True)),
             8 * energy_a,
             8 * energy_b,
             pool(a * b) / (energy_a * energy_b),

@@ -29,15 +29,10 @@ class Acceleration(NamedTuple):
 
 
 def accelerate_transformer(
-    transformer: InConDiffTransformer2DModel,
-    scheduler: Any,
-    device: torch.device,
-    calls: int,
-    autocast: bool,
-    has_callback: bool,
+    transformer: InConDiffTransformer2DModel, scheduler: Any, device: torch.device, calls: int, has_callback: bool
 ) -> Acceleration:
     """Choose how to make `calls` network calls a picture. A callback may change the model, so it rules out a copy."""
-    autocast = autocast and transformer.dtype == torch.float32 and has_bfloat16(device)
+    autocast = transformer.autocast and transformer.dtype == torch.float32 and has_bfloat16(device)
     autocast = autocast and not torch.is_autocast_enabled(device.type)  # The caller's own comes first.
     if calls < FROZEN_CALLS or has_callback or not _is_plain(transformer):
         return Acceleration(transformer, autocast, False)

@@ -44,8 +44,7 @@ class Inpainter:
         self.other: Callable[..., Any] = other
         self.is_pipeline = hasattr(other, "components")
         self.parameters = dict(inspect.signature(other.__call__).parameters) if self.is_pipeline else {}
-        self.accepted = set(self.parameters)
-        if self.is_pipeline and not {"image", "mask_image"} <= self.accepted:
+        if self.is_pipeline and not {"image", "mask_image"} <= self.parameters.keys():
             raise InputError(
                 f"`inpainter` is a {type(other).__name__}, which takes no mask; use AutoPipelineForInpainting."
             )
@@ -72,7 +71,7 @@ class Inpainter:
 
         A list of prompts, or a batch of embeddings, has one entry for each image or one for all.
         """
-        given = {name: value for name, value in text.items() if name in self.accepted}
+        given = {name: value for name, value in text.items() if name in self.parameters}
         self.check([*given, *more])
         lists = {name: value for name, value in given.items() if "prompt" in name and not isinstance(value, str)}
         for name, value in lists.items():
@@ -83,9 +82,11 @@ class Inpainter:
 
     def fill(self, arguments: Mapping[str, Any], generator: Any, rgb: np.ndarray, unseen: np.ndarray) -> np.ndarray:
         """Repaint the `unseen` part of `rgb`, a photo whose holes are filled already."""
-        arguments = {"generator": generator, **arguments} if "generator" in self.accepted else arguments
-        result, grain = rgb.copy(), Grain.of(rgb, ~unseen) if unseen.any() else None
-        for window in plan_windows(unseen, self.side**2) if unseen.any() else []:
+        arguments = {"generator": generator, **arguments} if "generator" in self.parameters else arguments
+        if not unseen.any():
+            return rgb
+        result, grain = rgb.copy(), Grain.of(rgb, ~unseen)
+        for window in plan_windows(unseen, self.side**2):
             own = np.zeros_like(unseen)
             own[window.box] = window.own
             box = _squared(window.box, unseen.shape, self.side)
@@ -110,7 +111,7 @@ class Inpainter:
             # Many default to a lower strength, which would only touch up our own fill.
             usual: dict[str, Any] = {"height": self.side, "width": self.side, "strength": 1.0}
             usual |= {} if "prompt_embeds" in arguments else {"prompt": ""}
-            options = {name: value for name, value in usual.items() if name in self.accepted} | dict(arguments)
+            options = {name: value for name, value in usual.items() if name in self.parameters} | dict(arguments)
             output = self.other(image=image, mask_image=mask, **options)
             if any(getattr(output, "nsfw_content_detected", None) or []):
                 message = "The inpainter's safety checker withheld its result, so that part keeps the plain fill."

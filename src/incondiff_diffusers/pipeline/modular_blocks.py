@@ -3,6 +3,7 @@
 import os
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -29,10 +30,16 @@ from .image_processor import InputBatch
 from .loaders import write_blocks_stub
 from .pipeline_incondiff_inpaint import InConDiffInpaintPipeline, warn_of_unmatched
 from .pipeline_output import postprocess
-from .sampling import split_generator
+from .sampling import check_scheduler, retrieve_timesteps, split_generator
 
 
-class _Block(ModularPipelineBlocks):
+class _Described:
+    @property
+    def description(self) -> str:
+        return self.__doc__ or ""
+
+
+class _Block(_Described, ModularPipelineBlocks):
     """One stage of `InConDiffInpaintPipeline`, run on the components of a modular pipeline."""
 
     reads: ClassVar[dict[str, Any]]
@@ -42,10 +49,6 @@ class _Block(ModularPipelineBlocks):
     def __init__(self, checkpoint: str | os.PathLike | None = None) -> None:
         super().__init__()
         self.checkpoint = os.fspath(checkpoint or bundled_checkpoint())
-
-    @property
-    def description(self) -> str:
-        return self.__doc__ or ""
 
     @property
     def expected_components(self) -> list[ComponentSpec]:
@@ -108,8 +111,10 @@ class InConDiffDenoiseStep(_Block):
     writes: ClassVar = {"incondiff_runs": "Each image's finished samples"}
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
-        photos, (scheduler, begin) = values.incondiff_jobs, pipe.prepare_scheduler(values.incondiff_steps)
-        start_window = pipe.prepare_transformer(scheduler, begin, context_guidance_scale=values.context_guidance_scale)
+        check_scheduler(pipe.scheduler, pipe.transformer.is_guided)
+        photos, scale = values.incondiff_jobs, values.context_guidance_scale
+        scheduler, begin = retrieve_timesteps(pipe.scheduler, pipe.config, values.incondiff_steps)
+        start_window = partial(pipe.prepare_transformer(scheduler, begin), context_guidance_scale=scale)
         generators = split_generator(values.generator, len(photos))
         values.incondiff_runs = list(pipe.prepare_latents(photos, len(photos), start_window, generators))
         pipe.denoise(values.incondiff_runs)
@@ -137,7 +142,7 @@ class InConDiffPasteStep(_Block):
         values.image, values.mask_image = (own[0] if len(own) == 1 else own for own in (images, masks))
 
 
-class InConDiffHandoverStep(ConditionalPipelineBlocks):
+class InConDiffHandoverStep(_Described, ConditionalPipelineBlocks):
     """Runs another model's inpainting blocks on what no view saw, at full strength, or skips them if there is none."""
 
     block_names: ClassVar[list[str]] = ["inpainter"]
@@ -146,10 +151,6 @@ class InConDiffHandoverStep(ConditionalPipelineBlocks):
     def __init__(self, other: ModularPipelineBlocks) -> None:
         self.block_classes = [other]
         super().__init__()
-
-    @property
-    def description(self) -> str:
-        return self.__doc__ or ""
 
     @property
     def inputs(self) -> list[InputParam]:
@@ -174,7 +175,7 @@ class InConDiffModularPipeline(ModularPipeline):
         write_blocks_stub(Path(save_directory, self.config_name))
 
 
-class InConDiffInpaintBlocks(SequentialPipelineBlocks):
+class InConDiffInpaintBlocks(_Described, SequentialPipelineBlocks):
     """Fills a hole with what other photos of the same place saw there. By default with the bundled weights."""
 
     block_names: ClassVar[list[str]] = ["align", "denoise", "paste"]
@@ -184,10 +185,6 @@ class InConDiffInpaintBlocks(SequentialPipelineBlocks):
             step(checkpoint) for step in (InConDiffAlignStep, InConDiffDenoiseStep, InConDiffPasteStep)
         ]
         super().__init__()
-
-    @property
-    def description(self) -> str:
-        return self.__doc__ or ""
 
     def followed_by(self, other: ModularPipelineBlocks) -> SequentialPipelineBlocks:
         """These blocks, and then another model's inpainting blocks for what no view saw."""

@@ -1,13 +1,10 @@
 """The inpainting pipeline and its denoising loop."""
 
-import copy
 import os
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from numbers import Integral
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -42,12 +39,9 @@ from .loaders import (
     write_stubs,
 )
 from .pipeline_output import OUTPUT_TYPES, batched, build_output, output_size, postprocess
-from .sampling import WindowState, check_scheduler, retrieve_timesteps, split_generator
+from .sampling import WindowState, check_scheduler, check_whole_numbers, retrieve_timesteps, split_generator
 
 StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any] | None]
-
-_SCHEDULER_LOCK = threading.Lock()
-"""A call sets its timesteps on the pipeline's scheduler, where callbacks look for them, and then copies it."""
 
 
 class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, CallStateMixin):
@@ -71,6 +65,11 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         self.register_modules(transformer=transformer, scheduler=scheduler)
         self.register_to_config(
             num_inference_steps=num_inference_steps, jump_length=jump_length, jump_n_sample=jump_n_sample
+        )
+        # Code that is ported from Stable Diffusion uses these two. A call reads its pictures without them.
+        self.image_processor = VaeImageProcessor(vae_scale_factor=1)
+        self.mask_processor = VaeImageProcessor(
+            vae_scale_factor=1, do_normalize=False, do_binarize=True, do_convert_grayscale=True
         )
         self._running_calls, self._latest_call = {}, CallState()
         self._warned_of: set[str] = set()
@@ -133,15 +132,6 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
     @autocast.setter
     def autocast(self, value: bool) -> None:
         self.transformer.autocast = value
-
-    @cached_property
-    def image_processor(self) -> VaeImageProcessor:
-        """The processor that code ported from Stable Diffusion expects. A call reads its pictures without it."""
-        return VaeImageProcessor(vae_scale_factor=1)
-
-    @cached_property
-    def mask_processor(self) -> VaeImageProcessor:
-        return VaeImageProcessor(vae_scale_factor=1, do_normalize=False, do_binarize=True, do_convert_grayscale=True)
 
     @with_call_state
     @torch.no_grad()
@@ -261,8 +251,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         )
 
         # 2. Set the timesteps.
-        scheduler, begin = self.prepare_scheduler(
-            num_inference_steps, timesteps, sigmas, strength, jump_length, jump_n_sample
+        scheduler, begin = retrieve_timesteps(
+            self.scheduler, self.config, num_inference_steps, timesteps, sigmas, strength, jump_length, jump_n_sample
         )
         self._call.num_timesteps = len(scheduler.timesteps) - begin
 
@@ -277,8 +267,11 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
         # 4. Align the views and prepare the latents. Both happen when a photo's turn comes, which bounds the memory.
         photos = self.prepare_photos(inputs, ignore_strangers, matcher, padding_mask_crop, crop_pixels, alignment)
-        start_window = self.prepare_transformer(
-            scheduler, begin, eta, context_guidance_scale, cross_attention_kwargs, callback_on_step_end is not None
+        start_window = partial(
+            self.prepare_transformer(scheduler, begin, has_callback=callback_on_step_end is not None),
+            eta=eta,
+            context_guidance_scale=context_guidance_scale,
+            attention_kwargs=cross_attention_kwargs,
         )
         states = self.prepare_latents(photos, len(inputs), start_window, generators, noises, strength)
         if callback_on_step_end is None:
@@ -366,8 +359,9 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             raise InputError(f"`output_type` must be one of {', '.join(OUTPUT_TYPES)}; got {output_type!r}.")
         if not set(tensor_inputs) <= set(self._callback_tensor_inputs):
             raise InputError(f"A callback can be given {CALLBACK_TENSORS}; it asks for {list(tensor_inputs)}.")
-        _check_whole_numbers(0, padding_mask_crop=padding_mask_crop)
-        _check_whole_numbers(1, height=height, width=width, num_images_per_prompt=num_images_per_prompt)
+        check_scheduler(self.scheduler, self.transformer.is_guided)
+        check_whole_numbers(0, padding_mask_crop=padding_mask_crop)
+        check_whole_numbers(1, height=height, width=width, num_images_per_prompt=num_images_per_prompt)
         if inpainter is None and inpainter_kwargs:
             raise InputError("`inpainter_kwargs` needs an `inpainter`.")
         if inpainter is not None and output_type == "latent":
@@ -376,25 +370,6 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             )
         if inpainter is not None and strength < 1:
             raise InputError("A `strength` below 1 would show the `inpainter` what is under the mask; leave it out.")
-
-    def prepare_scheduler(
-        self,
-        num_inference_steps: int | None = None,
-        timesteps: Sequence[int] | None = None,
-        sigmas: Sequence[float] | None = None,
-        strength: float = 1.0,
-        jump_length: int | None = None,
-        jump_n_sample: int | None = None,
-    ) -> tuple[Any, int]:
-        """Return the call's own copy of the scheduler, with its timesteps set, and the index of the first to run."""
-        jumps = {"jump_length": jump_length, "jump_n_sample": jump_n_sample}
-        _check_whole_numbers(1, num_inference_steps=num_inference_steps, **jumps)
-        with _SCHEDULER_LOCK:
-            check_scheduler(self.scheduler, self.transformer.is_guided)
-            begin = retrieve_timesteps(
-                self.scheduler, self.config, num_inference_steps, timesteps, sigmas, strength, **jumps
-            )
-            return copy.deepcopy(self.scheduler), begin
 
     @staticmethod
     def prepare_sizes(
@@ -427,28 +402,12 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         for item in inputs:
             yield PreparedPhoto(item, self.transformer, unwanted, matcher, padding_mask_crop, crop_pixels, alignment)
 
-    def prepare_transformer(
-        self,
-        scheduler: Any,
-        begin: int,
-        eta: float | None = None,
-        context_guidance_scale: float = 1.0,
-        attention_kwargs: dict[str, Any] | None = None,
-        has_callback: bool = False,
-    ) -> Callable[..., WindowState]:
+    def prepare_transformer(self, scheduler: Any, begin: int, has_callback: bool = False) -> Callable[..., WindowState]:
         """Choose the fastest way to run the transformer, and return a function that starts a window on it."""
         device, calls = self._execution_device, len(scheduler.timesteps) - begin
-        fast = accelerate_transformer(self.transformer, scheduler, device, calls, self.autocast, has_callback)
-        return partial(
-            GraphedWindowState if fast.graphed else WindowState,
-            fast.transformer,
-            scheduler,
-            eta=eta,
-            context_guidance_scale=context_guidance_scale,
-            attention_kwargs=attention_kwargs,
-            begin=begin,
-            autocast=fast.autocast,
-        )
+        fast = accelerate_transformer(self.transformer, scheduler, device, calls, has_callback)
+        state_class = GraphedWindowState if fast.graphed else WindowState
+        return partial(state_class, fast.transformer, scheduler, begin=begin, autocast=fast.autocast)
 
     def prepare_latents(
         self,
@@ -479,8 +438,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
     def _warn_of_ignored_text(self, names: Iterable[str], inpainter: Inpainter | None) -> None:
         """Warn of the text arguments that nothing reads, once for each pipeline."""
-        taken = inpainter.accepted if inpainter else set()
-        if ignored := [name for name in names if name not in taken | self._warned_of]:
+        taken = inpainter.parameters if inpainter else {}
+        if ignored := [name for name in names if name not in taken and name not in self._warned_of]:
             self._warned_of.update(ignored)
             cause = "the `inpainter` does not take that" if inpainter else "`context_image` guides the fill, not text"
             message = f"Ignoring {', '.join(f'`{name}`' for name in ignored)}: {cause}."
@@ -506,12 +465,6 @@ def denoise_window(window: WindowState) -> torch.Tensor:
     while not window.done:
         denoising_step(window)
     return window.result()
-
-
-def _check_whole_numbers(least: int, **arguments: int | None) -> None:
-    for name, value in arguments.items():
-        if value is not None and (not isinstance(value, Integral) or value < least):
-            raise InputError(f"`{name}` must be a whole number, {least} or more; got {value!r}.")
 
 
 def warn_of_unmatched(reports: list[list[ContextReport]]) -> None:

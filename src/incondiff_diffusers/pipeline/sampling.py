@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -25,6 +26,8 @@ _UNSUITED_SPACINGS = (
     "use_flow_sigmas",
 )
 """These options of diffusers' schedulers spend most steps at noise levels too low to decide anything."""
+_SCHEDULER_LOCK = threading.Lock()
+"""A call sets its timesteps on the pipeline's scheduler, where callbacks look for them, and then copies it."""
 _LORA_LOCK = threading.RLock()
 """A call's LoRA scale is written into the shared layers while they run."""
 
@@ -42,6 +45,12 @@ def check_scheduler(scheduler: Any, is_guided: bool) -> None:
         raise InputError(f"This {name} is set up for another model; use {name}.from_config(pipe.scheduler.config).")
 
 
+def check_whole_numbers(least: int, **arguments: int | None) -> None:
+    for name, value in arguments.items():
+        if value is not None and (not isinstance(value, Integral) or value < least):
+            raise InputError(f"`{name}` must be a whole number, {least} or more; got {value!r}.")
+
+
 def retrieve_timesteps(
     scheduler: Any,
     defaults: Any,
@@ -51,8 +60,12 @@ def retrieve_timesteps(
     strength: float = 1.0,
     jump_length: int | None = None,
     jump_n_sample: int | None = None,
-) -> int:
-    """Set the scheduler's timesteps, and return the index of the first one to run. `defaults` are the checkpoint's."""
+) -> tuple[Any, int]:
+    """Set the scheduler's timesteps, and return a copy of it with the index of the first timestep to run.
+
+    `defaults` is the pipeline's config, which holds the checkpoint's number of steps and its jumps.
+    """
+    check_whole_numbers(1, num_inference_steps=steps, jump_length=jump_length, jump_n_sample=jump_n_sample)
     if not 0 < strength <= 1:
         raise InputError(f"`strength` must be above 0 and at most 1; got {strength}.")
     ours, name = isinstance(scheduler, InConDiffScheduler), type(scheduler).__name__
@@ -69,24 +82,25 @@ def retrieve_timesteps(
         if steps * strength < 1:  # Ported code counts on Stable Diffusion's 50 steps; a checkpoint may have 2.
             steps = math.floor(1 / strength) + 1
 
-    try:
-        scheduler.set_timesteps(**grid or {"num_inference_steps": steps})
-        steps = len(scheduler.timesteps) if grid else steps
-        begin = steps - int(steps * strength)
-        if begin == steps:
-            raise ValueError(f"A `strength` of {strength} leaves none of {steps} steps; raise either.")
-        if ours:  # The grid is cut first, so that no jump rises above the noise that `strength` allows.
-            scheduler.set_timesteps(
-                timesteps=scheduler.timesteps[begin:].tolist(),
-                jump_length=defaults.jump_length if jump_length is None else jump_length,
-                jump_n_sample=defaults.jump_n_sample if jump_n_sample is None else jump_n_sample,
-            )
-            return 0
-    except ValueError as error:
-        raise InputError(str(error)) from error
-    if len(scheduler.timesteps) > steps and scheduler.timesteps[-1] < 0 and not hasattr(scheduler, "sigmas"):
-        scheduler.timesteps = scheduler.timesteps[:-1]  # "trailing" spacing overshoots at 61, 103, 121... steps.
-    return begin * scheduler.order
+    with _SCHEDULER_LOCK:
+        try:
+            scheduler.set_timesteps(**grid or {"num_inference_steps": steps})
+            steps = len(scheduler.timesteps) if grid else steps
+            begin = steps - int(steps * strength)
+            if begin == steps:
+                raise ValueError(f"A `strength` of {strength} leaves none of {steps} steps; raise either.")
+            if ours:  # The grid is cut first, so that no jump rises above the noise that `strength` allows.
+                scheduler.set_timesteps(
+                    timesteps=scheduler.timesteps[begin:].tolist(),
+                    jump_length=jump_length or defaults.jump_length,
+                    jump_n_sample=jump_n_sample or defaults.jump_n_sample,
+                )
+                return copy.deepcopy(scheduler), 0
+        except ValueError as error:
+            raise InputError(str(error)) from error
+        if len(scheduler.timesteps) > steps and scheduler.timesteps[-1] < 0 and not hasattr(scheduler, "sigmas"):
+            scheduler.timesteps = scheduler.timesteps[:-1]  # "trailing" spacing overshoots at 61, 103, 121... steps.
+        return copy.deepcopy(scheduler), begin * scheduler.order
 
 
 def split_generator(generator: Any, count: int) -> list[torch.Generator | None]:

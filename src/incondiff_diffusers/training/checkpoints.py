@@ -30,12 +30,12 @@ _PROGRESS, _PARTIAL, _AVERAGE = "progress.json", ".partial", "state/average.safe
 class Progress:
     step: int = 0
     examples: int = 0
-    """How many were used, so that a run resumed with another batch size repeats none."""
+    """How many examples were used, so that a run resumed with another batch size repeats none."""
     settings: dict[str, Any] = field(default_factory=dict)
     origin: dict[str, str] = field(default_factory=dict)
     """What the model card inherits from the pretrained model."""
     before: dict[str, float] = field(default_factory=dict)
-    """That model's validation figures."""
+    """The pretrained model's validation figures."""
 
 
 def read_progress(folder: Path) -> Progress:
@@ -50,14 +50,14 @@ def read_progress(folder: Path) -> Progress:
 
 
 def list_checkpoints(output_dir: Path) -> list[Path]:
-    """Oldest first. A copy that was given another name is not listed, and so never deleted."""
+    """List a run's checkpoints, oldest first. A renamed one is not listed, and so never deleted."""
     folders = [path.parent for path in output_dir.glob(f"checkpoint-*/{_PROGRESS}")]
     steps = {folder: folder.name.removeprefix("checkpoint-") for folder in folders}
     return sorted((folder for folder in folders if steps[folder].isdecimal()), key=lambda folder: int(steps[folder]))
 
 
 def find_checkpoint(output_dir: Path, resume: str | None) -> Path | None:
-    """The checkpoint to go on from, or None for a new run. Refuses a run that would overwrite other work."""
+    """Return the checkpoint to resume, or None for a new run. Refuse a run that would overwrite other work."""
     if output_dir.exists() and not output_dir.is_dir():
         raise InputError(f"--output_dir {output_dir} is a file.")
     existing, folder = list_checkpoints(output_dir), None
@@ -79,7 +79,7 @@ def find_checkpoint(output_dir: Path, resume: str | None) -> Path | None:
 
 @contextmanager
 def writing(output_dir: Path, is_main: bool = True) -> Iterator[None]:
-    """Whatever ends a save, nothing half-written stays; and a disk's refusal is told in one line."""
+    """Delete what is half-written however a save ends, and report a failed write in one line."""
     try:
         yield
     except (OSError, RuntimeError, SafetensorError) as error:  # Each library has its own for a failed write.
@@ -100,7 +100,7 @@ def save_checkpoint(
     progress: Progress,
     limit: int | None,
 ) -> None:
-    """The averaged pipeline, which loads with `from_pretrained`, and under `state` all that resuming needs."""
+    """Save the averaged pipeline, which loads with `from_pretrained`, and under `state` all that resuming needs."""
     partial = output_dir / _PARTIAL
     if accelerator.is_main_process:
         shutil.rmtree(partial, ignore_errors=True)

@@ -33,7 +33,7 @@ def make_accelerator(options: Namespace) -> Accelerator:
 
 
 def _tracker(name: str | None) -> str | None:
-    """accelerate drops a tracker that is not installed without a word."""
+    """Return the tracker to log with. accelerate would silently drop one that is not installed."""
     wanted = name or "tensorboard"
     if wanted in map(str, get_available_trackers()):
         return wanted
@@ -48,7 +48,7 @@ def _tracker(name: str | None) -> str | None:
 
 @contextmanager
 def main_process_first(accelerator: Accelerator) -> Iterator[None]:
-    """As accelerate's, but the others wait as long as it takes. The group that trains would give up after minutes."""
+    """Let the main process go first, however long it takes. accelerate's own version times out after minutes."""
     if accelerator.num_processes == 1:
         yield
         return
@@ -78,6 +78,6 @@ def prepare(
     return sharded, optimizer
 
 
-def whole(weights: list[torch.Tensor]) -> list[torch.Tensor]:
-    """With FSDP's shards gathered. Every process must call it."""
+def gather_shards(weights: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Gather FSDP's shards of these weights. Every process must call this."""
     return [weight.full_tensor() if hasattr(weight, "full_tensor") else weight for weight in weights]

@@ -28,14 +28,14 @@ from .checkpoints import (
     save_result,
     writing,
 )
-from .devices import main_process_first, make_accelerator, prepare, whole
+from .devices import gather_shards, main_process_first, make_accelerator, prepare
 from .muon import Muon
 from .objective import contrast_loss, draw, oddness_loss, perceptual_loss, predict_guided, predict_unguided
 from .options import SETTINGS
 from .publish import model_card, open_repository, origin_of, push
 from .rate import Clock, make_rate
 from .start import start
-from .validation import is_flat, validate
+from .validation import has_plateaued, validate
 
 logger = logging.getLogger(__name__)
 
@@ -213,14 +213,14 @@ class Trainer:
         self.rate.step()
         with torch.no_grad():
             decay = min(options.ema_decay, (1 + progress.step) / (10 + progress.step))
-            get_ema_multi_avg_fn(decay)(self.averages, whole(self.weights), None)
+            get_ema_multi_avg_fn(decay)(self.averages, gather_shards(self.weights), None)
         progress.step, progress.examples = progress.step + 1, taken.stop
         return torch.stack(losses).mean()
 
     def _has_stalled(self) -> bool:
         if self.options.patience is None:
             return False
-        if is_flat(self.curve, self.options.patience):  # Only the main process validates.
+        if has_plateaued(self.curve, self.options.patience):  # Only the main process validates.
             logger.warning("Stopping: the last %d validations brought nothing.", self.options.patience)
             self.accelerator.set_trigger()
         return self.accelerator.check_trigger()

@@ -11,6 +11,8 @@ import torch
 from ..model.transformer import InConDiffTransformer2DModel
 
 _MOMENTUM = 0.95
+_STEP_SIZE = 0.4
+"""Each weight moves by about this share of the learning rate, so that one rate serves Muon and AdamW."""
 
 
 class Muon(torch.optim.AdamW):
@@ -31,7 +33,7 @@ class Muon(torch.optim.AdamW):
                 state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
             state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
             direction = weight.grad.lerp(state["momentum"], _MOMENTUM).flatten(1)
-            size = 0.4 * max(direction.shape) ** 0.5  # Each weight then moves by 0.4 of the learning rate.
+            size = _STEP_SIZE * max(direction.shape) ** 0.5
             weight.mul_(1 - group["lr"] * group["weight_decay"])
             weight.add_(orthogonalize(direction).view(weight.shape), alpha=-group["lr"] * size)
             weight.grad = None  # AdamW then passes over it.

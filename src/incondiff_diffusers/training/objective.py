@@ -25,7 +25,7 @@ class Draws(NamedTuple):
     """The random part of a training step."""
 
     log_snr: torch.Tensor
-    """(steps, B)"""
+    """(steps, B): the noise levels."""
     noise: torch.Tensor
     """(steps, B, 3, H, W)"""
     keep_reference: torch.Tensor
@@ -57,7 +57,7 @@ def draw(
 
 class Prediction(NamedTuple):
     error: torch.Tensor
-    """The loss on pixels."""
+    """The loss on pixels, before the perceptual terms."""
     filled: torch.Tensor
     """The truth, with a guided model's prediction in its hole."""
     truth: torch.Tensor
@@ -102,7 +102,7 @@ def predict_guided(model: nn.Module, truth: torch.Tensor, conditions: Conditions
 
 
 def _hole_error(filled: torch.Tensor, truth: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:
-    """The root of each picture's own error, so that the hopeless ones do not drown those that can be made exact."""
+    """Return the root of each picture's error, so that hard pictures do not outweigh those that can be made exact."""
     return ((filled - truth).square().mean((1, 2, 3)) / (hole.mean((1, 2, 3)) + 0.01) + 1e-4).sqrt()
 
 

@@ -34,32 +34,6 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 """For each preset: its scheduler, the pipeline's defaults, and where its settings differ from `SETTINGS`."""
 
-SETTINGS: dict[str, Any] = {
-    "resolution": None,
-    "augment": True,
-    "data_mix": None,
-    "validation_share": 0.1,
-    "seed": 0,
-    "train_batch_size": 8,
-    "gradient_accumulation_steps": 1,
-    "optimizer": "adamw",
-    "learning_rate": None,
-    "lr_scheduler": "constant_with_warmup",
-    "lr_warmup_steps": 0,
-    "adam_beta1": 0.9,
-    "adam_beta2": 0.98,
-    "adam_weight_decay": 0.02,
-    "max_grad_norm": 1.0,
-    "ema_decay": 0.999,
-    "perceptual_weight": 0.0,
-    "contrast_weight": 0.0,
-    "oddness_weight": 0.0,
-    "perceptual_size": 256,
-    "reference_dropout": 0.1,
-    "rank": None,
-}
-"""The flags that a checkpoint remembers, and their defaults. `parse_options` leaves them None unless given."""
-
 SCHEDULER_FLAGS = ("schedule", "mu", "b", "s", "gamma", "sampling_grid", "prediction_type")
 
 
@@ -83,14 +57,18 @@ def _mix(text: str) -> dict[str, float]:
     return {kind: share for kind, share in mix.items() if share}
 
 
-def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+def _build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
+    """Return the parser, and the default of each flag that is added with a `setting`."""
     parser = argparse.ArgumentParser(description="Train or fine-tune an InConDiff denoiser. See docs/training.md.")
+    settings = {}
 
     def group(title: str) -> Callable[..., None]:
         flags = parser.add_argument_group(title)
 
         def add(flag: str, text: str = "", **details: Any) -> None:
-            default = details.get("default", SETTINGS.get(flag[2:]))
+            default = details.get("default")
+            if "setting" in details:
+                default = settings[flag[2:]] = details.pop("setting")
             if any(flag[2:] in recipe["flags"] for recipe in RECIPES.values()):
                 default = "by preset"
             flags.add_argument(flag, help=text if default is None else f"{text} (default: {default})", **details)
@@ -100,11 +78,11 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add = group("model")
     add("--preset", "the model and its defaults (default: that of the model loaded, or compact)", choices=PRESETS)
     add("--pretrained_model_name_or_path", "start from this pipeline's weights and scheduler")
-    add("--rank", "train a LoRA of this rank in place of all the weights", type=_POSITIVE)
+    add("--rank", "train a LoRA of this rank in place of all the weights", type=_POSITIVE, setting=None)
     add("--learn_variance", "also predict each step's variance (mask-unaware models)", action="store_true")
     add("--prediction_type", "what a mask-unaware model predicts; 'sample' is x0", choices=PREDICTION_TYPES)
     add("--schedule", "the density of training noise levels", choices=SCHEDULES)
-    add("--mu", "its median log-SNR", type=float)
+    add("--mu", "the schedule's median log-SNR", type=float)
     add("--b", "the width of the Laplace schedule", type=float)
     add("--s", "the scale of the cosine schedule; larger is narrower", type=float)
     add("--gamma", "the width of the Cauchy schedule", type=float)
@@ -116,42 +94,42 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--dataset_config_name")
     add("--streaming", "stream --dataset_name", action="store_true")
     add("--cache_dir", "for data sets", type=Path)
-    add("--resolution", "the side of a training crop", type=_POSITIVE)
-    add("--augment", "vary light and views, and add passers-by", action=argparse.BooleanOptionalAction)
+    add("--resolution", "the side of a training crop", type=_POSITIVE, setting=None)
+    add("--augment", "vary light and views, and add passers-by", action=argparse.BooleanOptionalAction, setting=True)
     add("--cutouts_dir", "transparent PNGs of people and cars, for holes and passers-by", type=Path)
-    add("--data_mix", f"shares of {', '.join(MIX)} examples, such as real=0.8,rendered=0.2", type=_mix)
+    add("--data_mix", f"shares of {', '.join(MIX)} examples, such as real=0.8,rendered=0.2", type=_mix, setting=None)
     add("--dataloader_num_workers", "for each process (default: its spare cores, up to 8)", type=_COUNT)
     add("--replay_size", "reuse this many recent examples, kept on the device", type=_COUNT, default=0)
     add("--replay_margin", "reused examples are this much larger than their crops", type=_COUNT, default=16)
-    add("--seed", type=_COUNT)
+    add("--seed", type=_COUNT, setting=0)
 
     add = group("optimisation")
     add("--max_train_steps", "counted from the start of the run", type=_POSITIVE, required=True)
     add("--max_minutes", "save and stop after this long; resume to go on", type=_AMOUNT)
     add("--decay_by_clock", "fit the decay of --lr_scheduler into --max_minutes", action="store_true")
-    add("--train_batch_size", "for each process", type=_POSITIVE)
-    add("--gradient_accumulation_steps", type=_POSITIVE)
+    add("--train_batch_size", "for each process", type=_POSITIVE, setting=8)
+    add("--gradient_accumulation_steps", type=_POSITIVE, setting=1)
     add("--gradient_checkpointing", action="store_true")
+    add("--optimizer", "muon is for a guided model's inner layers", choices=("adamw", "muon"), setting="adamw")
+    add("--learning_rate", type=_AMOUNT, setting=None)
     add(
-        "--optimizer",
-        "muon trains a guided model's inner layers with Muon, and the rest with AdamW",
-        choices=("adamw", "muon"),
+        "--lr_scheduler",
+        choices=("constant", "constant_with_warmup", "cosine", "linear"),
+        setting="constant_with_warmup",
     )
-    add("--learning_rate", type=_AMOUNT)
-    add("--lr_scheduler", choices=("constant", "constant_with_warmup", "cosine", "linear"))
-    add("--lr_warmup_steps", type=_COUNT)
-    add("--adam_beta1", type=_SHARE)
-    add("--adam_beta2", type=_SHARE)
-    add("--adam_weight_decay", type=_AMOUNT)
-    add("--max_grad_norm", "0 turns clipping off", type=_AMOUNT)
-    add("--ema_decay", "the saved weights are this moving average; 0 turns it off", type=_SHARE)
-    add("--perceptual_weight", "the weight of LPIPS in a guided model's loss", type=_AMOUNT)
-    add("--contrast_weight", "that of the error in the strength of fine detail", type=_AMOUNT)
-    add("--perceptual_size", "the side of the crop on which it is measured", type=_number(int, 16))
+    add("--lr_warmup_steps", type=_COUNT, setting=0)
+    add("--adam_beta1", type=_SHARE, setting=0.9)
+    add("--adam_beta2", type=_SHARE, setting=0.98)
+    add("--adam_weight_decay", type=_AMOUNT, setting=0.02)
+    add("--max_grad_norm", "0 turns clipping off", type=_AMOUNT, setting=1.0)
+    add("--ema_decay", "the saved weights are this moving average; 0 turns it off", type=_SHARE, setting=0.999)
+    add("--perceptual_weight", "the weight of LPIPS in a guided model's loss", type=_AMOUNT, setting=0.0)
+    add("--contrast_weight", "the weight of the error in fine contrast", type=_AMOUNT, setting=0.0)
+    add("--perceptual_size", "the side of the crop that LPIPS sees", type=_number(int, 16), setting=256)
     add("--perceptual_model", "LPIPS weights from a GPU kit, in place of a download", type=Path)
-    add("--oddness_weight", "the weight of the distance from a fill's patches to the nearest real ones", type=_AMOUNT)
-    add("--oddness_model", "the DINOv2 model that measures it: a Hub id or a folder", default=JUDGE)
-    add("--reference_dropout", "how often the reference tokens are withheld", type=_SHARE)
+    add("--oddness_weight", "the weight of how unlike real patches a fill is", type=_AMOUNT, setting=0.0)
+    add("--oddness_model", "the DINOv2 model that measures oddness: a Hub id or a folder", default=JUDGE)
+    add("--reference_dropout", "how often the reference tokens are withheld", type=_SHARE, setting=0.1)
     add("--mixed_precision", "(default: as accelerate is configured)", choices=("no", "fp16", "bf16"))
     add("--compile", "use torch.compile", action="store_true")
 
@@ -161,7 +139,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--checkpointing_steps", type=_POSITIVE, default=500)
     add("--checkpoints_total_limit", "delete the oldest checkpoints beyond this many", type=_POSITIVE)
     add("--resume_from_checkpoint", "a checkpoint folder, or 'latest'")
-    add("--validation_share", "of the scenes, left out of training", type=_SHARE)
+    add("--validation_share", "of the scenes, left out of training", type=_SHARE, setting=0.1)
     add("--validation_steps", type=_POSITIVE, default=500)
     add("--patience", "stop when this many validations in a row bring nothing", type=_POSITIVE)
     add("--num_validation_images", type=_COUNT, default=8)
@@ -169,14 +147,21 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--push_to_hub", "upload the result and its model card to --hub_model_id", action="store_true")
     add("--hub_model_id", "such as my-name/my-model")
     add("--hub_public", "make a new repository public, not private", action="store_true")
+    return parser, settings
 
-    options = parser.parse_args(arguments)
+
+_PARSER, SETTINGS = _build_parser()
+"""`SETTINGS` holds the flags that a checkpoint remembers, with their defaults. They parse as None unless given."""
+
+
+def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+    options = _PARSER.parse_args(arguments)
     if (options.train_data_dir is None) == (options.dataset_name is None):
-        parser.error("give either --train_data_dir or --dataset_name")
+        _PARSER.error("give either --train_data_dir or --dataset_name")
     if options.push_to_hub != bool(options.hub_model_id):
-        parser.error("--push_to_hub and --hub_model_id go together")
+        _PARSER.error("--push_to_hub and --hub_model_id go together")
     if options.decay_by_clock and options.max_minutes is None:
-        parser.error("--decay_by_clock needs --max_minutes")
+        _PARSER.error("--decay_by_clock needs --max_minutes")
     if options.dataloader_num_workers is None:
         spare = cv2.getNumberOfCPUs() // int(os.getenv("LOCAL_WORLD_SIZE", "1")) - 1
         # Each worker may have to download the whole of a stream.

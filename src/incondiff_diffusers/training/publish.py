@@ -61,7 +61,7 @@ def origin_of(source: str | None) -> dict[str, str]:
 def model_card(
     pipe: InConDiffInpaintPipeline, options: Namespace, progress: Progress, figures: dict[str, float]
 ) -> str:
-    """It names no file or folder, as it may be published."""
+    """Write the model card. It names no file or folder, since it may be published."""
     name = options.hub_model_id or "path/to/this/folder"
     facts = progress.settings | {flag: pipe.scheduler.config[flag] for flag in SCHEDULER_FLAGS}
     facts |= {figure: f"{value:.4g}" for figure, value in figures.items()}

@@ -13,6 +13,8 @@ from ..model.conditions import Conditions, split_layers, to_signal
 from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline, denoise_window
 from ..pipeline.sampling import WindowState
 
+_MIN_PSNR_GAIN, _MIN_LPIPS_GAIN = 0.01, 0.001
+"""A validation counts as progress if it gains this many dB, or this share of LPIPS."""
 _MOST_STEPS = 20
 _MOST_PICTURES = 8
 _WELL_SEEN = 0.7
@@ -60,10 +62,10 @@ def _fill(pipe: InConDiffInpaintPipeline, conditions: Conditions, steps: int, se
     return denoise_window(WindowState(pipe.transformer, pipe.scheduler, conditions, generator))
 
 
-def is_flat(curve: Sequence[dict[str, float]], patience: int) -> bool:
-    """Whether the last `patience` validations beat none of the earlier ones' figures, by 0.01 dB or 0.1% of LPIPS."""
+def has_plateaued(curve: Sequence[dict[str, float]], patience: int) -> bool:
+    """Return whether the last `patience` validations made no progress over all earlier ones."""
     if len(curve) <= patience:
         return False
     gains = torch.tensor([[own["validation/hole_psnr"], own.get("validation/lpips", 1.0)] for own in curve])
-    gains = torch.stack([gains[:, 0] / 0.01, -gains[:, 1].log() / 0.001], 1)
+    gains = torch.stack([gains[:, 0] / _MIN_PSNR_GAIN, -gains[:, 1].log() / _MIN_LPIPS_GAIN], 1)
     return bool((gains[-patience:].amax(0) < gains[:-patience].amax(0) + 1).all())
