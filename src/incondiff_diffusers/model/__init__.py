@@ -1,1 +1,4 @@
-"""The denoiser. Imports nothing else from this package."""
+"""The denoiser. It imports nothing else from this package.
+
+Unnamed factors and offsets scale a feature or a learned control to about unit size. Checkpoints were trained with them.
+"""

@@ -172,9 +172,9 @@ class GraphedWindowState(StaticWindowState):
             self._graph.replay()
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _model_context(self) -> Iterator[None]:
         """Where there is no compiler for the GPU, the blocks run as they are."""
-        with super()._running(), torch._dynamo.config.patch(suppress_errors=True):
+        with super()._model_context(), torch._dynamo.config.patch(suppress_errors=True):
             yield
 
     @cached_property

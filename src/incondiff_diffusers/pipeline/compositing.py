@@ -44,6 +44,10 @@ _RIM_FADE = 8
 """The correction of a step at the rim falls to a third over this many pixels of working size."""
 _MIN_GRAIN, _MAX_GRAIN = 0.92**2, 1.1**2
 """The limits of the energy of a fill's grain, as a multiple of the photo's."""
+_GRAIN_QUANTILE = 0.3
+"""A fill's own grain is this quantile of its fine energy. A higher one takes texture for grain, and adds too little."""
+_NOISIER_VIEW = 1.5
+"""Grain is damped only if a view has this many times the photo's. A lower value also softens real texture."""
 _SLIVER = 2
 """An unseen part that is no thicker than twice this many pixels is not worth an inpainter."""
 
@@ -224,13 +228,12 @@ def match_grain(picture: np.ndarray, hole: np.ndarray, grain: Grain, view_grains
     energy = local_mean(channel_mean(fine * fine), core if core.any() else hole, 4) + 1e-3
     brightness = blur(channel_mean(values), 4)
     wanted = np.interp(brightness, BRIGHTNESS_LEVELS, grain.energies).astype(np.float32)
-    # The fill's own grain: what its plainer parts have, and no more than there is at each place.
-    floor = np.quantile((energy / wanted)[hole][:: 1 + hole.size // 20_000], 0.3) * wanted
+    floor = np.quantile((energy / wanted)[hole][:: 1 + hole.size // 20_000], _GRAIN_QUANTILE) * wanted
     own = np.minimum(energy, floor)
     lacking = np.maximum(_MIN_GRAIN * wanted - own, 0)
     values += weighted(grain.drawn(hole.shape), np.sqrt(lacking) * np.interp(brightness, UNCLIPPED, (0, 1, 1, 0)))
     if view_grains:
         theirs = np.interp(brightness, BRIGHTNESS_LEVELS, np.max([other.energies for other in view_grains], 0))
-        excess = np.maximum(np.minimum(own, 1.3 * theirs) - _MAX_GRAIN * wanted, 0) * (theirs > 1.5 * wanted)
+        excess = np.maximum(np.minimum(own, 1.3 * theirs) - _MAX_GRAIN * wanted, 0) * (theirs > _NOISIER_VIEW * wanted)
         values -= weighted(fine, np.minimum(1.15 * (1 - np.sqrt(1 - excess / energy)), 1))
     return (values + 0.5).clip(0, 255).astype(np.uint8)

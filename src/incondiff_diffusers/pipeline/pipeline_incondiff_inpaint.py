@@ -365,9 +365,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         if inpainter is None and inpainter_kwargs:
             raise InputError("`inpainter_kwargs` needs an `inpainter`.")
         if inpainter is not None and output_type == "latent":
-            raise InputError(
-                'An `inpainter` works on the finished picture, which `output_type="latent"` does not make.'
-            )
+            raise InputError('An `inpainter` needs the finished picture, which `output_type="latent"` does not make.')
         if inpainter is not None and strength < 1:
             raise InputError("A `strength` below 1 would show the `inpainter` what is under the mask; leave it out.")
 

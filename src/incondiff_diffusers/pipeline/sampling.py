@@ -18,13 +18,7 @@ from ..model.conditions import Conditions
 from ..model.transformer import EncodedConditions, InConDiffTransformer2DModel, InConDiffTransformerOutput
 from ..scheduler import InConDiffScheduler
 
-_UNSUITED_SPACINGS = (
-    "use_karras_sigmas",
-    "use_exponential_sigmas",
-    "use_beta_sigmas",
-    "use_lu_lambdas",
-    "use_flow_sigmas",
-)
+_BAD_SPACINGS = "use_karras_sigmas", "use_exponential_sigmas", "use_beta_sigmas", "use_lu_lambdas", "use_flow_sigmas"
 """These options of diffusers' schedulers spend most steps at noise levels too low to decide anything."""
 _SCHEDULER_LOCK = threading.Lock()
 """A call sets its timesteps on the pipeline's scheduler, where callbacks look for them, and then copies it."""
@@ -39,7 +33,7 @@ def check_scheduler(scheduler: Any, is_guided: bool) -> None:
         return
     if not any(base.__name__ in known for base in type(scheduler).__mro__):
         raise InputError(f"{name} cannot sample this model. Use InConDiffScheduler, or one of {', '.join(known)}.")
-    for option in (option for option in _UNSUITED_SPACINGS if config.get(option)):
+    for option in (option for option in _BAD_SPACINGS if config.get(option)):
         raise InputError(f"{name} with `{option}` cannot sample this model well; leave that option out.")
     if is_guided and config.prediction_type != "sample":
         raise InputError(f"This {name} is set up for another model; use {name}.from_config(pipe.scheduler.config).")
@@ -183,11 +177,11 @@ class WindowState:
         picture = torch.lerp(self.image, self.latents.clamp(-1, 1), self.hole)
         if self.output is None or not self.done:
             return picture
-        with self._running():
+        with self._model_context():
             return self.transformer.retouch(picture, self.hole, self.output).clamp(-1, 1)
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _model_context(self) -> Iterator[None]:
         with ExitStack() as stack:
             if getattr(self.transformer, "peft_config", None):
                 stack.enter_context(_LORA_LOCK)
@@ -200,13 +194,13 @@ class WindowState:
         cases = [conditions]
         if self.guidance_scale != 1 and (conditions.references or conditions.layers is not None):
             cases.append(conditions._replace(references=[], has_reference=self.image.new_zeros(len(self.image))))
-        with self._running():
+        with self._model_context():
             return [self.transformer.encode_conditions(case, attention_kwargs=self.attention_kwargs) for case in cases]
 
     def predict(self, sample: torch.Tensor, log_snr: torch.Tensor) -> torch.Tensor:
         """Run the transformer, with classifier-free guidance on the views, and return what the scheduler reads."""
         self.drafted = self.drafted or [self.transformer.draft(case, sample, log_snr) for case in self.encoded]
-        with self._running():
+        with self._model_context():
             output, *unconditional = (
                 self.transformer(sample, log_snr, case, attention_kwargs=self.attention_kwargs) for case in self.drafted
             )
@@ -214,9 +208,8 @@ class WindowState:
         if unconditional:
             prediction = torch.lerp(unconditional[0].sample[:, :3], prediction, self.guidance_scale)
             if output.layer_weights is not None:
-                output.layer_weights = torch.lerp(
-                    unconditional[0].layer_weights, output.layer_weights, min(max(self.guidance_scale, 0), 1)
-                )
+                share = min(max(self.guidance_scale, 0), 1)
+                output.layer_weights = torch.lerp(unconditional[0].layer_weights, output.layer_weights, share)
         return torch.cat([prediction, output.sample[:, 3:]], 1) if self.reads_variance else prediction
 
     def draw_noise(self) -> torch.Tensor:
