@@ -12,9 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from incondiff_diffusers import InConDiffInpaintPipeline, InConDiffScheduler, InConDiffTransformer2DModel
 from incondiff_diffusers.base.devices import has_bfloat16
 from incondiff_diffusers.model.conditions import Conditions
-from incondiff_diffusers.pipeline.acceleration import accelerate_transformer
+from incondiff_diffusers.pipeline.acceleration import fastest_start
 from incondiff_diffusers.pipeline.pipeline_incondiff_inpaint import denoising_step
-from incondiff_diffusers.pipeline.sampling import WindowState
 from incondiff_diffusers.training.options import RECIPES
 
 REPAINT = {"num_inference_steps": 250, "jump_length": 10, "jump_n_sample": 10}
@@ -89,8 +88,8 @@ def paper(options: Namespace) -> Iterator[Row]:
             first, whole = (seconds(pipe, image, ellipse(image.shape), view) for _ in range(2))
             step, total = whole / REPAINT_CALLS, f"{duration(whole)}; {duration(first)} when it first compiles"
         else:
-            fast = accelerate_transformer(model, scheduler, device, REPAINT_CALLS, has_callback=False)
-            window = WindowState(fast.transformer, scheduler, conditions, autocast=fast.autocast)
+            scheduler.set_timesteps(**REPAINT)
+            window = fastest_start(model, scheduler, 0, device, has_callback=False)(conditions)
             step = seconds(denoising_step, window, repeats=5)
             total = f"{REPAINT_CALLS:,} x {duration(step)} = {duration(REPAINT_CALLS * step)}"
     share = f"{plain / step:.1f} times faster, at {flops / step / peak:.0%} of the peak"

@@ -1,6 +1,7 @@
 """The fast paths give what the plain ones give, and skip the work that they claim to skip."""
 
 import threading
+from collections import namedtuple
 
 import cv2
 import numpy as np
@@ -20,6 +21,7 @@ from incondiff_diffusers.pipeline.acceleration import FrozenLinear
 from helpers.pipelines import KINDS, difference, fill, make_pipe, seeded
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+Choice = namedtuple("Choice", "transformer autocast graphed")
 LONG = {"num_inference_steps": 10, "jump_length": 5, "jump_n_sample": 3}
 
 
@@ -98,7 +100,9 @@ def test_graphs_are_for_long_fixed_loops_of_an_untouched_model_on_a_gpu():
     ours, model = pipe.scheduler, pipe.transformer.to(torch.float32)
 
     def tune(model=model, scheduler=ours, device=CUDA, calls=50, has_callback=False):
-        return acceleration.accelerate_transformer(model, scheduler, device, calls, has_callback)
+        scheduler.timesteps = torch.zeros(calls)
+        start = acceleration.fastest_start(model, scheduler, 0, device, has_callback)
+        return Choice(start.args[0], start.keywords["autocast"], start.func is acceleration.GraphedWindowState)
 
     assert tune().graphed and tune().transformer.encoder[0]._compiled_call_impl is None
     assert tune(calls=2410).transformer.encoder[0]._compiled_call_impl is not None

@@ -6,8 +6,8 @@ The last three use private parts of torch. A call with the bundled checkpoint's 
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -22,28 +22,21 @@ FROZEN_CALLS, GRAPHED_CALLS, COMPILED_CALLS = 16, 32, 2000
 _WARM_UP_STEPS = 2
 
 
-class Acceleration(NamedTuple):
-    transformer: InConDiffTransformer2DModel
-    autocast: bool
-    graphed: bool
-
-
-def accelerate_transformer(
-    transformer: InConDiffTransformer2DModel, scheduler: Any, device: torch.device, calls: int, has_callback: bool
-) -> Acceleration:
-    """Choose how to make `calls` network calls a picture. A callback may change the model, so it rules out a copy."""
+def fastest_start(
+    transformer: InConDiffTransformer2DModel, scheduler: Any, begin: int, device: torch.device, has_callback: bool
+) -> partial[WindowState]:
+    """Return a function that starts a window at the timestep `begin`, on the fastest path with the same result."""
+    state_class, calls = WindowState, len(scheduler.timesteps) - begin
     autocast = transformer.autocast and transformer.dtype == torch.float32 and has_bfloat16(device)
     autocast = autocast and not torch.is_autocast_enabled(device.type)  # The caller's own comes first.
-    if calls < FROZEN_CALLS or has_callback or not _is_plain(transformer):
-        return Acceleration(transformer, autocast, False)
-    is_fixed = isinstance(scheduler, InConDiffScheduler) and scheduler.config.jump_tolerance is None
-    graphed = (
-        device.type == "cuda" and is_fixed and calls >= GRAPHED_CALLS and not transformer.architecture.copies_pixels
-    )
-    frozen = freeze(transformer, torch.bfloat16 if autocast else transformer.dtype)
-    if graphed and calls >= COMPILED_CALLS:
-        frozen.compile_repeated_blocks(dynamic=False)
-    return Acceleration(frozen, autocast, graphed)
+    if calls >= FROZEN_CALLS and not has_callback and _is_plain(transformer):  # A callback may change the model.
+        transformer = freeze(transformer, torch.bfloat16 if autocast else transformer.dtype)
+        is_fixed = isinstance(scheduler, InConDiffScheduler) and scheduler.config.jump_tolerance is None
+        if device.type == "cuda" and is_fixed and calls >= GRAPHED_CALLS and not transformer.architecture.copies_pixels:
+            state_class = GraphedWindowState
+            if calls >= COMPILED_CALLS:
+                transformer.compile_repeated_blocks(dynamic=False)
+    return partial(state_class, transformer, scheduler, begin=begin, autocast=autocast)
 
 
 def _is_plain(model: nn.Module) -> bool:

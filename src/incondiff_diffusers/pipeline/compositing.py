@@ -25,8 +25,7 @@ from ..geometry import Guide, View
 from ..geometry.grain import BRIGHTNESS_LEVELS, UNCLIPPED, Grain, fine_band
 from ..geometry.layers import Layer, seen_share
 from ..images import Photo, bounds
-from .conditioning import PreparedPhoto
-from .sampling import WindowState
+from .sampling import PhotoState, WindowState
 
 _TILE = 512
 """A fill is enlarged in tiles with this side, which bounds the memory that it takes."""
@@ -53,19 +52,17 @@ _SLIVER = 2
 
 
 def composite(
-    photo: PreparedPhoto,
-    windows: Sequence[WindowState],
-    strength: float = 1.0,
-    repaint: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    picture: PhotoState, strength: float = 1.0, repaint: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 ) -> tuple[Photo, np.ndarray | None]:
     """Return the filled photo, and for a guided model its coverage: how far a view saw each pixel.
 
     `repaint` is given the filled photo and the part of it that no view saw, and returns a better photo.
     """
+    photo = picture.photo
     rgb, hole = photo.opened.photo.rgb, photo.opened.hole
     filled, coverage = np.zeros(rgb.shape, np.uint8), np.ones(hole.shape, np.float32)
     grain = Grain.of(rgb, ~hole) if photo.architecture.copies_pixels and strength == 1 and hole.any() else None
-    for part, state in zip(photo.parts, windows, strict=True):
+    for part, state in zip(photo.parts, picture.windows, strict=True):
         window, guide = part.window, part.guide
         fill = (_to_array(state.result(), state, guide.image.shape).transpose(1, 2, 0) + 1) * 127.5
         if not np.isfinite(fill).all():
@@ -86,9 +83,8 @@ def composite(
             seen = seen_share(fill, layers, colour_weights + detail_weights)
             np.copyto(coverage[window.box][box], resize_window(seen, window.own.shape, box), where=own)
     if repaint is not None:
-        filled = repaint(
-            np.where(hole[..., None], filled, rgb), unseen_part(hole, coverage if photo.is_guided else None)
-        )
+        unseen = unseen_part(hole, coverage if photo.is_guided else None)
+        filled = repaint(np.where(hole[..., None], filled, rgb), unseen)
     if photo.seam:
         filled, coverage = (photo.seam.joined(own, photo.given.photo.size[0]) for own in (filled, coverage))
     return photo.given.photo.filled(filled, photo.given.hole), coverage if photo.is_guided else None

@@ -122,6 +122,12 @@ def guide_for(architecture: Architecture, guide: Guide) -> Guide:
     return quilted(guide) if architecture.needs_quilt else guide
 
 
+def unwanted_in_call(ignore_strangers: bool | Unwanted, device: torch.device) -> Unwanted:
+    """Return what must stay out of a call's fills. All its photos share this, so a detector fails to load only once."""
+    unwanted = ignore_strangers if isinstance(ignore_strangers, Unwanted) else Unwanted(searches=ignore_strangers)
+    return replace(unwanted, device=str(device))
+
+
 def _on_canvas(unwanted: Unwanted, border: Border) -> Unwanted:
     """Move what is `unwanted` in a photo to its place on the canvas that `extend` made with this `border`."""
     if not any(border):

@@ -194,17 +194,14 @@ class InConDiffLoraLoaderMixin(LoraBaseMixin):
         self,
         pretrained_model_name_or_path_or_dict: str | os.PathLike | dict[str, torch.Tensor],
         adapter_name: str | None = None,
-        *,
-        weight_name: str = LORA_WEIGHT_NAME_SAFE,
-        subfolder: str = "",
         **kwargs: Any,
     ) -> None:
         """Load what `transformer.save_lora_adapter` wrote: a folder, a safetensors file, a Hub id or a state dict.
 
-        The Hub's options, such as `revision`, apply to a Hub id; the others go to `load_lora_adapter`.
+        `weight_name`, `subfolder` and the Hub's options find the file. The others go to `load_lora_adapter`.
         """
         require("peft", "train", "LoRA")
-        place: dict[str, Any] = {"weight_name": weight_name, "subfolder": subfolder, **hub_options(kwargs)}
+        place = {key: kwargs.pop(key) for key in ("weight_name", "subfolder", *HUB_OPTIONS) if key in kwargs}
         read = self.lora_state_dict(pretrained_model_name_or_path_or_dict, return_lora_metadata=True, **place)
         state, config = ({key.removeprefix("transformer."): v for key, v in (part or {}).items()} for part in read)
 
@@ -212,9 +209,8 @@ class InConDiffLoraLoaderMixin(LoraBaseMixin):
         layers = {key.partition(".lora_")[0] for key in state if ".lora_" in key}
         if not layers or not layers <= dict(model.named_modules()).keys():
             raise InputError("This LoRA was not made for an InConDiffTransformer2DModel: it names other layers.")
-        options = {key: value for key, value in kwargs.items() if key not in HUB_OPTIONS}
         model.load_lora_adapter(
-            state, prefix=None, adapter_name=adapter_name, metadata=config or None, _pipeline=self, **options
+            state, prefix=None, adapter_name=adapter_name, metadata=config or None, _pipeline=self, **kwargs
         )
 
     @classmethod

@@ -24,7 +24,9 @@ from PIL import Image
 from .. import bundled_checkpoint
 from ..model.transformer import InConDiffTransformer2DModel
 from ..scheduler import InConDiffScheduler
+from .acceleration import fastest_start
 from .compositing import composite, unseen_part
+from .conditioning import PreparedPhoto, unwanted_in_call
 from .extent import warn_of_unextended
 from .image_processor import InputBatch
 from .loaders import write_blocks_stub
@@ -99,7 +101,8 @@ class InConDiffAlignStep(_Block):
         inputs = InputBatch(
             values.image, values.mask_image, values.context_image, values.context_mask, values.mask_grow, values.extend
         )
-        values.incondiff_jobs = list(pipe.prepare_photos(inputs, values.ignore_strangers))
+        unwanted = unwanted_in_call(values.ignore_strangers, pipe._execution_device)
+        values.incondiff_jobs = [PreparedPhoto(item, pipe.transformer, unwanted) for item in inputs]
         warn_of_unextended(values.extend, inputs.borders)
         warn_of_unmatched([photo.reports for photo in values.incondiff_jobs])
 
@@ -114,7 +117,8 @@ class InConDiffDenoiseStep(_Block):
         check_scheduler(pipe.scheduler, pipe.transformer.is_guided)
         photos, scale = values.incondiff_jobs, values.context_guidance_scale
         scheduler, begin = retrieve_timesteps(pipe.scheduler, pipe.config, values.incondiff_steps)
-        start_window = partial(pipe.prepare_transformer(scheduler, begin), context_guidance_scale=scale)
+        start = fastest_start(pipe.transformer, scheduler, begin, pipe._execution_device, has_callback=False)
+        start_window = partial(start, context_guidance_scale=scale)
         generators = split_generator(values.generator, len(photos))
         values.incondiff_runs = list(pipe.prepare_latents(photos, len(photos), start_window, generators))
         pipe.denoise(values.incondiff_runs)
@@ -133,11 +137,11 @@ class InConDiffPasteStep(_Block):
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
         images, coverages, masks = [], [], []
-        for _, photo, windows in values.incondiff_runs:
-            image, coverage = postprocess(*composite(photo, windows), photo.given.photo.size, "pil")
+        for state in values.incondiff_runs:
+            image, coverage = postprocess(*composite(state), state.photo.given.photo.size, "pil")
             images.append(image)
             coverages.append(coverage)
-            masks.append(Image.fromarray(unseen_part(photo.given.hole, coverage)).convert("L"))
+            masks.append(Image.fromarray(unseen_part(state.photo.given.hole, coverage)).convert("L"))
         values.images, values.coverage = images, None if coverages[0] is None else coverages
         values.image, values.mask_image = (own[0] if len(own) == 1 else own for own in (images, masks))
 

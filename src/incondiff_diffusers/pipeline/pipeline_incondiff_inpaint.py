@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -22,24 +21,17 @@ from ..model.transformer import InConDiffTransformer2DModel, names_dtype
 from ..scene import Alignment, Unwanted
 from ..scene.parts import ContextReport
 from ..scheduler import InConDiffScheduler
-from .acceleration import GraphedWindowState, StaticWindowState, accelerate_transformer
+from . import loaders, sampling
+from .acceleration import StaticWindowState, fastest_start
 from .call_state import CallState, CallStateMixin, with_call_state
 from .compositing import composite
-from .conditioning import PreparedPhoto
+from .conditioning import PreparedPhoto, unwanted_in_call
 from .extent import warn_of_unextended
 from .image_processor import InputBatch
 from .inpainter import Inpainter
-from .latents import CALLBACK_TENSORS, TEXT_TENSORS, PhotoState, split_latents, starting_noise
-from .loaders import (
-    InConDiffLoraLoaderMixin,
-    check_checkpoint,
-    download_checkpoint,
-    refuse_pickles,
-    without_stubs,
-    write_stubs,
-)
+from .loaders import InConDiffLoraLoaderMixin
 from .pipeline_output import OUTPUT_TYPES, batched, build_output, output_size, postprocess
-from .sampling import WindowState, check_scheduler, check_whole_numbers, retrieve_timesteps, split_generator
+from .sampling import CALLBACK_TENSORS, TEXT_TENSORS, PhotoState, WindowState, check_whole_numbers, retrieve_timesteps
 
 StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any] | None]
 
@@ -77,7 +69,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
     @classmethod
     def download(cls, pretrained_model_name: str, **kwargs: Any) -> str:
         """Fetch a checkpoint by Hub id. diffusers' own download refuses components that are not its own."""
-        return download_checkpoint(pretrained_model_name, **kwargs)
+        return loaders.download_checkpoint(pretrained_model_name, **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike, **kwargs: Any) -> Self:
@@ -86,7 +78,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         folder = local(name)
         if isinstance(name, str) and not folder.exists():
             folder = Path(cls.download(name, **kwargs))
-        check_checkpoint(folder, describe(name, "checkpoint"), **kwargs)
+        loaders.check_checkpoint(folder, describe(name, "checkpoint"), **kwargs)
         pipe = super().from_pretrained(str(folder), **kwargs | {"use_safetensors": True, "disable_mmap": True})
         pipe.register_to_config(_name_or_path=os.fspath(name))
         pipe.autocast &= not names_dtype(**kwargs)
@@ -96,19 +88,23 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
     def load_config(cls, *args: Any, **kwargs: Any) -> Any:
         """As in diffusers, with the installed classes in place of a checkpoint's stubs."""
         loaded = super().load_config(*args, **kwargs)
-        return (without_stubs(loaded[0]), *loaded[1:]) if isinstance(loaded, tuple) else without_stubs(loaded)
+        return (
+            (loaders.without_stubs(loaded[0]), *loaded[1:])
+            if isinstance(loaded, tuple)
+            else loaders.without_stubs(loaded)
+        )
 
     def save_pretrained(
         self, save_directory: str | os.PathLike, safe_serialization: bool = True, *args: Any, **kwargs: Any
     ) -> None:
         """As in diffusers, but only safetensors are written, since nothing else is read."""
-        refuse_pickles(safe_serialization)
+        loaders.refuse_pickles(safe_serialization)
         super().save_pretrained(os.fspath(save_directory), True, *args, **kwargs)
 
     def save_config(self, save_directory: str | os.PathLike, push_to_hub: bool = False, **kwargs: Any) -> None:
         """As in diffusers, with the stubs that `DiffusionPipeline.from_pretrained` needs."""
         super().save_config(save_directory, push_to_hub, **kwargs)
-        write_stubs(Path(save_directory, self.config_name))
+        loaders.write_stubs(Path(save_directory, self.config_name))
 
     @classmethod
     def from_pipe(cls, pipeline: DiffusionPipeline, **kwargs: Any) -> Self:
@@ -261,14 +257,16 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         sizes, crop_pixels = self.prepare_sizes(inputs, height, width, padding_mask_crop, output_type)
         repeats = num_images_per_prompt or 1
         count = len(inputs) * repeats
-        generators = split_generator(generator, count)
-        noises = None if latents is None else split_latents(latents, count)
+        generators = sampling.split_generator(generator, count)
+        noises = None if latents is None else sampling.split_latents(latents, count)
         inpainter_arguments = inpainter.arguments_for(len(inputs), text, inpainter_kwargs or {}) if inpainter else []
 
         # 4. Align the views and prepare the latents. Both happen when a photo's turn comes, which bounds the memory.
-        photos = self.prepare_photos(inputs, ignore_strangers, matcher, padding_mask_crop, crop_pixels, alignment)
+        device = self._execution_device
+        options = unwanted_in_call(ignore_strangers, device), matcher, padding_mask_crop, crop_pixels, alignment
+        photos = (PreparedPhoto(item, self.transformer, *options) for item in inputs)
         start_window = partial(
-            self.prepare_transformer(scheduler, begin, has_callback=callback_on_step_end is not None),
+            fastest_start(self.transformer, scheduler, begin, device, has_callback=callback_on_step_end is not None),
             eta=eta,
             context_guidance_scale=context_guidance_scale,
             attention_kwargs=cross_attention_kwargs,
@@ -289,15 +287,15 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
                     # 6. Paste each fill into its photo.
                     for state in group:
-                        position, photo, windows = state
-                        index, reports[position] = position % len(inputs), photo.reports
+                        position, index = state.position, state.position % len(inputs)
+                        reports[position] = state.photo.reports
                         if output_type == "latent":
-                            results[position] = state.join([window.result() for window in windows]), None
+                            results[position] = state.join([window.result() for window in state.windows]), None
                             continue
                         repaint = None
                         if inpainter and not self.interrupt:
                             repaint = partial(inpainter.fill, inpainter_arguments[index], generators[position])
-                        filled, coverage = composite(photo, windows, strength, repaint)
+                        filled, coverage = composite(state, strength, repaint)
                         results[position] = postprocess(filled, coverage, sizes[index], output_type)
         finally:
             self.maybe_free_model_hooks()
@@ -334,7 +332,9 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
                 tensors = {name: batched([state.callback_tensor(name) for state in states]) for name in tensor_inputs}
                 returned = callback(self, step, timestep, tensors) or {}
                 if "latents" in returned:
-                    for state, latents in zip(states, split_latents(returned["latents"], len(states)), strict=True):
+                    for state, latents in zip(
+                        states, sampling.split_latents(returned["latents"], len(states)), strict=True
+                    ):
                         state.set_latents(latents)
             step, steps_left = step + 1, steps_left - len(unfinished)
 
@@ -359,7 +359,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             raise InputError(f"`output_type` must be one of {', '.join(OUTPUT_TYPES)}; got {output_type!r}.")
         if not set(tensor_inputs) <= set(self._callback_tensor_inputs):
             raise InputError(f"A callback can be given {CALLBACK_TENSORS}; it asks for {list(tensor_inputs)}.")
-        check_scheduler(self.scheduler, self.transformer.is_guided)
+        sampling.check_scheduler(self.scheduler, self.transformer.is_guided)
         check_whole_numbers(0, padding_mask_crop=padding_mask_crop)
         check_whole_numbers(1, height=height, width=width, num_images_per_prompt=num_images_per_prompt)
         if inpainter is None and inpainter_kwargs:
@@ -385,28 +385,6 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             raise InputError(f"`output_type={output_type!r}` needs one size; use 'pil', or set `height` and `width`.")
         return sizes, crop_pixels
 
-    def prepare_photos(
-        self,
-        inputs: InputBatch,
-        ignore_strangers: bool | Unwanted,
-        matcher: Matcher | None = None,
-        padding_mask_crop: int | None = None,
-        crop_pixels: int | None = None,
-        alignment: Alignment | None = None,
-    ) -> Iterator[PreparedPhoto]:
-        """Yield each photo in its turn, cut into windows and with its views aligned."""
-        unwanted = ignore_strangers if isinstance(ignore_strangers, Unwanted) else Unwanted(searches=ignore_strangers)
-        unwanted = replace(unwanted, device=str(self._execution_device))
-        for item in inputs:
-            yield PreparedPhoto(item, self.transformer, unwanted, matcher, padding_mask_crop, crop_pixels, alignment)
-
-    def prepare_transformer(self, scheduler: Any, begin: int, has_callback: bool = False) -> Callable[..., WindowState]:
-        """Choose the fastest way to run the transformer, and return a function that starts a window on it."""
-        device, calls = self._execution_device, len(scheduler.timesteps) - begin
-        fast = accelerate_transformer(self.transformer, scheduler, device, calls, has_callback)
-        state_class = GraphedWindowState if fast.graphed else WindowState
-        return partial(state_class, fast.transformer, scheduler, begin=begin, autocast=fast.autocast)
-
     def prepare_latents(
         self,
         photos: Iterable[PreparedPhoto],
@@ -426,7 +404,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
                         own,
                         generators[position],
                         original=photo.original(number, own.image) if strength < 1 else None,
-                        noise=None if noises is None else starting_noise(noises[position], photo, own.image),
+                        noise=None if noises is None else sampling.starting_noise(noises[position], photo, own.image),
                         encoded=encoded[number],
                     )
                     for number, own in enumerate(conditions)

@@ -134,21 +134,15 @@ def load_checkpoint(accelerator: Accelerator, averaged: InConDiffInpaintPipeline
 
 def save_result(averaged: InConDiffInpaintPipeline, output_dir: Path, dtype: torch.dtype, card: str) -> None:
     """Replace the files one by one and the index last, so that a folder with an index always loads."""
-    partial = output_dir / _PARTIAL
-    shutil.rmtree(partial, ignore_errors=True)
-    _export(averaged, partial, dtype)
-    _replace_files(output_dir, card)
+    shutil.rmtree(output_dir / _PARTIAL, ignore_errors=True)
+    _export(averaged, output_dir / _PARTIAL, dtype)
+    save_card(output_dir, card)
 
 
 def save_card(output_dir: Path, card: str) -> None:
-    """Replace the model card alone, as when validation has added its figures."""
-    (output_dir / _PARTIAL).mkdir()
-    _replace_files(output_dir, card)
-
-
-def _replace_files(output_dir: Path, card: str) -> None:
-    """Move what was staged into place, with the `card` unless the user has taken that over."""
+    """Write the model card, unless the user has taken it over, and move it into place with whatever else is staged."""
     partial = output_dir / _PARTIAL
+    partial.mkdir(exist_ok=True)
     if not (output_dir / CARD).exists() or CARD_MARK.encode() in (output_dir / CARD).read_bytes():
         (partial / CARD).write_text(f"{card}\n{CARD_MARK}\n", encoding="utf-8")
     for file in sorted((path for path in partial.rglob("*") if path.is_file()), key=lambda path: path.name == INDEX):

@@ -18,16 +18,8 @@ from ..data.masks import read_cutouts
 from ..evaluation.lpips import Lpips
 from ..evaluation.oddness import Oddness
 from ..mining.opening import open_collection
-from .checkpoints import (
-    Progress,
-    find_checkpoint,
-    load_checkpoint,
-    read_progress,
-    save_card,
-    save_checkpoint,
-    save_result,
-    writing,
-)
+from . import checkpoints
+from .checkpoints import Progress, writing
 from .devices import gather_shards, main_process_first, make_accelerator, prepare
 from .muon import Muon
 from .objective import contrast_loss, draw, oddness_loss, perceptual_loss, predict_guided, predict_unguided
@@ -50,12 +42,12 @@ def train(options: Namespace) -> list[float]:
 class Trainer:
     def __init__(self, given: Namespace) -> None:
         self.clock = Clock(given.max_minutes)
-        resumed = find_checkpoint(given.output_dir, given.resume_from_checkpoint)
+        resumed = checkpoints.find_checkpoint(given.output_dir, given.resume_from_checkpoint)
         check_folder("--output_dir", given.output_dir)
         options, self.pipe = start(given, resumed)  # The pipeline holds the moving average of the weights.
         self.options, self.accelerator = options, make_accelerator(options)
         accelerator, source = self.accelerator, options.pretrained_model_name_or_path
-        self.progress = read_progress(resumed) if resumed else Progress(origin=origin_of(source))
+        self.progress = checkpoints.read_progress(resumed) if resumed else Progress(origin=origin_of(source))
         self.progress.settings = {name: getattr(options, name) for name in SETTINGS}
         self.curve: list[dict[str, float]] = []
         with main_process_first(accelerator):  # The others then find its downloads and caches.
@@ -78,7 +70,7 @@ class Trainer:
         )
         self.model, self.optimizer = prepare(accelerator, model, optimizer)
         if resumed:
-            load_checkpoint(accelerator, self.pipe, resumed)
+            checkpoints.load_checkpoint(accelerator, self.pipe, resumed)
         for group in optimizer.param_groups:  # After loading, or the checkpoint would overrule the flags.
             group.update(initial_lr=options.learning_rate, weight_decay=options.adam_weight_decay)
             group.update(betas=(options.adam_beta1, options.adam_beta2))
@@ -140,13 +132,13 @@ class Trainer:
                 recent.clear()
             if saving:
                 with writing(options.output_dir, accelerator.is_main_process):
-                    save_checkpoint(
+                    checkpoints.save_checkpoint(
                         accelerator, self.pipe, options.output_dir, progress, options.checkpoints_total_limit
                     )
         if accelerator.is_main_process:  # First, so that a machine that is taken away during validation leaves a model.
             card = model_card(self.pipe, options, progress, {})
             with writing(options.output_dir):
-                save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
+                checkpoints.save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
             logger.info("Saved step %d in %s", progress.step, options.output_dir)
         del batches  # Stops the workers.
         self._validate()
@@ -159,7 +151,7 @@ class Trainer:
                 )
             if self.curve:
                 with writing(options.output_dir):
-                    save_card(options.output_dir, model_card(self.pipe, options, progress, self.curve[-1]))
+                    checkpoints.save_card(options.output_dir, model_card(self.pipe, options, progress, self.curve[-1]))
             if self.examples.skipped:
                 logger.warning("%d photos could not be read and were skipped", self.examples.skipped)
             if options.push_to_hub:
