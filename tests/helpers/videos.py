@@ -78,18 +78,19 @@ def error(a, b, where=...):
 
 
 class Inventor:
-    """Copies what a view shows at the same place, and invents the rest. It records the views of each call."""
+    """Copies what a view shows at the same place, and invents the rest. It records the views and size of each call."""
 
     device = "cpu"
 
     def __init__(self):
-        self.calls = []
+        self.calls, self.shapes = [], []
 
     def set_progress_bar_config(self, **settings):
         pass
 
     def __call__(self, rgb, hole, views, context_mask, **options):
         self.calls.append(views or [])
+        self.shapes.append(hole.shape)
         fill, seen = wall(100 + len(self.calls), *hole.shape), ~hole
         for view, ignored in zip(views or [], context_mask or [], strict=True):
             fill[~ignored], seen = view[~ignored], seen | ~ignored

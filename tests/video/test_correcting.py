@@ -49,6 +49,31 @@ def test_someone_who_comes_and_goes_between_two_looks(visit, pan):
     assert len(finder.shapes) < 16, "most frames need no look"
 
 
+def test_a_limb_that_swings_out_between_two_looks_needs_no_further_look():
+    frames, finder = [with_walkers(GROUND, (40 + 2 * number, 40)) for number in range(21)], MagentaFinder()
+    for number in (4, 5, 6):
+        frames[number][46:54, 56 + 2 * number : 90 + 2 * number] = SKIN[0, 0]
+    assert not any(is_magenta(frame).any() for frame in run(frames, remove="square", segmenter=finder))
+    assert finder.shapes == [SHAPE] * 3
+
+
+def test_a_change_that_is_not_sought_stays_and_is_segmented_only_in_its_surroundings():
+    frames, finder = [with_walkers(GROUND, (10 + 2 * number, 10)) for number in range(11)], MagentaFinder()
+    frames[5][90:102, 200:212] = 255
+    assert run(frames, remove="square", segmenter=finder)[5][92:100, 202:210].min() > 230
+    assert finder.shapes[:2] == [SHAPE] * 2 and len(finder.shapes) == 3 and max(finder.shapes[2]) < 100
+
+
+def test_a_shadow_that_fades_for_two_frames_stays_masked():
+    frames = [with_walkers(GROUND, (10 + 4 * number, 20 + number)) for number in range(30)]
+    for number, frame in enumerate(frames):
+        if number not in (14, 15):
+            frame[52 + number : 60 + number, 26 + 4 * number : 106 + 4 * number] //= 2
+    run(frames, remove="square", save_mask="masks")
+    for number in (14, 15):
+        assert np.asarray(Image.open(f"masks/{number:05}.png"))[56 + number, 56 + 4 * number : 90 + 4 * number].all()
+
+
 def test_a_long_shadow_that_slides_along_itself_goes_in_every_frame():
     rows = [20 + round(25 * np.sin(np.pi * number / 59)) for number in range(60)]  # He ends where he began.
     frames = [with_walkers(GROUND, (10 + 2 * number, row)) for number, row in enumerate(rows)]

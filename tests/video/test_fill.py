@@ -10,7 +10,7 @@ import pytest
 from incondiff_diffusers import VideoWarning
 from incondiff_diffusers.base.fields import dilate
 from incondiff_diffusers.video import Clip, inpaint_video
-from incondiff_diffusers.video.carry import HeldFrame
+from incondiff_diffusers.video.propagation import HeldFrame
 from incondiff_diffusers.video.tracking import track_masks
 
 from helpers.videos import (
@@ -60,11 +60,32 @@ def test_a_moving_camera_with_parallax_and_changing_exposure(removed):
     assert worst(frames, truth, holes) < 5  # The texture's contrast is 30.
 
 
-def test_what_shows_only_much_later_reaches_the_first_frame_through_a_view(removed):
-    truth, holes = [wall()] * 70, [box(30 if number < 60 else 70) for number in range(70)]
+@pytest.mark.parametrize(("hidden_for", "calls"), [(60, {0}), (300, {1, 2})])
+def test_what_shows_only_much_later_reaches_the_first_frame_through_a_view(removed, hidden_for, calls):
+    """A still of a few seconds later is copied directly. A later one may have other light, so the pipeline fills."""
+    truth, holes = [wall()] * (hidden_for + 10), [box(30)] * hidden_for + [box(70)] * 10
     frames, result = removed(truth, holes)
     assert worst(frames, truth, holes) < 3
-    assert 1 <= result.pipeline_calls <= 2
+    assert result.pipeline_calls in calls
+
+
+def test_a_still_from_a_panning_camera_is_copied_directly_and_one_with_parallax_is_not(removed):
+    far, near = wall(0, 60, 300), wall(1, 60, 300)
+    holes = [box(100 - n, 12, 24, (120, 160)) & (n < 40) for n in range(45)]
+    pan, walk = ([np.vstack([far[:, n : n + 160], near[:, k * n : k * n + 160]]) for n in range(45)] for k in (1, 3))
+    frames, result = removed(pan, holes)
+    assert worst(frames, pan, holes) < 4 and result.pipeline_calls == 0
+    removed(walk, holes, pipe := Inventor())
+    assert pipe.calls[0], "the pipeline gets views"
+
+
+def test_only_what_no_frame_saw_is_invented(removed):
+    truth = [wall(0, 200, 400)] * 6
+    holes = [box(20, 20, 20, (200, 400)) | box(100 + 50 * n, 130, 40, (200, 400)) for n in range(6)]
+    frames, _ = removed(truth, holes, pipe := Inventor())
+    assert len(pipe.shapes) == 1 and max(pipe.shapes[0]) < 120
+    assert max(error(frame[100:], truth[0][100:], hole[100:]) for frame, hole in zip(frames, holes, strict=True)) < 2.5
+    assert not any(is_magenta(frame).any() for frame in frames)
 
 
 def test_an_invention_stays_as_it_is(removed):
@@ -166,10 +187,24 @@ def test_a_wide_margin_moves_with_its_thing_and_leaves_no_trail(tmp_path):
         holes.append(box(18 + 10 * number, 33, 94, (160, 360)))
     clip = Clip(write_clip(tmp_path / "in.mkv", frames))
     with (tmp_path / "scratch").open("w+b") as file:
-        tracked = list(track_masks(clip, lambda rgb, _: dilate(is_magenta(rgb), 12), file))
+        tracked = list(track_masks(clip, lambda rgb, number, part: dilate(is_magenta(rgb), 12), file))
     for mask, hole, frame in zip(tracked, holes, frames, strict=True):
         assert mask[is_magenta(frame)].all()
         assert mask.sum() < 1.3 * hole.sum()
+
+
+def test_background_that_an_outline_took_in_does_not_stay_masked(tmp_path):
+    frames = [wall(0, 120, 360) for _ in range(31)]
+    for number, frame in enumerate(frames):
+        frame[30:90, 90 + 6 * number : 120 + 6 * number] = wall(5, 60, 30) * [0.4, 0.6, 0.4] + [150, 0, 150]
+
+    def loosely(rgb, number, part):
+        return is_magenta(rgb) | box(30 + 6 * number, 30, 60, (120, 360))
+
+    with (tmp_path / "scratch").open("w+b") as file:
+        tracked = list(track_masks(Clip(write_clip(tmp_path / "in.mkv", frames)), loosely, file))
+    assert all(mask[is_magenta(frame)].all() for mask, frame in zip(tracked, frames, strict=True))
+    assert not tracked[30][:, :150].any()
 
 
 def test_the_number_of_threads_changes_no_frame(removed, monkeypatch):

@@ -63,7 +63,7 @@ def test_what_cannot_be_written_shows_before_any_fill(tmp_path, monkeypatch):
     def fail(self, packet):
         raise av.InvalidDataError(0, "no such sound")
 
-    monkeypatch.setattr("incondiff_diffusers.video.tracks.Tracks._move", fail)
+    monkeypatch.setattr("incondiff_diffusers.video.streams.OtherStreams._move", fail)
     with pytest.raises(InputError, match="no such sound"):
         run(write_clip(tmp_path / "in.mp4", FRAMES, sounds=["aac"]), "out.mp4", pipe := Inventor())
     assert not pipe.calls

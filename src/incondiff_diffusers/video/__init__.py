@@ -1,7 +1,7 @@
 """Remove things from a video. Importing this does not import torch.
 
 A clip is read (`clip`), masked (`masks` or `finding`), surveyed for camera motion and views (`survey`), filled through
-a window of frames (`filling`, on `motion` and `carry`) and written (`writer`).
+a window of frames (`filling`, on `motion` and `propagation`) and written (`writer`).
 """
 
 from ..base import require

@@ -3,11 +3,11 @@
 import os
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 import av
 import cv2
@@ -23,30 +23,31 @@ from ..images import Photo
 from ..images.light import PER_NIT, Light
 from ..images.spaces import HDR, WIDE_GAMUTS, colour_from_codes
 
+_Item = TypeVar("_Item")
 Planes = list[np.ndarray]
 """Y, U and V, upright, each at its own size; uint8, or uint16 holding 10 or 12 bits."""
 
 _MOTION_PIXELS = 400_000
-"""Masks and motion are found at no more than this size."""
+"""The largest area of the working size, at which masks and motion are found. More is finer, and takes longer."""
 
 _MATRICES = Colorspace.ITU709, Colorspace.FCC, Colorspace.SMPTE240M, Colorspace.BT2020
-"""These have the same number in a file's tag. swscale reads every other tag, and none, as BT.601."""
+"""The colour matrices whose number in a file's tag is swscale's too. It reads every other tag, and none, as BT.601."""
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _DEEP_RGB, _DEEP_WHITE = "gbrp16le", 255 * 256
 """swscale garbles packed 16-bit RGB under `_EXACT`, so planes are used. Its white falls short of 65535."""
 
 
 @dataclass
-class Frame:
+class YuvFrame:
     planes: Planes
     pts: int
     duration: int
 
 
-def progress_bar(label: str, total: int | None, shown: bool) -> tqdm:
-    """In a log it is drawn seldom."""
+def progress_bar(frames: Iterable[_Item], label: str, shown: bool, total: int | None = None) -> Iterator[_Item]:
+    """Iterate over `frames` with a progress bar, which is drawn only seldom when it goes into a log."""
     seconds = 0.3 if sys.stderr.isatty() else 10
-    return tqdm(desc=label, total=total, unit="frame", delay=seconds, mininterval=seconds, disable=not shown)
+    return iter(tqdm(frames, label, total, unit="frame", delay=seconds, mininterval=seconds, disable=not shown))
 
 
 def _light_in(side_data: dict[str, bytes]) -> Light:
@@ -76,12 +77,12 @@ class Clip:
 
     @contextmanager
     def container(self) -> Iterator[Any]:
-        """For its other tracks and its tags, or None if it can have neither."""
+        """The open file, for its other tracks and its tags, or None if the clip is no video file."""
         with open_video(self.path, self.label) as stream:
             yield stream.container
 
     def frame_names(self) -> list[str]:
-        """For a folder of pictures that stand for its frames."""
+        """A file name for each frame, for a folder of frames or masks."""
         return [f"{number:0{max(5, len(str(self.count)))}}.png" for number in range(self.count)]
 
     def photo(self, number: int, planes: Planes) -> Photo:
@@ -101,26 +102,23 @@ class Clip:
             self.rate: Fraction = rates[0] if rates else Fraction(25)
             self.pixel_aspect: Fraction = stream.sample_aspect_ratio or Fraction(1)
             self.count = 0
-            with progress_bar("Reading", stream.frames or None, self.progress) as bar:
-                for frame in self._decode(stream):
-                    self._check(frame)
-                    if not self.count:
-                        self._describe(frame)
-                    self.count += 1
-                    bar.update()
+            for frame in progress_bar(self._decode(stream), "Reading", self.progress, stream.frames or None):
+                self._check(frame)
+                if not self.count:
+                    self._describe(frame)
+                self.count += 1
         if not self.count:
             raise InputError(f"{self.label} has no frames that can be decoded; copy or export it again")
 
-    def frames(self, label: str) -> Iterator[Frame]:
+    def frames(self, label: str) -> Iterator[YuvFrame]:
         """Every frame, with timestamps that rise. `label` names the progress bar."""
         last, step = None, max(1, round(1 / self.rate / self.time_base))
-        with open_video(self.path, self.label) as stream, progress_bar(label, self.count, self.progress) as bar:
-            for frame in self._decode(stream):
+        with open_video(self.path, self.label) as stream:
+            for frame in progress_bar(self._decode(stream), label, self.progress, self.count):
                 pts = frame.best_effort_timestamp
                 if pts is None or (last is not None and pts <= last):
                     pts = 0 if last is None else last + step
-                yield Frame(self._planes(frame, self._to_planes), last := pts, frame.duration or step)
-                bar.update()
+                yield YuvFrame(self._planes(frame, self._to_planes), last := pts, frame.duration or step)
 
     def small(self, plane: np.ndarray) -> np.ndarray:
         """A plane at working size, with 8 bits."""

@@ -5,25 +5,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..base.fields import dilate, erode, resize
+from ..base.fields import dilate, erode, lookup, resize, sample
 from ..geometry.threads import for_each, thread_count
-from .carry import Fill, HeldFrame, Source, merge, render, trace
-from .clip import Frame
-from .motion import Step, positions_in, travel
+from ..images import bounds
+from .clip import YuvFrame
+from .motion import BackgroundStep, camera_step, is_mostly_flat, positions_in, travel
+from .propagation import Contribution, HeldFrame, HoleFill, merge, render, trace
 from .survey import Survey
 
 Inpaint = Callable[[np.ndarray, np.ndarray, list[np.ndarray], list[np.ndarray]], tuple[np.ndarray, np.ndarray]]
-"""From an RGB frame, its hole, views and their holes to the filled frame and its coverage."""
+"""A function from an RGB frame, its hole, views and their holes to the filled frame and its coverage."""
 
 _KEY_FRAMES, _KEY_TRAVEL = 12, 0.25
-"""Keys are at most this many frames apart, and this share of the picture's side."""
+"""The most frames between key frames, and the most travel as a share of the picture's side. More lets a fill drift."""
 _LOOK_AHEAD = 24
-"""Frames after a key that are in the window when it is filled."""
+"""How many later frames are in the window when a key frame is filled. More find more, and take more memory."""
 _WORTH = 0.03
-"""The pipeline is called if it may improve this share of a hole."""
-
-# Doubts, on the scale of `Step`'s. An invention counts for more once it has been shown, so that it stays as it is.
+"""Stills are consulted if they may improve this share of a hole. A smaller share calls the pipeline more often."""
+_SAME_SPOT, _SAME_LIGHT_SECONDS = 5.0, 10
+"""A still is copied from directly if it shows no more parallax than this, in pixels, and is no further off in time.
+Others go through the pipeline, which is much slower, but follows depth and matches colours."""
+_MOST_STILLS = 2
+"""How many stills a key frame copies from directly. More leave less to invent, and take longer."""
+_CONTEXT = 48
+"""The least margin, in pixels, around a part that is invented. More gives more texture to copy, and takes longer."""
 _SEEN, _SHOWN, _INVENTED = 1.5, 8.0, 40.0
+"""The expected error, on the scale of `BackgroundStep`, of what a still saw, of an invention that an earlier frame
+has shown, and of a new invention. One that was shown is trusted more, so that it stays as it is."""
 
 
 class Filler:
@@ -34,7 +42,7 @@ class Filler:
         self.pipeline_calls = 0
         self._window: dict[int, HeldFrame] = {}
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Iterator[YuvFrame]:
         done, window = -1, self._window
         for number, frame in enumerate(self.clip.frames("Filling")):
             window[number] = HeldFrame(number, frame, self.clip.small(frame.planes[0]), self.survey.holes[number])
@@ -48,51 +56,46 @@ class Filler:
                 done = key
 
     def _key_after(self, key: int) -> int:
-        """The first and last frames of a shot are keys, so every other frame lies between two."""
+        """The next key frame. The first and last frames of a shot are key frames, so all others lie between two."""
         shape, travelled, number = self.clip.small_shape, 0.0, key
         while number < key + _KEY_FRAMES and travelled < _KEY_TRAVEL * max(shape):
             if (step := self.survey.step(number, 1)) is None:
                 break
-            number, travelled = number + 1, travelled + travel(step, shape)
+            number, travelled = number + 1, travelled + travel(step.homography, shape)
         return max(number, key + 1)
 
     def _measure(self, direction: int) -> None:
-        """Find each frame's step toward one side. Those on that side go first, and hand on the relief they saw."""
-        window = self._window
-        pairs = {
-            number: (window[number], window[number + direction], camera)
-            for number in sorted(window, reverse=direction > 0)
-            if number + direction in window and window[number].clear is not None
-            if (camera := self.survey.step(number, direction)) is not None
-        }
+        """Find each frame's step toward one side. Those on that side go first, and hand on their parallax."""
+        window, survey = self._window, self.survey
 
-        def measure(number: int) -> Step:
-            picture, other, camera = pairs[number]
-            return Step(picture.grey, other.grey, picture.hole, other.hole, camera)
+        def measure(number: int) -> BackgroundStep | None:
+            picture, other, camera = window[number], window[number + direction], survey.step(number, direction)
+            return camera and BackgroundStep(picture.grey, other.grey, picture.hole, other.hole, camera)
 
-        new = for_each(measure, (number for number in pairs if direction not in window[number].steps))
-        for number, (picture, other, _) in pairs.items():
-            if number in new:
-                picture.steps[direction] = new[number]
-            if direction in other.steps and (number in new or direction > 0):
-                picture.steps[direction].follow(other.steps[direction])
+        numbers = [own for own in window if own + direction in window and window[own].clear is not None]
+        new = for_each(measure, (number for number in numbers if direction not in window[number].steps))
+        for number in sorted(numbers, reverse=direction > 0):
+            step = window[number].steps.setdefault(direction, new.get(number))
+            onward = window[number + direction].steps.get(direction)
+            if step and onward and (number in new or direction > 0):
+                step.follow(onward)
 
-    def _path(self, picture: HeldFrame, direction: int) -> Iterator[tuple[Step, HeldFrame]]:
+    def _path(self, picture: HeldFrame, direction: int) -> Iterator[tuple[BackgroundStep, HeldFrame]]:
         """The frames on one side, as far as the next one that is whole."""
         while picture.clear is not None and (step := picture.steps.get(direction)):
             picture = self._window[picture.number + direction]
             yield step, picture
 
-    def _fill_between(self, numbers: range) -> Iterator[Frame]:
-        """A few at a time. One that its neighbours cannot fill is made a key, from which those after it then read."""
+    def _fill_between(self, numbers: range) -> Iterator[YuvFrame]:
+        """Fill the frames up to a key frame. One that its neighbours cannot fill becomes a key frame itself."""
         while numbers:
-            for number, frame in for_each(self._carried, numbers[: thread_count()]).items():
+            for number, frame in for_each(self._propagated, numbers[: thread_count()]).items():
                 numbers = numbers[1:]
                 yield frame or self._fill_key(self._window[number])
                 if frame is None:
                     break
 
-    def _carried(self, number: int) -> Frame | None:
+    def _propagated(self, number: int) -> YuvFrame | None:
         if (picture := self._window[number]).clear is None:
             return picture.frame
         past, future = (trace(picture, self._path(picture, direction)) for direction in (-1, 1))
@@ -102,50 +105,83 @@ class Filler:
         fill = merge(past, future, 1 / (past.drift + 1e-3), 1 / (future.drift + 1e-3), picture.box)
         return replace(picture.frame, planes=render(picture, fill, self.clip.bits)) if fill.sources else None
 
-    def _fill_key(self, picture: HeldFrame) -> Frame:
-        """A key is kept whole, for others to read."""
+    def _fill_key(self, picture: HeldFrame) -> YuvFrame:
+        """Fill a key frame from its neighbours, from stills and with the pipeline, and keep it for others to read."""
         if picture.clear is None:
             return picture.frame
-        box = picture.box
+        box, used = picture.box, list[int]()
         past, future = (trace(picture, self._path(picture, direction)) for direction in (-1, 1))
-        fill = merge(past, future, _trust(past.doubt), _trust(future.doubt), box)
-        if fresh := self._from_pipeline(picture, np.where(fill.found > 0.5, fill.doubt, np.inf)):
-            fill = merge(fill, fresh, _trust(fill.doubt), _trust(fresh.drift), box)
+        fill = merge(past, future, _trust(past.error), _trust(future.error), box)
+        while (views := self._views_for(picture, fill, used)) and (still := self._from_still(picture, views[0])):
+            fill, used = merge(fill, still, _trust(fill.error), _trust(still.error), box), [*used, views[0]]
+        if views is not None:
+            fresh = self._from_pipeline(picture, views) if views else self._invented(picture, fill)
+            fill = merge(fill, fresh, _trust(fill.error), _trust(fresh.drift), box)
         picture.frame = replace(picture.frame, planes=render(picture, fill, self.clip.bits))
-        picture.doubt = 1 - picture.clear
-        picture.doubt[box] *= np.where(fill.found > 0.5, fill.doubt, _SHOWN)
+        picture.error = 1 - picture.clear
+        picture.error[box] *= np.where(fill.found > 0.5, fill.error, _SHOWN)
         picture.clear = None
         picture.grey = self.clip.small(picture.frame.planes[0])
         return picture.frame
 
-    def _from_pipeline(self, picture: HeldFrame, doubt: np.ndarray) -> Fill | None:
-        """The pipeline's fill, unless it cannot improve on one with this `doubt`."""
-        clip, survey, box = self.clip, self.survey, picture.box
-        hole = picture.hole[box]
-        weak, unknown = hole & (doubt > 1.25 * _SEEN), erode(dilate(hole, 2) & np.isinf(doubt), 1).any()
-        if not unknown and weak.sum() <= _WORTH * hole.sum():
+    def _views_for(self, picture: HeldFrame, fill: HoleFill, used: list[int]) -> list[int] | None:
+        """The unused stills that could improve a fill: none if the rest must be invented, or None if it will do."""
+        hole, error = picture.hole[picture.box], np.where(fill.found > 0.5, fill.error, np.inf)
+        weak, is_whole = hole & (error > 1.25 * _SEEN), not erode(dilate(hole, 2) & np.isinf(error), 1).any()
+        if is_whole and weak.sum() <= _WORTH * hole.sum():
             return None
         asked = weak if weak.any() else hole
         some = np.s_[:: 1 + int(asked.sum()) // 1000]
-        views, sees = survey.views(picture.number, positions_in(box)[asked][some])
-        if not unknown and (sees | (doubt[asked][some] > _INVENTED / 2)).mean() * weak.sum() <= _WORTH * hole.sum():
+        points = positions_in(picture.box)[asked][some]
+        views, sees = self.survey.views(picture.number, points, used) if len(used) < _MOST_STILLS else ([], False)
+        improved = (sees | (error[asked][some] > _INVENTED / 2)).mean() * weak.sum()
+        return None if is_whole and improved <= _WORTH * hole.sum() else views
+
+    def _from_still(self, picture: HeldFrame, number: int) -> HoleFill | None:
+        """The fill that a still gives as it is, or None if it was taken too long ago or from another spot."""
+        clip, survey = self.clip, self.survey
+        first, last = sorted((picture.number, number))
+        if last - first > _SAME_LIGHT_SECONDS * clip.rate or not is_mostly_flat(survey.steps[first + 1 : last + 1]):
             return None
+        planes, there = clip.planes(survey.stills[number]), survey.positions(picture.number, number)
+        still = HeldFrame(number, YuvFrame(planes, 0, 0), clip.small(planes[0]), survey.holes[number])
+        rest = camera_step(picture.grey, sample(still.grey, there), picture.hole | ~lookup(~still.hole, there))
+        if rest is None or rest.parallax > _SAME_SPOT:
+            return None
+        camera = rest._replace(homography=survey.between(picture.number, number) @ rest.homography)
+        fill = trace(picture, [(BackgroundStep(picture.grey, still.grey, picture.hole, still.hole, camera), still)])
+        return replace(fill, drift=fill.drift + _SEEN, error=fill.error + _SEEN)
 
-        def enlarged(hole: np.ndarray) -> np.ndarray:
-            return resize(dilate(hole, 2).view(np.uint8) * np.uint8(255), clip.shape) > 127
-
+    def _from_pipeline(self, picture: HeldFrame, views: list[int]) -> HoleFill:
+        """The pipeline's fill of the whole hole from these stills."""
         self.pipeline_calls += 1
         rgb, coverage = self.inpaint(
-            clip.rgb(picture.frame.planes),
-            enlarged(picture.hole),
-            [survey.stills[view] for view in views],
-            [enlarged(survey.holes[view]) for view in views],
+            self.clip.rgb(picture.frame.planes),
+            self._enlarged(picture.hole),
+            [self.survey.stills[view] for view in views],
+            [self._enlarged(self.survey.holes[view]) for view in views],
         )
-        planes, ones = clip.planes(rgb), np.ones(hole.shape, np.float32)
-        unseen = np.clip(1 - 1.5 * resize(coverage, picture.hole.shape)[box], 0, 1) ** 2
-        source = Source(planes, clip.small(planes[0]), np.zeros((*hole.shape, 2), np.float32), ones)
-        return Fill([source], ones, _SEEN + unseen * (_INVENTED - _SEEN), _SEEN + unseen * (_SHOWN - _SEEN))
+        return self._as_fill(rgb, np.clip(1 - 1.5 * resize(coverage, picture.hole.shape)[picture.box], 0, 1) ** 2)
+
+    def _invented(self, picture: HeldFrame, fill: HoleFill) -> HoleFill:
+        """The pipeline's fill of only what no frame saw. It gets the surroundings, with the rest of `fill`."""
+        self.pipeline_calls += 1
+        rgb, unseen = self.clip.rgb(render(picture, fill, self.clip.bits)), np.zeros_like(picture.hole)
+        unseen[picture.box] = (fill.found <= 0.5) | (fill.error > _INVENTED / 2)
+        hole = self._enlarged(unseen & dilate(picture.hole, 2))
+        part = bounds(hole, round(max(_CONTEXT * len(hole) / len(unseen), 1.5 * np.sqrt(hole.sum()))))
+        rgb[part] = self.inpaint(rgb[part].copy(), hole[part], [], [])[0]
+        return self._as_fill(rgb, np.ones_like(fill.found))
+
+    def _as_fill(self, rgb: np.ndarray, unseen: np.ndarray) -> HoleFill:
+        """A filled frame as a fill. `unseen` covers the hole's box, and is 1 where it was invented."""
+        planes, ones = self.clip.planes(rgb), np.ones(unseen.shape, np.float32)
+        source = Contribution(planes, self.clip.small(planes[0]), np.zeros((*unseen.shape, 2), np.float32), ones)
+        return HoleFill([source], ones, _SEEN + unseen * (_INVENTED - _SEEN), _SEEN + unseen * (_SHOWN - _SEEN))
+
+    def _enlarged(self, hole: np.ndarray) -> np.ndarray:
+        return resize(dilate(hole, 2).view(np.uint8) * np.uint8(255), self.clip.shape) > 127
 
 
-def _trust(doubt: np.ndarray) -> np.ndarray:
-    return (doubt + 1e-3) ** -2
+def _trust(error: np.ndarray) -> np.ndarray:
+    return (error + 1e-3) ** -2

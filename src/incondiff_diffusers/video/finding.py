@@ -9,10 +9,11 @@ import numpy as np
 from ..base import InputError
 from ..base.fields import dilate, erode, rescale, resize
 from ..detection.objects import paint
+from ..geometry.windows import Box
 from ..images import bounds
 from ..removal.things import Query, check_points
+from .background import Background
 from .clip import Clip, progress_bar
-from .ground import Ground
 from .masks import resized_mask
 from .motion import camera_step
 from .points import advanced, drawn, points_of
@@ -20,16 +21,16 @@ from .shelf import Shelf
 from .survey import Survey
 from .tracking import segmented_shape, track_masks
 
-Spot = tuple[int, int, int]
-"""x, y and a frame."""
+FramePoint = tuple[int, int, int]
+"""The x and y of a pixel, and the number of its frame."""
 
 _OUTLINE_SECONDS = 0.2
-"""How often something that was pointed at is outlined afresh."""
+"""How often something that was pointed at is outlined afresh. Less follows its shape better, and takes longer."""
 _RIM = 6
 """Within this many pixels of something that is kept, whatever else moved is a part of it."""
 
 
-def check_spots(spots: Any, name: str, clip: Clip) -> list[Spot]:
+def check_spots(spots: Any, name: str, clip: Clip) -> list[FramePoint]:
     checked = []
     for spot in [spots] if spots and all(isinstance(value, Integral) for value in spots) else spots:
         point, frame = (spot[:2], spot[2]) if np.shape(spot) == (3,) else (spot, 0)
@@ -40,14 +41,9 @@ def check_spots(spots: Any, name: str, clip: Clip) -> list[Spot]:
 
 
 class Finder:
-    def __init__(
-        self,
-        clip: Clip,
-        query: Query,
-        keep: list[Spot],
-        at: list[Spot],
-        file: IO[bytes],
-    ) -> None:
+    """Finds the things that a query names or that are pointed `at`, without those to `keep`, in every frame."""
+
+    def __init__(self, clip: Clip, query: Query, keep: list[FramePoint], at: list[FramePoint], file: IO[bytes]) -> None:
         self.clip, self.query, self.classes, self.moving, self.file = clip, query, query.classes, query.moving, file
         self._pictures, self._greys = Shelf(file), Shelf(file)
         for number, frame in enumerate(clip.frames("Reading") if keep or at else []):
@@ -56,55 +52,51 @@ class Finder:
         self._kept, self._pointed = ([self._follow(spot) for spot in spots] for spots in (keep, at))
 
     def masks(self) -> Iterator[np.ndarray]:
-        """Each frame's, at working size."""
+        """Yield each frame's mask at working size, without shadows as yet."""
         nothing = [np.zeros(self.clip.small_shape, bool)] * self.clip.count
         for number, hole in enumerate(track_masks(self.clip, self._segment, self.file) if self.classes else nothing):
             yield (hole | dilate(self._union(self._pointed, number), 3)) & ~self._union(self._kept, number)
 
-    def add_belongings(self, survey: Survey) -> None:
+    def add_attached(self, survey: Survey) -> None:
         """Grow the survey's holes by their shadows and loads, and by whatever moved if that is sought."""
-        clip, ground, grown = self.clip, Ground(survey), Shelf(self.file)
+        clip, background, grown = self.clip, Background(survey), Shelf(self.file)
         for number, frame in enumerate(clip.frames("Finding shadows")):
             rgb, kept = resize(clip.rgb(frame.planes), clip.small_shape), self._union(self._kept, number)
-            hole = survey.holes[number] | (self.moving and ground.moved(number, rgb) & ~dilate(kept, _RIM))
-            grown[number] = ground.attached(number, rgb, hole, kept)
+            hole = survey.holes[number] | (self.moving and background.moved(number, rgb) & ~dilate(kept, _RIM))
+            grown[number] = background.attached(number, rgb, hole, kept)
         for number in range(clip.count):
-            survey.holes[number] = ground.steadied(grown, number) & ~self._union(self._kept, number)
+            survey.holes[number] = background.steadied(grown, number) & ~self._union(self._kept, number)
 
-    def _segment(self, rgb: np.ndarray, number: int) -> np.ndarray:
-        kept = resized_mask(self._union(self._kept, number), rgb.shape[:2])
-        things = self.query.segmenter.find(rgb, self.classes)
-        return paint((found for found in things if kept[found.window][found.region(rgb.shape)].mean() < 0.5), rgb.shape)
+    def _segment(self, rgb: np.ndarray, number: int, part: Box) -> np.ndarray:
+        """The mask of the things in a `part` of a frame that are sought and not kept."""
+        mask, kept = np.zeros(rgb.shape[:2], bool), resized_mask(self._union(self._kept, number), rgb.shape[:2])[part]
+        things = self.query.segmenter.find(rgb[part], self.classes)
+        mask[part] = paint((own for own in things if kept[own.window][own.region(kept.shape)].mean() < 0.5), kept.shape)
+        return mask
 
     def _union(self, things: Sequence[Shelf], number: int) -> np.ndarray:
         return np.any([np.zeros(self.clip.small_shape, bool), *(own[number] for own in things if number in own)], 0)
 
-    def _follow(self, spot: Spot) -> Shelf:
+    def _follow(self, spot: FramePoint) -> Shelf:
         """The masks of the thing at a spot, both ways in time until it leaves or the shot ends."""
         (x, y, start), clip, masks = spot, self.clip, Shelf(self.file)
         rgb = self._pictures[start]
-        column, row = (
-            rescale(np.array([[x, y]], np.float32), clip.display_shape, rgb.shape)[0].clip(0).astype(int).tolist()
-        )
+        column, row = map(int, rescale(np.array([x, y], np.float32), clip.display_shape, rgb.shape).clip(0))
         if (found := self.query.segmenter.at(rgb, (column, row))) is None:
             raise InputError(f"Found nothing at {x},{y} in frame {start}; point at its middle, or use masks.")
-        masks[start], every = (
-            resized_mask(paint([found], rgb.shape), clip.small_shape),
-            max(1, round(_OUTLINE_SECONDS * clip.rate)),
-        )
-        with progress_bar("Following", clip.count, clip.progress) as bar:
-            for frames in (range(start + 1, clip.count), range(start - 1, -1, -1)):
-                mask, before = masks[start], self._greys[start]
-                points = points_of(mask, before)
-                for number in frames:
-                    grey = self._greys[number]
-                    if camera_step(before, grey, mask) is None or not len(points := advanced(points, before, grey)):
-                        break
-                    mask, before = drawn(points, grey.shape), grey
-                    if (number - start) % every == 0 and (outline := self._outlined(number, mask)) is not None:
-                        mask, points = outline, points_of(outline, grey)
-                    masks[number] = mask
-                    bar.update()
+        masks[start] = resized_mask(paint([found], rgb.shape), clip.small_shape)
+        every = max(1, round(_OUTLINE_SECONDS * clip.rate))
+        for frames in (range(start + 1, clip.count), range(start - 1, -1, -1)):
+            mask, before = masks[start], self._greys[start]
+            points = points_of(mask, before)
+            for number in progress_bar(frames, "Following", clip.progress):
+                grey = self._greys[number]
+                if camera_step(before, grey, mask) is None or not len(points := advanced(points, before, grey)):
+                    break
+                mask, before = drawn(points, grey.shape), grey
+                if (number - start) % every == 0 and (outline := self._outlined(number, mask)) is not None:
+                    mask, points = outline, points_of(outline, grey)
+                masks[number] = mask
         return masks
 
     def _outlined(self, number: int, tracked: np.ndarray) -> np.ndarray | None:
@@ -112,8 +104,6 @@ class Finder:
         if not (core := erode(tracked, 2)).any():
             return None
         rgb, (rows, columns) = self._pictures[number], bounds(core, 1)
-        corners = rescale(
-            np.array([[columns.start, rows.start], [columns.stop, rows.stop]], np.float32), core.shape, rgb.shape
-        )
-        outline = resized_mask(paint([self.query.segmenter.around(rgb, corners.ravel())], rgb.shape), core.shape)
+        box = rescale(np.array([columns.start, rows.start, columns.stop, rows.stop], np.float32), core.shape, rgb.shape)
+        outline = resized_mask(paint([self.query.segmenter.around(rgb, box)], rgb.shape), core.shape)
         return outline if (outline & tracked).sum() > 0.5 * (outline | tracked).sum() else None

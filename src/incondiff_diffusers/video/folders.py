@@ -15,17 +15,17 @@ from av.video.reformatter import Colorspace
 
 from ..base import InputError
 from ..base.errors import describe
-from ..base.files import PHOTOS, check_folder, is_among, local, natural_order, staged_folder
+from ..base.files import PHOTOS, check_folder, is_among, local, natural_order
 from ..base.warnings import VideoWarning
 from ..images import Photo, read_context, read_photo, save_photo
 from ..images.colour import to_depth
 from ..images.pages import RAW, count_pages
 from ..images.spaces import HDR, colour_from_codes
-from .clip import Clip, Frame, Planes, progress_bar
+from .clip import Clip, Planes, YuvFrame, progress_bar
 from .gamuts import video_space
 
 _OTHER_PICTURES = {".cin", ".dds", ".dpx", ".exr", ".hdr", ".jxl", ".pam", ".pbm", ".pfm", ".pgm", ".psd", *RAW}
-"""These too are frames, to be read or refused by name, unless a photo of the same name lies beside them."""
+"""Files with these endings are frames too, to be read or refused by name, unless a photo has the same stem."""
 
 
 def pictures_in(folder: Path, label: str) -> list[Path]:
@@ -51,11 +51,9 @@ class FrameFolder(Clip):
     def container(self) -> Iterator[Any]:
         yield None
 
-    def frames(self, label: str) -> Iterator[Frame]:
-        with progress_bar(label, self.count, self.progress) as bar:
-            for number, file in enumerate(self.files):
-                yield Frame(self.planes(self._read(file)), number, 1)
-                bar.update()
+    def frames(self, label: str) -> Iterator[YuvFrame]:
+        for number, file in enumerate(progress_bar(self.files, label, self.progress)):
+            yield YuvFrame(self.planes(self._read(file)), number, 1)
 
     def frame_names(self) -> list[str]:
         return [f"{file.stem}.png" for file in self.files]
@@ -83,19 +81,17 @@ class FrameFolder(Clip):
         if len({name.casefold() for name in self.frame_names()}) < self.count:
             raise InputError(f"{self.label} has pictures whose names differ only in their ending; keep one of each")
         first, spaces = read_photo(self.files[0], "frame"), dict[tuple, Path]()
-        with progress_bar("Reading", self.count, self.progress) as bar:
-            for file in self.files:
-                if file.suffix.lower() == ".gif" and count_pages(file) > 1:
-                    raise InputError(f"{file} is an animation, not one frame; move it away")
-                if (photo := read_photo(file, "frame")).size != first.size:
-                    sizes = ("{}x{}".format(*own.size) for own in (photo, first))
-                    raise InputError(f"{file} is {next(sizes)} but the first frame is {next(sizes)}; move it away")
-                spaces.setdefault((photo.info.get("cicp"), photo.info.get("icc_profile")), file)
-                bar.update()
+        for file in progress_bar(self.files, "Reading", self.progress):
+            if file.suffix.lower() == ".gif" and count_pages(file) > 1:
+                raise InputError(f"{file} is an animation, not one frame; move it away")
+            if (photo := read_photo(file, "frame")).size != first.size:
+                sizes = ("{}x{}".format(*own.size) for own in (photo, first))
+                raise InputError(f"{file} is {next(sizes)} but the first frame is {next(sizes)}; move it away")
+            spaces.setdefault((photo.info.get("cicp"), photo.info.get("icc_profile")), file)
         self._describe_frames(first, *video_space(spaces))
 
     def _describe_frames(self, first: Photo, primaries: int, transfer: int) -> None:
-        """They are filled with all their chroma, and a video of them has the half that players take."""
+        """Take size and colour from the frames. They are filled in 4:4:4, but encoded in 4:2:0, which players take."""
         width, height = first.size
         self._describe(av.VideoFrame(width, height, "gbrp10le" if transfer in HDR else "rgb24"))
         self._space = Photo(first.rgb[:1, :1].copy(), info=colour_from_codes((primaries, transfer), False, self.label))
@@ -119,24 +115,12 @@ def check_pictures_output(folder: str | os.PathLike, name: str, clip: Clip, inpu
         raise InputError(f"{label} already holds frames; choose another, or overwrite them with --force (force=True)")
 
 
-class FrameWriter:
-    def __init__(self, clip: Clip, folder: Path, metadata: bool) -> None:
-        self.clip, self.folder, self.metadata, self._names = clip, folder, metadata, enumerate(clip.frame_names())
-
-    def write(self, frame: Frame) -> None:
-        number, name = next(self._names)
-        photo = self.clip.photo(number, frame.planes)
-        save_photo(photo if self.metadata else photo.without_metadata(), self.folder / name)
-
-
-@contextmanager
-def open_frame_writer(clip: Clip, folder: str | os.PathLike, metadata: bool) -> Iterator[FrameWriter]:
-    """The pictures appear when the block ends without an error."""
+def write_frames(clip: Clip, frames: Iterable[YuvFrame], folder: Path, metadata: bool) -> None:
+    """Save each frame as a PNG file. A warning names the clip's other tracks, which pictures cannot hold."""
     with clip.container() as source:
-        others = [
-            f"track {own.index} ({own.type})" for own in getattr(source, "streams", ()) if own.index != clip.track
-        ]
-    if others:
-        warnings.warn(f"pictures cannot hold {' and '.join(others)} of the clip", VideoWarning, stacklevel=4)
-    with staged_folder(folder) as temporary:
-        yield FrameWriter(clip, temporary, metadata)
+        streams = [own for own in getattr(source, "streams", ()) if own.index != clip.track]
+        if others := " and ".join(f"track {own.index} ({own.type})" for own in streams):
+            warnings.warn(f"pictures cannot hold {others} of the clip", VideoWarning, stacklevel=3)
+    for number, (frame, name) in enumerate(zip(frames, clip.frame_names(), strict=True)):
+        photo = clip.photo(number, frame.planes)
+        save_photo(photo if metadata else photo.without_metadata(), folder / name)

@@ -39,10 +39,7 @@ def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
         yield from [_fitted(sources[0], clip, "masks")] * clip.count
     else:
         _check_count(len(sources), clip, label, "picture")
-        with progress_bar("Masks", clip.count, clip.progress) as bar:
-            for source in sources:
-                yield _fitted(source, clip, "mask")
-                bar.update()
+        yield from (_fitted(source, clip, "mask") for source in progress_bar(sources, "Masks", clip.progress))
 
 
 def _is_still(path: Path) -> bool:
@@ -80,5 +77,5 @@ def _fitted(source: Any, clip: Clip, name: str) -> np.ndarray:
 
 
 def resized_mask(hole: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Every pixel that the hole touches."""
+    """The mask at another size, with every pixel that it touches."""
     return hole if hole.shape == shape else resize(hole.astype(np.float32), shape) > 0

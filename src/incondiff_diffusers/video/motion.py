@@ -1,5 +1,9 @@
 """Motion between two frames at working size: the camera's, and the background's behind a hole."""
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -20,30 +24,41 @@ from ..base.fields import (
     spread,
     weighted,
 )
+from ..geometry.windows import Box
+from ..images import bounds
 
-Box = tuple[slice, slice]
 BLACK = 16
+"""The luma of black in 8-bit video. A change of exposure scales the levels above it."""
 _SURROUNDINGS = 56
-"""How far around a hole the background's motion is measured, in pixels."""
+"""How many pixels around a hole the background's motion is measured. More is steadier, and takes longer."""
 _NOISE, _CREEP = 0.06, 0.01
 """A camera stands still if most corners move by fewer pixels than the first, and their median by the second."""
+_FLAT = 0.5
+"""Up to this many pixels of parallax need no optical flow. More saves time, and blurs what is near the camera."""
 _AGEING = 0.005
-"""The doubt that one frame adds even if nothing moves, since the light changes."""
+"""The error that each frame adds even if nothing moves, since the light changes. More refreshes a fill sooner."""
 
 
-def around(mask: np.ndarray, margin: int) -> Box:
-    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
-    bottom, right = min(y + height + margin, mask.shape[0]), min(x + width + margin, mask.shape[1])
-    return np.s_[max(y - margin, 0) : bottom, max(x - margin, 0) : right]
+class CameraStep(NamedTuple):
+    """How the whole picture moves from one frame to a neighbouring one."""
+
+    homography: np.ndarray
+    parallax: float = 0.0
+    """The pixels by which all but a tenth of the corners miss the homography."""
+
+
+def is_mostly_flat(steps: Sequence[CameraStep | None]) -> bool:
+    """Whether most of the steps have no parallax, as when the camera stands still or only turns."""
+    return 2 * sum(step is not None and step.parallax <= _FLAT for step in steps) > len(steps)
 
 
 def positions_in(box: Box) -> np.ndarray:
     """(h, w, 2): the position in the frame of each pixel of `box`."""
     rows, columns = box
-    return moved(pixel_grid((rows.stop - rows.start, columns.stop - columns.start)), columns.start, rows.start)
+    return shifted(pixel_grid((rows.stop - rows.start, columns.stop - columns.start)), columns.start, rows.start)
 
 
-def moved(points: np.ndarray, x: float, y: float) -> np.ndarray:
+def shifted(points: np.ndarray, x: float, y: float) -> np.ndarray:
     return cv2.transform(points, np.array([[1, 0, x], [0, 1, y]], np.float32))
 
 
@@ -57,10 +72,10 @@ def flow(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(search.calc(a, b, None)[:height, :width])  # type: ignore[call-overload]
 
 
-def camera_step(a: np.ndarray, b: np.ndarray, hidden: np.ndarray) -> np.ndarray | None:
-    """The homography from grey frame `a` to the next, `b`, judged outside `hidden`. None at a cut."""
+def camera_step(a: np.ndarray, b: np.ndarray, hidden: np.ndarray) -> CameraStep | None:
+    """The camera's motion from grey frame `a` to `b`, judged outside `hidden`, or None if there is a cut between."""
     a, b = (_blanked(picture, ~hidden) for picture in (a, b))
-    spacing, step, followed = max(4, int(a.size**0.5 / 24)), np.eye(3), 0.0
+    spacing, step, followed = max(4, int(a.size**0.5 / 24)), CameraStep(np.eye(3)), 0.0
     corners = cv2.goodFeaturesToTrack(a, 400, 0.005, spacing, mask=(~dilate(hidden, 10)).view(np.uint8))
     if corners is not None and len(corners) >= 8:
         there = cv2.calcOpticalFlowPyrLK(a, b, corners, corners.copy(), winSize=(17, 17), maxLevel=4)[0]
@@ -68,17 +83,20 @@ def camera_step(a: np.ndarray, b: np.ndarray, hidden: np.ndarray) -> np.ndarray 
         good = ((length(back - corners) < 1) & (found > 0) & lookup(~hidden, there)).ravel()
         p, q, followed = corners[good], there[good], good.mean()
         if len(p) >= 8 and (np.percentile(length(q - p), 60) > _NOISE or length(np.median(q - p, (0, 1))) > _CREEP):
-            step = _homography(p, q, a.shape)
+            homography = _homography(p, q, a.shape)
+            step = CameraStep(homography, float(np.percentile(length(project(p, homography) - q), 90)))
+    if followed >= 0.5:
+        return step
 
     # A logo or subtitles can be followed across a cut, so the pictures as a whole must agree too.
-    there = project(pixel_grid(a.shape)[::4, ::4].copy(), step)
+    there = project(pixel_grid(a.shape)[::4, ::4].copy(), step.homography)
     both = ~hidden[::4, ::4] & lookup(~hidden, there)
     if both.sum() < 16:
         return step
     before, after = blur(a, 2)[::4, ::4][both].astype(float), sample(blur(b, 2), there)[both].astype(float)
     change = np.median(np.abs(before - after))
     alike = np.cov(before, after)[0, 1] / (before.std() * after.std() + 1)
-    return None if change > 4 and (followed < 0.15 or (followed < 0.5 and alike < 0.6)) else step
+    return None if change > 4 and (followed < 0.15 or alike < 0.6) else step
 
 
 def _homography(p: np.ndarray, q: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -91,12 +109,12 @@ def _homography(p: np.ndarray, q: np.ndarray, shape: tuple[int, ...]) -> np.ndar
 
 
 def travel(homography: np.ndarray, shape: tuple[int, ...]) -> float:
-    """How far it moves the corners of a picture on average, in pixels."""
-    corners = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], np.float32) * np.array(shape[1::-1], np.float32)
-    return float(length(project(corners, homography) - corners).mean())
+    """How far a homography moves the corners of a picture on average, in pixels."""
+    corners = np.array([[0, 0], [shape[1], 0], [0, shape[0]], [shape[1], shape[0]]], np.float32)
+    return sum(map(math.dist, project(corners, homography).tolist(), corners.tolist())) / 4
 
 
-class Step:
+class BackgroundStep:
     """How the background in and near one frame's hole moves on to a neighbouring frame.
 
     That is the camera's homography, plus a parallax that is measured around the holes and continued across them.
@@ -104,15 +122,18 @@ class Step:
     """
 
     def __init__(
-        self, a: np.ndarray, b: np.ndarray, hole_a: np.ndarray, hole_b: np.ndarray, camera: np.ndarray
+        self, a: np.ndarray, b: np.ndarray, hole_a: np.ndarray, hole_b: np.ndarray, camera: CameraStep
     ) -> None:
-        self._box, self._camera = around(hole_a, _SURROUNDINGS), camera
+        self._box, self._camera = bounds(hole_a, _SURROUNDINGS), camera
+        self._is_still = travel(camera.homography, b.shape) == 0
         a, known, known_b = a[self._box], ~dilate(hole_a[self._box], 1), ~dilate(hole_b, 1)
-        planar, self._shape, cells = project(positions_in(self._box), camera), a.shape, reduced(a.shape, 4)
+        planar, self._shape, cells = project(positions_in(self._box), camera.homography), a.shape, reduced(a.shape, 4)
+        self._shift = planar - positions_in(self._box)
         self._planar, self._weight = resize(planar, cells), np.zeros(cells, np.float32)
         self._measured = self._parallax = np.zeros((*cells, 2), np.float32)
         # DIS finds large motion but is biased near a hole, so its rim is left to the exact method.
-        for method, rim in ((_search, 5), (_nudge, 2), (_nudge, 2)) if travel(camera, b.shape) > 0 else ():
+        rounds = [(_dense_flow, 5), (_lucas_kanade, 2), (_lucas_kanade, 2)]
+        for method, rim in [] if self._is_still else rounds[-1:] if camera.parallax <= _FLAT else rounds:
             parallax = resize(self._parallax, a.shape)
             warped, valid = sample(b, planar + parallax, cv2.INTER_CUBIC), known & lookup(known_b, planar + parallax)
             rest = method(a, warped, valid)
@@ -133,40 +154,39 @@ class Step:
         """This frame's exposure over the neighbour's."""
         self._assemble()
 
-    def follow(self, onward: "Step") -> None:
-        """Give the hole the relief that the neighbour's own step shows there.
+    def follow(self, onward: "BackgroundStep") -> None:
+        """Continue the parallax into the hole from the neighbour's own step, which may have measured it there.
 
         Parallax is inverse depth times the camera's move, so one step's is nearly a linear map of the next one's.
         """
         weight, used = self._weight, self._weight > 0
-        if used.any() and onward._weight.any():
+        if self._camera.parallax > _FLAT and used.any() and onward._weight.any():
             there = onward._inside(self._planar + self._parallax)
-            relief = sample(onward._parallax, rescale(there, onward._shape, onward._weight.shape))
-            x, y = ((values - local_mean(values, weight, 8))[used] for values in (relief, self._measured))
-            explained = relief @ _linear_map(x, y, weight[used])
+            theirs = sample(onward._parallax, rescale(there, onward._shape, onward._weight.shape))
+            x, y = ((values - local_mean(values, weight, 8))[used] for values in (theirs, self._measured))
+            explained = theirs @ _linear_map(x, y, weight[used])
             self._parallax = explained + spread(self._measured - explained, weight)
             self._assemble()
 
     def at(self, points: np.ndarray) -> np.ndarray:
-        """(h, w, 3): the shift in x and y at `points`, and the doubt about it, roughly in pixels."""
+        """(h, w, 3): the shift in x and y at `points`, and its expected error, roughly in pixels."""
         return sample(self._motion, self._inside(points))
 
     def _inside(self, points: np.ndarray) -> np.ndarray:
-        return moved(points, -self._box[1].start, -self._box[0].start)
+        return shifted(points, -self._box[1].start, -self._box[0].start)
 
     def _assemble(self) -> None:
-        grid, doubt = positions_in(self._box), np.full(self._weight.shape, _AGEING, np.float32)
-        if travel(self._camera, self._shape) > 0:
-            doubt += 0.02 + spread(blur(length(self._parallax - blur(self._parallax, 6)), 2), self._weight)
-        shift = project(grid, self._camera) - grid + resize(self._parallax, self._shape)
-        self._motion = np.dstack([shift, resize(doubt, self._shape)])
+        error = np.full(self._weight.shape, _AGEING, np.float32)
+        if not self._is_still:
+            error += 0.02 + spread(blur(length(self._parallax - blur(self._parallax, 6)), 2), self._weight)
+        self._motion = cv2.merge([self._shift + resize(self._parallax, self._shape), resize(error, self._shape)])
 
 
-def _search(a: np.ndarray, b: np.ndarray, valid: np.ndarray) -> np.ndarray:
+def _dense_flow(a: np.ndarray, b: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return flow(_blanked(a, valid), _blanked(b, valid))
 
 
-def _nudge(a: np.ndarray, b: np.ndarray, valid: np.ndarray) -> np.ndarray:
+def _lucas_kanade(a: np.ndarray, b: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """One Lucas-Kanade step between nearly aligned pictures, on their `valid` pixels alone."""
     a, b, valid, cells = a.astype(np.float32), b.astype(np.float32), erode(valid, 1), reduced(a.shape, 4)
     x, y = (cv2.Sobel(a + b, -1, dx, 1 - dx, scale=1 / 16) * valid for dx in (1, 0))
@@ -183,7 +203,7 @@ def _linear_map(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         fit = np.linalg.solve((x.T * robust) @ x + 0.003 * robust.sum() * np.eye(2), (x.T * robust) @ y)
         residual = length(y - x @ fit)
         robust = weight / (1 + (residual / (2 * np.median(residual) + 1e-3)) ** 2)
-    # Noise in `x` shrinks a least-squares fit, which would flatten the relief a little more with every frame.
+    # Noise in `x` shrinks a least-squares fit, which would shrink the parallax a little more with every frame.
     explained = (robust * length(x @ fit) ** 2).sum() / ((robust * length(y) ** 2).sum() + 1e-9)
     return (fit / np.clip(explained, 0.4, 1) ** 0.5).astype(np.float32)
 
@@ -198,7 +218,7 @@ def _gain(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def _blanked(picture: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """With a smooth surface in place of what is not `valid`, which then has no motion of its own."""
+    """The picture with a smooth surface in place of what is not `valid`, which then has no motion of its own."""
     if valid.all():
         return picture
     cells = reduced(picture.shape, 4)

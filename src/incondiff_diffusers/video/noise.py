@@ -6,23 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.fields import dilate, resize, touched
-from .carry import REACH
-from .clip import Frame
-from .motion import around, travel
+from ..images import bounds
+from .clip import YuvFrame
+from .motion import travel
+from .propagation import REACH
 from .survey import Survey
 
 _STILL = 0.15
-"""The pixels by which a camera may move in a frame. One that moves more resamples the fill, which then varies."""
+"""A camera that moves by more pixels than this in a frame resamples the fill, which then varies without noise."""
 _BLOCK, _MOST_BLOCKS = 16, 256
-"""Noise is taken in squares of this side, from this many places at most."""
+"""Noise is taken in squares of this side, from at most this many places. More repeat less, and take longer."""
 
 
-def with_living_grain(frames: Iterable[Frame], survey: Survey) -> Iterator[Frame]:
+def with_living_grain(frames: Iterable[YuvFrame], survey: Survey) -> Iterator[YuvFrame]:
     """The filled frames, each with noise in its hole that is taken from its difference to the frame before."""
     before = None
     for number, frame in enumerate(frames):
         step, hole, last, before = survey.step(number, -1), survey.holes[number], before, frame
-        if last is None or step is None or not hole.any() or travel(step, hole.shape) > _STILL:
+        if last is None or step is None or not hole.any() or travel(step.homography, hole.shape) > _STILL:
             yield frame
             continue
         rng, filled = np.random.default_rng(number), dilate(hole | survey.holes[number - 1], REACH)
@@ -46,7 +47,7 @@ def _grained(
     # The strongest blocks hold motion, and the weakest are burnt out.
     usual = noise[np.argsort(noise.std((1, 2)))[len(noise) // 4 : len(noise) * 3 // 5 + 1]]
     cover = resize(hole.astype(np.float32), plane.shape)
-    box, result = around(cover > 0, 0), plane.copy()
+    box, result = bounds(cover > 0, 0), plane.copy()
     height, width = cover[box].shape
     tiles = usual[rng.integers(len(usual), size=(height // _BLOCK + 1, width // _BLOCK + 1))]
     tiles *= rng.choice([-1, 1], (*tiles.shape[:2], 1, 1))

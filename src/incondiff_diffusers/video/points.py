@@ -4,24 +4,28 @@ import cv2
 import numpy as np
 
 from ..base.fields import blur, closed, pixel_grid, sample, spread
+from ..images import bounds
 from .motion import flow
 
 _REACH = 40
-"""How far a thing is looked for in the next frame, in pixels."""
+"""How far a thing is looked for in the next frame, in pixels. More follows faster things, and takes longer."""
 AGE, THING, GREY = 2, 3, 4
-"""After x and y: the frames since the segmenter found the point, the thing it was part of, and its grey."""
+"""A point's columns after x and y: the frames since the segmenter found it, the thing it was part of, and its grey."""
 
 
-def points_of(mask: np.ndarray, grey: np.ndarray) -> np.ndarray:
-    """(N, 5)"""
+def points_of(mask: np.ndarray, grey: np.ndarray, age: int = 0) -> np.ndarray:
+    """(N, 5): a point for each pixel of a mask."""
     y, x = np.nonzero(mask)
-    return np.column_stack([x, y, np.zeros_like(x), labels_of(mask)[y, x], blur(grey, 1)[y, x]]).astype(np.float32)
+    return np.column_stack([x, y, np.full_like(x, age), labels_of(mask)[y, x], blur(grey, 1)[y, x]]).astype(np.float32)
 
 
 def advanced(points: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """From one grey frame to its neighbour."""
-    mask = drawn(points, before.shape)
-    motion = _motion_of_things(before, after, mask)
+    """Move the points from one grey frame to its neighbour, and drop those that leave the picture."""
+    if not len(points):
+        return points
+    mask, motion = drawn(points, before.shape), np.zeros((*before.shape, 2), np.float32)
+    near = bounds(mask, _REACH + _REACH // 2)
+    motion[near] = _motion_of_things(before[near], after[near], mask[near])
     points = points[shares_of(points, labels_of(mask)[pixels_of(points)]) > 0.05]  # Crumbs were left on the background.
     points[:, :2] += motion[pixels_of(points)]
     points[:, AGE] += 1

@@ -20,13 +20,13 @@ from ..detection import Segmenter
 from ..images import grow_mask, read_photo, save_photo
 from ..removal.things import Query
 from ..scene import Alignment
-from .carry import REACH
 from .clip import Clip
 from .filling import Filler
 from .finding import Finder, check_spots
-from .folders import FrameFolder, check_pictures_output, open_frame_writer
+from .folders import FrameFolder, check_pictures_output, write_frames
 from .masks import read_masks, resized_mask
 from .noise import with_living_grain
+from .propagation import REACH
 from .shelf import Shelf
 from .survey import Survey
 from .writer import check_video_output, open_writer
@@ -90,11 +90,7 @@ def inpaint_video(
 
     with ExitStack() as stack:
         mask_folder = stack.enter_context(staged_folder(save_mask)) if save_mask else None
-        writer: Any = stack.enter_context(
-            open_frame_writer(clip, output, metadata)
-            if names_folder(output)
-            else open_writer(clip, output, force, metadata)
-        )
+        writer = None if names_folder(output) else stack.enter_context(open_writer(clip, output, force, metadata))
         # The scratch file has no name, so no run leaves it behind. The system's folder for such files may be memory.
         scratch = stack.enter_context(tempfile.TemporaryFile(dir=nearest_folder(output)))
         protected = Shelf(scratch)
@@ -108,16 +104,18 @@ def inpaint_video(
             _finish_masks(holes, clip, mask_folder, mask_grow, protected)
         survey = Survey(clip, holes, Shelf(scratch))
         if finder is not None:
-            finder.add_belongings(survey)
+            finder.add_attached(survey)
             _finish_masks(holes, clip, mask_folder, mask_grow, protected)
         filled = sum(bool(holes[number].any()) for number in range(clip.count))
         if not filled:
             cause = f"found no {query.sought}" if finder else "the masks mark nothing"
             warnings.warn(f"{cause} in {clip.label}, so nothing is removed", VideoWarning, stacklevel=2)
         filler = Filler(survey, partial(_inpaint, pipe, generator))
-        for frame in with_living_grain(filler, survey):
-            writer.write(frame)
-    return VideoResult(clip.count, filled, int(survey.starts[:-1].sum()), filler.pipeline_calls)
+        if writer is None:
+            write_frames(clip, with_living_grain(filler, survey), stack.enter_context(staged_folder(output)), metadata)
+        else:
+            writer.write(with_living_grain(filler, survey))
+    return VideoResult(clip.count, filled, survey.steps.count(None), filler.pipeline_calls)
 
 
 def open_clip(
@@ -138,7 +136,7 @@ def open_clip(
 
 
 def _finish_masks(holes: Shelf, clip: Clip, folder: Path | None, grow: int, protected: Shelf) -> None:
-    """Save them as they are, and then widen them, except into what is `protected`."""
+    """Save the masks into `folder` as they are, and then widen them, except into what is `protected`."""
     for number, name in enumerate(clip.frame_names() if folder or grow or 0 in protected else []):
         if folder:
             save_photo(read_photo(resize(holes[number].astype(np.float32), clip.shape) > 0.5), folder / name)
@@ -150,7 +148,6 @@ def _finish_masks(holes: Shelf, clip: Clip, folder: Path | None, grow: int, prot
 def _inpaint(
     pipe: Any, generator: Any, rgb: np.ndarray, hole: np.ndarray, views: list[np.ndarray], ignored: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-
     # Whoever else is in the other frames belongs to the clip, so its views are not searched for strangers.
     settings = getattr(pipe, "_progress_bar_config", {})
     pipe.set_progress_bar_config(disable=True)

@@ -1,6 +1,8 @@
 """Pictures kept on disk between the passes over a clip, so that memory does not grow with its length."""
 
+import math
 import os
+import zlib
 from typing import IO
 
 import cv2
@@ -14,20 +16,27 @@ class Shelf:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._places: dict[int, tuple[int, int, bool]] = {}
+        self._places: dict[int, tuple[int, int, tuple[int, ...] | None]] = {}
 
     def __contains__(self, number: int) -> bool:
         return number in self._places
 
     def __setitem__(self, number: int, picture: np.ndarray) -> None:
         if is_mask := picture.dtype == bool:
-            data = cv2.imencode(".png", picture.view(np.uint8), [cv2.IMWRITE_PNG_BILEVEL, 1])[1]
+            data = zlib.compress(np.packbits(picture).tobytes(), 1)
         else:
-            data = cv2.imencode(".jpg", picture, _JPEG)[1]
-        self._places[number] = self._file.seek(0, os.SEEK_END), self._file.write(data.tobytes()), is_mask
+            data = cv2.imencode(".jpg", picture, _JPEG)[1].tobytes()
+        self._places[number] = (
+            self._file.seek(0, os.SEEK_END),
+            self._file.write(data),
+            picture.shape if is_mask else None,
+        )
 
     def __getitem__(self, number: int) -> np.ndarray:
-        start, size, is_mask = self._places[number]
+        start, size, mask_shape = self._places[number]
         self._file.seek(start)
-        picture = np.asarray(cv2.imdecode(np.frombuffer(self._file.read(size), np.uint8), cv2.IMREAD_UNCHANGED))
-        return picture > 0 if is_mask else picture
+        data = self._file.read(size)
+        if mask_shape is None:
+            return np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED))
+        bits = np.unpackbits(np.frombuffer(zlib.decompress(data), np.uint8), count=math.prod(mask_shape))
+        return bits.view(bool).reshape(mask_shape)

@@ -1,56 +1,68 @@
 """A first look at the whole clip: how the camera moves, where it cuts, and which frames saw behind a hole."""
 
+from collections.abc import Container
 from functools import reduce
 
 import numpy as np
 
 from ..base.fields import lookup, pixel_grid, project
 from .clip import Clip
-from .motion import camera_step, travel
+from .motion import CameraStep, camera_step, travel
 from .shelf import Shelf
 
 _STILL_SECONDS, _STILL_TRAVEL = 0.4, 0.03
-"""A frame is kept as a possible view after this long, or once the picture has moved by this share of its side."""
+"""A frame is kept as a still after this long, or once the picture has moved by this share of its side. Less gives
+more views to choose from, and takes more disk space and time."""
 _SEARCH_SECONDS = 60
+"""How far in time a still may be from the frame that it serves. More leaves less to invent, but the light changes."""
 _VIEWS = 2
+"""The most stills that the pipeline gets for one frame. More see more of the hole, and each must be aligned."""
 _APART_SECONDS = 1
 """Within less time than this, a figure or its shadow may not have left its place."""
 
 
 class Survey:
+    """The camera's motion through a clip, its cuts, and its stills: the frames that are kept to serve as views."""
+
     def __init__(self, clip: Clip, holes: Shelf, stills: Shelf) -> None:
         self.clip, self.holes, self.stills = clip, holes, stills
-        self.steps = np.tile(np.eye(3), (clip.count, 1, 1))
-        """The homography to each frame from the one before."""
-        self.starts = np.ones(clip.count + 1, bool)
-        """Whether a new shot starts with each frame."""
+        self.steps: list[CameraStep | None] = []
+        """The camera's motion to each frame from the one before, or None where a shot starts."""
         before, waited, travelled, side = None, 0, 0.0, max(clip.small_shape)
         for number, frame in enumerate(clip.frames("Following the camera")):
             grey, hole = clip.small(frame.planes[0]), holes[number]
-            if before is not None and (step := camera_step(before[0], grey, before[1] | hole)) is not None:
-                self.steps[number], self.starts[number] = step, False
-                waited, travelled = waited + 1, travelled + travel(step, grey.shape) / side
-            elif before is not None:
+            self.steps.append(step := camera_step(before[0], grey, before[1] | hole) if before else None)
+            if step:
+                waited, travelled = waited + 1, travelled + travel(step.homography, grey.shape) / side
+            elif before:
                 stills[number - 1] = clip.rgb(before[2])
-            is_end = self.starts[number] or number == clip.count - 1
+            is_end = step is None or number == clip.count - 1
             if is_end or waited >= _STILL_SECONDS * clip.rate or travelled >= _STILL_TRAVEL:
                 stills[number], waited, travelled = clip.rgb(frame.planes), 0, 0.0
             before = grey, hole, frame.planes
 
-    def step(self, number: int, direction: int) -> np.ndarray | None:
-        """The homography from a frame to the next (1) or the one before (-1). None at the end of its shot."""
-        if self.starts[max(number, number + direction)]:
-            return None
-        return self.steps[number + 1] if direction > 0 else np.linalg.inv(self.steps[number])
+    def step(self, number: int, direction: int) -> CameraStep | None:
+        """The camera's motion from a frame to the next (1) or the one before (-1), or None at the end of its shot."""
+        if direction > 0:
+            return self.steps[number + 1] if number + 1 < len(self.steps) else None
+        return (step := self.steps[number]) and step._replace(homography=np.linalg.inv(step.homography))
 
     def between(self, number: int, other: int) -> np.ndarray:
         """The homography from a frame to another of its shot."""
-        onward = reduce(np.matmul, self.steps[max(number, other) : min(number, other) : -1], np.eye(3))
+        steps = self.steps[max(number, other) : min(number, other) : -1]
+        onward = reduce(np.matmul, (step.homography for step in steps if step), np.eye(3))
         return onward if other > number else np.linalg.inv(onward)
 
-    def views(self, number: int, points: np.ndarray) -> tuple[list[int], np.ndarray]:
+    def positions(self, number: int, other: int) -> np.ndarray:
+        """(H, W, 2): where the camera's motion puts each pixel of a frame in another frame of its shot."""
+        return project(pixel_grid(self.clip.small_shape), self.between(number, other))
+
+    def is_one_shot(self, number: int, other: int) -> bool:
+        return 0 <= other < len(self.steps) and all(self.steps[min(number, other) + 1 : max(number, other) + 1])
+
+    def views(self, number: int, points: np.ndarray, used: Container[int] = ()) -> tuple[list[int], np.ndarray]:
         """The few stills of the shot that best see `points` (N, 2) of a frame, and which points any of them sees."""
-        scores = self._scores(number, points)
+        scores = {other: score for other, score in self._scores(number, points).items() if other not in used}
         chosen: list[int] = []
         best = np.zeros(len(points))
         while scores and len(chosen) < _VIEWS:
@@ -62,25 +74,25 @@ class Survey:
             best = np.maximum(best, scores.pop(other))
         return chosen, best > 0
 
-    def witnesses(self, number: int, count: int) -> list[int]:
+    def references(self, number: int, count: int) -> list[int]:
         """Stills that together see all of a frame's place several times, at times far from its own and each other's."""
         points = pixel_grid(self.clip.small_shape)[::16, ::16].reshape(-1, 2)
-        sees = {other: score > 0 for other, score in self._scores(number, points).items()}
-        chosen, need, apart = [number], np.ones(len(points)), _APART_SECONDS * float(self.clip.rate)
-
-        def gain(other: int) -> float:
-            return (sees[other] * need).mean() * min(min(abs(other - own) for own in chosen) / apart, 1)
-
-        while sees and len(chosen) <= count and gain(best := max(sees, key=gain)) > 0:
-            chosen.append(best)
-            need *= 1 - 0.5 * sees.pop(best)
+        scores, chosen, need = self._scores(number, points), [number], np.ones(len(points))
+        stills, sees = np.array([*scores]), np.array([*scores.values()]) > 0
+        while scores and len(chosen) <= count:
+            seconds_apart = np.abs(stills[:, None] - chosen).min(1) / float(self.clip.rate)
+            gains = sees @ need * np.minimum(seconds_apart / _APART_SECONDS, 1)
+            if gains[best := gains.argmax()] <= 0:
+                break
+            chosen.append(int(stills[best]))
+            need *= 1 - 0.5 * sees[best]
         return chosen[1:]
 
     def nearest_still(self, number: int) -> int:
-        """Each shot starts with one."""
+        """The still of a frame's shot that is closest to it in time. Every shot starts with a still."""
         before = next(other for other in range(number, -1, -1) if other in self.stills)
         after = next((other for other in range(number, 2 * number - before) if other in self.stills), before)
-        return before if self.starts[number + 1 : after + 1].any() else after
+        return after if self.is_one_shot(number, after) else before
 
     def _scores(self, number: int, points: np.ndarray) -> dict[int, np.ndarray]:
         """How well each still of the shot sees each of the points."""
@@ -88,7 +100,8 @@ class Survey:
         for direction in (-1, 1):
             homography, travelled, other, latest = np.eye(3), 0.0, number, 0.0
             while (step := self.step(other, direction)) is not None:
-                other, homography, travelled = other + direction, step @ homography, travelled + travel(step, shape)
+                other, homography = other + direction, step.homography @ homography
+                travelled += travel(step.homography, shape)
                 seconds, away = abs(other - number) / float(self.clip.rate), travel(homography, shape) / max(shape)
                 if seconds > _SEARCH_SECONDS or away > 1.5:
                     break

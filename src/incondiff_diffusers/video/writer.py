@@ -17,9 +17,9 @@ from ..base.errors import InputError, describe
 from ..base.files import check_file, is_among, staged
 from ..base.warnings import VideoWarning
 from ..images.light import PER_NIT
-from .clip import Clip, Frame
+from .clip import Clip, YuvFrame
 from .location import add_box, location_in, with_room
-from .tracks import Tracks, tags_of
+from .streams import OtherStreams, tags_of
 
 FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 _QUALITY = {
@@ -29,6 +29,7 @@ _QUALITY = {
 }
 _ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
 _REHEARSED_PACKETS = 200
+"""How many packets of sound and subtitles are written on trial before any work. More notice more faults."""
 _REORDERED_FRAMES = 3
 """With B-frames, x265 leaves its decoding timestamps uninitialised unless it is given this many frames."""
 
@@ -54,12 +55,11 @@ def open_writer(clip: Clip, path: str | os.PathLike, force: bool, metadata: bool
 
     try:
         with opened(io.BytesIO(), False) as rehearsal:  # Whatever cannot be written shows before any work.
-            for frame in islice(clip.frames("Checking"), _REORDERED_FRAMES):
-                rehearsal.write(frame)
+            rehearsal.write(islice(clip.frames("Checking"), _REORDERED_FRAMES))
             rehearsal.finish(_REHEARSED_PACKETS)
-        if dropped := rehearsal.tracks.dropped:
+        if dropped := rehearsal.streams.dropped:
             warnings.warn(f"{label} leaves out {' and '.join(dropped)} of the clip", VideoWarning, stacklevel=4)
-        if rearranged := rehearsal.tracks.rearranged:
+        if rearranged := rehearsal.streams.rearranged:
             warnings.warn(f"{label} has {' and '.join(rearranged)}; .mkv holds more", VideoWarning, stacklevel=4)
         check = partial(check_video_output, force=force)
         with staged(path, check=check) as (temporary,), opened(f"file:{temporary}", True) as writer:
@@ -95,34 +95,32 @@ class Writer:
     def __init__(self, clip: Clip, source: Any, output: Any, label: str, metadata: bool) -> None:
         self.clip, self.output, picture = clip, output, source and source.streams[clip.track]
         self.start = Fraction(max(getattr(source, "start_time", 0) or 0, 0), av.time_base)
-        self.video, self.encoder = self._add_video(
-            label, picture if metadata and "SPHERICAL" in clip.side_data else None
-        )
+        spherical = picture if metadata and "SPHERICAL" in clip.side_data else None
+        self.video, self.encoder = self._add_video(label, spherical)
         self.location: str | None = None
         """The position that the finished file has room for, where FFmpeg does not write it as phones do."""
         if metadata and source:
             self.video.metadata.update(tags_of(picture))
             output.metadata.update(tags_of(source))
-            kind = output.format.name
-            if (kind == "mp4" or (kind == "mov" and _has_phone_tags(source))) and (
-                location := location_in(source.metadata)
-            ):
+            kind, location = output.format.name, location_in(source.metadata)
+            if location and (kind == "mp4" or (kind == "mov" and _has_phone_tags(source))):
                 self.location, output.metadata["location"] = location, with_room(location)
             output.set_chapters(source.chapters())
-        self.tracks = Tracks(clip, source, output, self.start, metadata)
+        self.streams = OtherStreams(clip, source, output, self.start, metadata)
         output.start_encoding()
         self._durations: dict[int, int] = {}
 
-    def write(self, frame: Frame) -> None:
-        picture, time_base = self.clip.for_video(frame.planes), self.clip.time_base
-        picture.pts, picture.time_base = frame.pts - round(self.start / time_base), time_base
-        self._durations[picture.pts] = frame.duration
-        self._encode(picture)
-        self.tracks.move_until(picture.pts * time_base)
+    def write(self, frames: Iterable[YuvFrame]) -> None:
+        for frame in frames:
+            picture, time_base = self.clip.for_video(frame.planes), self.clip.time_base
+            picture.pts, picture.time_base = frame.pts - round(self.start / time_base), time_base
+            self._durations[picture.pts] = frame.duration
+            self._encode(picture)
+            self.streams.move_until(picture.pts * time_base)
 
     def finish(self, most_packets: int | None = None) -> None:
         self._encode(None)
-        self.tracks.finish(most_packets)
+        self.streams.finish(most_packets)
         self.output.close()
 
     def _encode(self, picture: Any) -> None:

@@ -1,4 +1,4 @@
-"""Carry pixels into a hole from other frames. Positions are chained, not colours, so each pixel is resampled once."""
+"""Propagate pixels into a hole from other frames. Only positions are chained, so each pixel is resampled once."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -7,13 +7,17 @@ import cv2
 import numpy as np
 
 from ..base.fields import blur, length, pixel_grid, rescale, resize, sample, spread, weighted
-from .clip import Frame, Planes
-from .motion import BLACK, Box, Step, around, flow, moved, positions_in
+from ..geometry.windows import Box
+from ..images import bounds
+from .clip import Planes, YuvFrame
+from .motion import BLACK, BackgroundStep, flow, positions_in, shifted
 
 _FRINGE, _FEATHER = 1.5, 3.0
 """Pixels this near to a mask carry the obstacle's colour; over the next few, a frame's own pixels fade in."""
 REACH = 7
 """How many pixels beyond its mask a fill can change, with resizing and shared chroma."""
+_HARMLESS = 1.5
+"""Two fills that have drifted by fewer pixels than this are mixed without aligning them. More doubles edges."""
 _ROW = 4096
 """OpenCV reads at most 32,767 points in a row."""
 
@@ -23,14 +27,14 @@ class HeldFrame:
     """A frame while it is in the window. All but `frame` is at working size."""
 
     number: int
-    frame: Frame
+    frame: YuvFrame
     grey: np.ndarray
     hole: np.ndarray
     clear: np.ndarray | None = None
     """How far each pixel can be used, from 0 in the hole to 1. None for a frame that has no hole, or a filled key."""
-    doubt: np.ndarray | None = None
-    """For a filled key, how far its fill may be off."""
-    steps: dict[int, Step] = field(default_factory=dict)
+    error: np.ndarray | None = None
+    """For a filled key frame, the expected error of its fill at each pixel."""
+    steps: dict[int, BackgroundStep | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.hole.any():
@@ -39,12 +43,12 @@ class HeldFrame:
 
     @property
     def box(self) -> Box:
-        return around(self.hole, 16)
+        return bounds(self.hole, 16)
 
 
 @dataclass
-class Source:
-    """What one frame gives to a fill. Maps cover the hole's box."""
+class Contribution:
+    """What one frame gives to a fill. Its maps cover the hole's box."""
 
     planes: Planes
     grey: np.ndarray
@@ -55,15 +59,15 @@ class Source:
 
 
 @dataclass
-class Fill:
+class HoleFill:
     """One candidate for a hole. Where anything was `found`, the shares of its sources add up to 1."""
 
-    sources: list[Source]
+    sources: list[Contribution]
     found: np.ndarray
     drift: np.ndarray
-    """The doubt gathered on the way from the sources."""
-    doubt: np.ndarray
-    """That, plus the doubt about the sources themselves."""
+    """The expected error, roughly in pixels, that was gathered on the way from the sources."""
+    error: np.ndarray
+    """The drift plus the expected error of the sources themselves, some of which were filled too."""
 
     def grey(self, box: Box) -> np.ndarray:
         grid = positions_in(box)
@@ -73,7 +77,7 @@ class Fill:
             total += source.share * (BLACK + source.gain * (level - BLACK))
         return total.clip(0, 255)
 
-    def warped(self, by: np.ndarray, weight: np.ndarray) -> list[Source]:
+    def warped(self, by: np.ndarray, weight: np.ndarray) -> list[Contribution]:
         points = pixel_grid(weight.shape) + by
         return [
             replace(source, shift=by + sample(source.shift, points), share=weight * sample(source.share, points))
@@ -81,37 +85,32 @@ class Fill:
         ]
 
 
-def trace(picture: HeldFrame, path: Iterable[tuple[Step, HeldFrame]]) -> Fill:
+def trace(picture: HeldFrame, path: Iterable[tuple[BackgroundStep, HeldFrame]]) -> HoleFill:
     """Follow the background behind a hole from frame to frame, until each pixel has come out or left the picture."""
     assert picture.clear is not None
     grid, inside = positions_in(picture.box), np.ones(picture.hole.shape, np.float32)
     points, gain, sources = grid, 1.0, []
     wanted = (picture.clear[picture.box] < 1).astype(np.float32)
     left = cv2.dilate(wanted, np.ones((17, 17), np.uint8))  # With a margin, which `merge` may shift into the hole.
-    found, way, drift, doubt = (np.zeros_like(left) for _ in range(4))
+    found, way, drift, error = (np.zeros_like(left) for _ in range(4))
     for step, other in path:
         motion = step.at(points)
         points, way, gain = points + motion[..., :2], way + motion[..., 2], gain * step.gain
-        left *= _read(inside, points)
+        left = left * cv2.remap(inside, points, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
         share = left * (1 if other.clear is None else sample(other.clear, points))
         if share.any():
-            sources.append(Source(other.frame.planes, other.grey, points - grid, share, gain))
+            sources.append(Contribution(other.frame.planes, other.grey, points - grid, share, gain))
             left, found, drift = left - share, found + share, drift + share * way
-            doubt += share * (way if other.doubt is None else way + sample(other.doubt, points))
+            error += share * (way if other.error is None else way + sample(other.error, points))
         if (left * wanted).max() < 0.01:
             break
     scale = 1 / np.maximum(found, 1e-6)
     for source in sources:
         source.share = source.share * scale
-    return Fill(sources, found, drift * scale, doubt * scale)
+    return HoleFill(sources, found, drift * scale, error * scale)
 
 
-def _read(values: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Like `sample`, but 0 outside the picture."""
-    return cv2.remap(values, points, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
-
-
-def merge(a: Fill, b: Fill, weight_a: np.ndarray, weight_b: np.ndarray, box: Box) -> Fill:
+def merge(a: HoleFill, b: HoleFill, weight_a: np.ndarray, weight_b: np.ndarray, box: Box) -> HoleFill:
     """A weighted mean of two fills. Each is first moved toward the other, so that edges do not double."""
     if not a.sources or not b.sources:
         return a if a.sources else b
@@ -120,30 +119,34 @@ def merge(a: Fill, b: Fill, weight_a: np.ndarray, weight_b: np.ndarray, box: Box
     part = part * b.found / (part * b.found + (1 - part) * a.found + 1e-12)
     part = np.where(a.found > 1e-3, part, 1).astype(np.float32)
     both = np.minimum(a.found, b.found) > 0.99
-    apart = np.zeros((*part.shape, 2), np.float32)
-    if (both & (np.abs(part - 0.5) < 0.45)).sum() > 64:
+    if (both & (np.abs(part - 0.5) < 0.45) & (a.drift + b.drift > _HARMLESS)).sum() > 64:
         grey_a, grey_b = a.grey(box), b.grey(box)
         apart = flow(np.where(a.found > 0.5, grey_a, grey_b), np.where(b.found > 0.5, grey_b, grey_a))
         apart = blur(weighted(apart, _faded(both.astype(np.float32)) / (1 + (length(apart) / 12) ** 4)), 3)
-    sources = a.warped(weighted(apart, -part), 1 - part) + b.warped(weighted(apart, 1 - part), part)
-    drift, doubt = ((1 - part) * x + part * y for x, y in ((a.drift, b.drift), (a.doubt, b.doubt)))
-    return Fill(sources, np.maximum(a.found, b.found), drift, doubt)
+        sources = a.warped(weighted(apart, -part), 1 - part) + b.warped(weighted(apart, 1 - part), part)
+    else:
+        sources = [
+            replace(own, share=own.share * weight)
+            for fill, weight in ((a, 1 - part), (b, part))
+            for own in fill.sources
+        ]
+    drift, error = ((1 - part) * x + part * y for x, y in ((a.drift, b.drift), (a.error, b.error)))
+    return HoleFill(sources, np.maximum(a.found, b.found), drift, error)
 
 
 def _faded(found: np.ndarray) -> np.ndarray:
-    """Falling to almost nothing toward the edge of what was found, so that a fill does not end in a line."""
+    """A weight that falls to nearly 0 toward the edge of what was found, so that a fill does not end in a line."""
     return found * np.clip(2 * blur(found, 3) - 1, 1e-3, 1) ** 2
 
 
-def render(picture: HeldFrame, fill: Fill, bits: int) -> Planes:
+def render(picture: HeldFrame, fill: HoleFill, bits: int) -> Planes:
     """The frame with `fill` in its hole, read from the sources at their full size and depth."""
-    assert picture.clear is not None
     luma = _render(picture, fill, [0], BLACK << (bits - 8), 2**bits - 1)
     return luma + _render(picture, fill, [1, 2], 1 << (bits - 1), 2**bits - 1)
 
 
-def _render(picture: HeldFrame, fill: Fill, indices: list[int], zero: int, top: int) -> Planes:
-    """Planes of one size. `zero` is the level that exposure does not change."""
+def _render(picture: HeldFrame, fill: HoleFill, indices: list[int], zero: int, top: int) -> Planes:
+    """Render the planes with these `indices`, all of one size. `zero` is the level that exposure does not change."""
     assert picture.clear is not None
     planes, small, box = [picture.frame.planes[index].copy() for index in indices], picture.hole.shape, picture.box
     shape = planes[0].shape
@@ -152,7 +155,7 @@ def _render(picture: HeldFrame, fill: Fill, indices: list[int], zero: int, top: 
     if not rows.size:
         return planes
     here = np.stack([columns, rows], -1).astype(np.float32)
-    in_box = moved(rescale(here, shape, small)[None], -box[1].start, -box[0].start)[0]
+    in_box = shifted(rescale(here, shape, small)[None], -box[1].start, -box[0].start)[0]
     x, y = np.clip(in_box.round().astype(np.int32), 0, np.array(fill.found.shape[::-1]) - 1).T
     cell, stretch = y * fill.found.shape[1] + x, np.array([shape[1] / small[1], shape[0] / small[0]], np.float32)
 
@@ -173,7 +176,7 @@ def _render(picture: HeldFrame, fill: Fill, indices: list[int], zero: int, top: 
         if missing.any():  # Slivers at the frame's edge, which are out of the picture both before and after.
             gap = np.zeros(shape, bool)
             gap[rows[missing], columns[missing]] = True
-            near = around(gap, 8)
+            near = bounds(gap, 8)
             plane[near] = spread(plane[near].astype(np.float32), ~gap[near]) + 0.5
     return planes
 

@@ -13,12 +13,14 @@ from .clip import Clip
 from .speakers import is_kept, layout_in, speakers
 
 _PLAYABLE_IN_MP4 = {"aac", "ac3", "alac", "eac3", "mp3"}
-"""FFmpeg writes more, such as PCM, which other players take for noise."""
+"""The sound that is copied into MP4. FFmpeg writes more, such as PCM, which other players take for noise."""
 _PRIMING = Fraction(6, 100)
 """The most seconds of silence that an encoder puts before the start. More before it is sound that was trimmed off."""
 
 
-class Tracks:
+class OtherStreams:
+    """Copies every track but the picture, and encodes anew the sound that the output cannot take as it is."""
+
     def __init__(self, clip: Clip, source: Any, output: Any, start: Fraction, metadata: bool) -> None:
         self.clip, self.output, self.start = clip, output, start
         self.copied: dict[int, Any] = {}
@@ -107,6 +109,6 @@ def _try_copy(kind: str, clip: Clip, index: int) -> tuple[bool, bool]:
 
 
 def tags_of(owner: Any) -> dict[str, str]:
-    """Without those that describe the old encoding."""
+    """The tags of a file or a track, without those that describe its old encoding."""
     stale = "encoder", "duration", "bps", "number_of_", "_statistics", "major_brand", "minor_version", "compatible_"
     return {key: value for key, value in owner.metadata.items() if not key.lower().startswith(stale)}

@@ -1,0 +1,113 @@
+"""Compare each frame with a clean plate of its background, to find shadows, carried things and whatever moved."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+from scipy import ndimage
+
+from ..base.fields import channel_mean, closed, dilate, grey, lookup, reduced, resize, sample, spread, touched
+from ..geometry.windows import Box
+from ..images import bounds
+from ..scene.comparison import Picture
+from ..scene.extents import extents, moving, reach_of
+from .shelf import Shelf
+from .survey import Survey
+
+_PLATE_STILLS, _VOTING_STILLS = 9, 5
+"""How many stills make a clean plate, and how many vote on what moved. More take longer."""
+_SEEN = 0.45
+"""The share of a plate's stills that must show a place. Fewer may all have the same shadow on it."""
+_LIT = 0.8
+"""The quantile of brightness that a plate takes from its stills. A shadow may lie on a place up to this often."""
+_PENUMBRA = 2
+"""The pixels by which a shadow is widened. Its soft edge would darken the fill of every frame that reads it."""
+_GAP = 6
+"""Gaps of twice this many pixels in a shadow are closed. What stays in one frame is carried into all others."""
+_AS_DARK = 1.35
+"""Background of up to this many times the brightness of a shadow may be that shadow."""
+_STEADY_FRAMES = 3
+"""A shadow that is missed for up to this many frames stays masked. More also masks ground that a limb only passed."""
+_LONGEST = 100
+"""The longest shadow, in heights of its figure. It is so large that only the frame limits a shadow."""
+
+
+class Background:
+    """The background as a clip's stills show it. All pictures are at the clip's working size."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey, self.shape = survey, survey.clip.small_shape
+        self._still, self._plate = lru_cache(2 * _PLATE_STILLS)(self._read), lru_cache(4)(self._clean_plate)
+        self._before = np.zeros(self.shape, bool)
+        """What was attached to the figures of the frame before."""
+
+    def attached(self, number: int, rgb: np.ndarray, hole: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """A frame's `hole` with the shadows, reflections and loads of its figures. Call it frame after frame."""
+        more = np.zeros_like(hole)
+        if hole.any():
+            still = self.survey.nearest_still(number)
+            plate = self._warped(self._plate(still), number, still)
+            if self.survey.is_one_shot(number, number - 1):
+                plate = _without_shadow(plate, rgb, lookup(self._before, self.survey.positions(number, number - 1)))
+            for box, bodies in _groups(hole):
+                pictures = [picture.part(box, bodies.shape) for picture in (Picture(rgb, ~(hole | kept)), plate)]
+                more[box] |= resize((extents(pictures, bodies) > 0).astype(np.float32), more[box].shape) > 0.4
+        self._before = more & ~dilate(hole, 2)
+        shadows = dilate(self._before, _PENUMBRA)
+        return hole | more | (closed(shadows | hole, _GAP) & dilate(shadows, _GAP))
+
+    def moved(self, number: int, rgb: np.ndarray) -> np.ndarray:
+        """What a frame shows where frames from other times agree on something else."""
+        if len(views := self._references(number, _VOTING_STILLS)) < 2:
+            return np.zeros(self.shape, bool)
+        own = Picture(rgb, np.ones(self.shape, bool))
+        return dilate(moving([own, *(view._replace(is_exact=True) for view in views)]), 1)
+
+    def steadied(self, masks: Shelf, number: int) -> np.ndarray:
+        """A frame's mask, plus what is masked both shortly before and shortly after it, so that it does not flicker."""
+        sides = np.zeros((2, *self.shape), bool)
+        for other in range(number - _STEADY_FRAMES, number + _STEADY_FRAMES + 1):
+            if other != number and self.survey.is_one_shot(number, other):
+                sides[int(other > number)] |= lookup(masks[other], self.survey.positions(number, other))
+        return masks[number] | (sides[0] & sides[1])
+
+    def _read(self, still: int) -> Picture:
+        return Picture(resize(self.survey.stills[still], self.shape), ~self.survey.holes[still])
+
+    def _references(self, number: int, count: int) -> list[Picture]:
+        return [self._warped(self._still(still), number, still) for still in self.survey.references(number, count)]
+
+    def _clean_plate(self, still: int) -> Picture:
+        """The background from where a still was taken. Each pixel comes from a bright one of the stills that see it."""
+        pictures = [self._still(still), *self._references(still, _PLATE_STILLS)]
+        colours, known = np.stack([own.colours for own in pictures]), np.stack([own.known for own in pictures])
+        order = np.argsort(np.where(known, [channel_mean(own) for own in colours], np.inf), 0)
+        rank = np.ceil(_LIT * (known.sum(0) - 1)).astype(int)
+        chosen = np.take_along_axis(order, rank[None].clip(0), 0)
+        return Picture(np.take_along_axis(colours, chosen[..., None], 0)[0], known.sum(0) >= _SEEN * len(known))
+
+    def _warped(self, picture: Picture, number: int, still: int) -> Picture:
+        there = self.survey.positions(number, still)
+        return Picture(sample(picture.colours, there), lookup(picture.known, there))
+
+
+def _groups(hole: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
+    """Figures of a similar size are compared together. Yield each group's box, and its numbered figures in cells."""
+    parts = ndimage.label(hole, np.ones((3, 3)))[0]
+    boxes, shapes = zip(*(reach_of(body, hole.shape, _LONGEST) for body in ndimage.find_objects(parts)), strict=True)
+    cells = np.array([len(hole[box]) / shape[0] for box, shape in zip(boxes, shapes, strict=True)])
+    for octave in np.unique(octaves := np.log2(cells).astype(int)):
+        members, covered = np.flatnonzero(octaves == octave), np.zeros_like(hole)
+        for index in members:
+            covered[boxes[index]] = True
+        shape = reduced(covered[box := bounds(covered)].shape, cells[members].max())
+        yield box, np.max([label * touched(parts[box] == label, shape) for label in members + 1], 0).astype(np.int32)
+
+
+def _without_shadow(plate: Picture, rgb: np.ndarray, before: np.ndarray) -> Picture:
+    """Brighten the plate where it is as dark as the shadow of the frame `before`, which may lie in every still."""
+    if not before.any():
+        return plate
+    dark = grey(plate.colours) < _AS_DARK * np.quantile(grey(rgb)[before], 0.15)
+    lit = plate.known & ~(before & dilate(dark & before, 2 * _PENUMBRA))
+    return plate._replace(colours=spread(plate.colours.astype(np.float32), lit))
