@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from ..base import InputError
-from .remover import Report
+from .remover import OnStage
 
 
 def explained(error: Exception) -> str:
@@ -23,7 +23,7 @@ def explained(error: Exception) -> str:
     return "Something went wrong. The terminal that runs the app shows the cause."
 
 
-async def lines(job: Callable[[Report], dict[str, Any]], turn: threading.Lock) -> AsyncIterator[str]:
+async def lines(job: Callable[[OnStage], dict[str, Any]], turn: threading.Lock) -> AsyncIterator[str]:
     """A job's stages and then its result or its error, as lines of JSON. It stops when the page no longer listens."""
     loop, messages, gone = asyncio.get_running_loop(), asyncio.Queue[dict[str, Any]](), threading.Event()
 

@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
-from PIL import Image
 from PIL.ExifTags import IFD
 
 from ..images import Photo
+from ..images.exif import load_exif
 
 _PLACE = re.compile(r"GPS|Latitude|Longitude|Location|Geo|:City|:State|Province|Country", re.IGNORECASE)
 """Words by which XMP and PNG text name coordinates and addresses."""
@@ -14,8 +14,7 @@ _PLACE = re.compile(r"GPS|Latitude|Longitude|Location|Geo|:City|:State|Province|
 
 def without_location(photo: Photo) -> Photo:
     """Drop the GPS tags. Each maker has its own XMP fields, so a packet or text that names a place goes whole."""
-    info, exif = dict(photo.info), Image.Exif()
-    exif.load(info.get("exif", b""))
+    info, exif = dict(photo.info), load_exif(photo.info.get("exif"))
     exif.pop(IFD.GPSInfo, None)
     info["exif"] = exif.tobytes()
     if _PLACE.search(info.get("xmp", b"").decode()):

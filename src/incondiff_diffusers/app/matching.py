@@ -1,4 +1,4 @@
-"""Knowing a thing when it is found again, so that what the user chose for it holds."""
+"""Recognise a thing when it is found again, so that what the user chose for it holds."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -9,7 +9,7 @@ _SAME = 0.5
 
 
 def paired(new: Sequence[Patch], known: Mapping[str, Patch]) -> dict[int, str]:
-    """From the index of each new outline that has a match to the id of the known one, the closest pairs first."""
+    """Map the index of each new outline that has a match to the id of the known one. The closest pairs go first."""
     pairs = [
         (shared / (own.area + old.area - shared), index, key)
         for index, own in enumerate(new)

@@ -52,4 +52,4 @@ class Order(_Sent):
     extend: str | None = None
     """How to widen the frame in the same pass, as `--extend` takes it."""
     seed: int = Field(0, ge=0)
-    """Added to the app's own."""
+    """A number that is added to the app's own seed."""

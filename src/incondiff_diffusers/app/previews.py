@@ -1,4 +1,4 @@
-"""Between the full-size photo and what the page shows of it."""
+"""The smaller pictures that the page shows of a photo and of its result."""
 
 import numpy as np
 

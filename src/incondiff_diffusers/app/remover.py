@@ -19,8 +19,8 @@ from .previews import close_up, coverage_map
 from .storage import Shots, Store
 
 Job = Literal["find", "point", "mark", "remove", "offer"]
-Report = Callable[[str], None]
-"""Is told of each stage, and raises if the job was cancelled."""
+OnStage = Callable[[str], None]
+"""A function that is told of each stage of a job, and raises if the job was cancelled."""
 
 _HELD_MASKS = 8
 """Masks of things that are remembered, at a bit a pixel, so that a stroke need not wait for one to be made again."""
@@ -35,13 +35,13 @@ class Remover:
 
     @property
     def choices(self) -> dict[str, Any]:
-        """Another model's classes are unknown until it is loaded, and can be typed in."""
+        """The names that the page offers. Another model's classes are unknown until it is loaded, and are typed in."""
         is_open = bool(self.engine.model)
         classes = dict.fromkeys(["person", "car", MOVING, *(() if is_open else DEFAULT_CLASSES)])
         presets = {name: [own for own in members if is_open or own in classes] for name, members in PRESETS.items()}
         return {"classes": list(classes), "presets": presets, "open": is_open, "views": MAX_VIEWS}
 
-    def run(self, job: Job, order: Order, report: Report) -> dict[str, Any]:
+    def run(self, job: Job, order: Order, report: OnStage) -> dict[str, Any]:
         shots = Shots(self.store, order.photo, order.views)
         is_large = shots.is_large
         try:
@@ -59,18 +59,18 @@ class Remover:
         if not self.store.entries:
             self.engine.release()
 
-    def _find(self, order: Order, shots: Shots, report: Report) -> dict[str, Any]:
+    def _find(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
         report("Looking for what moved" if order.only_moving else "Looking for things")
         things, notes = self.engine.find(shots, order.names, order.only_moving)
         return {"things": self._describe(order, shots, things), "notes": notes}
 
-    def _point(self, order: Order, shots: Shots, report: Report) -> dict[str, Any]:
+    def _point(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
         report("Outlining")
         if (thing := self.engine.at(shots, order.point)) is None:
             raise InputError("Nothing stands out there. Click its middle, or use the brush.")
         return {"things": self._describe(order, shots, [thing])}
 
-    def _mark(self, order: Order, shots: Shots, report: Report) -> dict[str, Any]:
+    def _mark(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
         """Make the mask, as a picture for the page to show. A removal reads that same file."""
         report("Marking")
         protect, kept = protected(order.strokes, shots.shape), tuple(own.id for own in order.things if not own.taken)
@@ -81,9 +81,8 @@ class Remover:
                 return np.zeros(shots.shape, bool)
             if (bits := self._masks.pop((scene, taken), None)) is None:
                 report("Finding shadows" if order.views else "Marking")
-                bits = np.packbits(
-                    self.engine.mask(shots, self._look_up(order, taken), self._look_up(order, kept), protect)
-                )
+                going, staying = self._look_up(order, taken), self._look_up(order, kept)
+                bits = np.packbits(self.engine.mask(shots, going, staying, protect))
             self._masks = dict([*self._masks.items(), ((scene, taken), bits)][-_HELD_MASKS:])
             return np.unpackbits(bits, count=protect.size).reshape(shots.shape).view(bool)
 
@@ -95,7 +94,7 @@ class Remover:
             return {"id": None, "isEmpty": True}
         return self._publish(order, marks) | {"isEmpty": GOES not in marks.values}
 
-    def _remove(self, order: Order, shots: Shots, report: Report) -> dict[str, Any]:
+    def _remove(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
         hole = self._hole(order, shots)
         report("Aligning the other photos" if order.views else "Preparing")
         border = Border() if order.extend is None else self.engine.border(shots, hole, order.extend)
@@ -122,13 +121,12 @@ class Remover:
         if order.source:
             self.store.write(key, "closeup.png", close_up(fill.photo, hole))
         reasons = dict(zip(shots.view_keys, fill.left_out, strict=True))
-        notes = [
-            f"{self.store.entry(view).name} {why} your photo and was left out." for view, why in reasons.items() if why
-        ]
+        entry = self.store.entry
+        notes = [f"{entry(view).name} {why} your photo and was left out." for view, why in reasons.items() if why]
         used = {view: not why for view, why in reasons.items()}
         return {"id": key, "invented": invented, "notes": notes + fill.notes, "used": used, "border": border}
 
-    def _offer(self, order: Order, shots: Shots, report: Report) -> dict[str, Any]:
+    def _offer(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
         """Fill the marks from each view alone. Each preview is cut from the result that choosing it gives."""
 
         def offer(number: int, view: str) -> dict[str, Any]:

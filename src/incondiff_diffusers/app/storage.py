@@ -56,15 +56,14 @@ class Store:
         """
         origin = self.entry(parent)
         key, path = self.new(origin.name, origin.page)
-        self.entries[key] = replace(
-            origin, parent=parent, info=photo.info, border=Border(*map(add, origin.border, border))
-        )
+        total = Border(*map(add, origin.border, border))
+        self.entries[key] = replace(origin, parent=parent, info=photo.info, border=total)
         np.savez(path.with_name("result.npz"), hole=np.packbits(hole), pixels=photo.pixels[hole])
         self._hold(key, photo)
         return key
 
     def photo(self, key: str) -> Photo:
-        """Pictures are decoded one at a time, since that takes several times their size."""
+        """The decoded picture. Only one is decoded at a time, since that takes several times its size in memory."""
         with self._reading:
             return self._hold(key, self._held.get(key) or self._decode(key))
 
@@ -122,7 +121,7 @@ class Store:
         return photo
 
     def _decode(self, key: str) -> Photo:
-        """A refusal gives the upload's name, and not where the server keeps it."""
+        """Read an upload, or rebuild a result from its parent. An error names the upload, and not the server's path."""
         entry = self.entry(key)
         if entry.parent is not None:
             pixels = self.added(entry.parent, key).padded(self.photo(entry.parent).pixels).copy()

@@ -1,4 +1,4 @@
-"""The ground floor: what every other package may use. Importing it does not import torch."""
+"""Errors, files and small array operations, which every package may use. Importing it does not import torch."""
 
 from .errors import InputError, require
 

@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class MissingExtraError(InputError):
-    """Unlike a damaged file, this is never skipped."""
+    """An optional library is not installed. Code that skips damaged files lets this error through."""
 
 
 def missing(module: str, extra: str, what: str) -> str | None:

@@ -23,13 +23,13 @@ def local(name: str | os.PathLike) -> Path:
 
 
 def real(name: str | os.PathLike) -> Path:
-    """With links followed. A loop of them shows when the file is used."""
+    """A path as typed, with its links followed. A loop of links gives an error only when the file is used."""
     return Path(os.path.realpath(local(name)))
 
 
 @contextmanager
 def stopping_cleanly() -> Iterator[None]:
-    """Within this, `kill` and a closed terminal act as Ctrl-C does, so temporary files are deleted."""
+    """Within this context, `kill` and a closed terminal act as Ctrl-C does, so temporary files are deleted."""
     signals = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as handlers:
@@ -40,7 +40,7 @@ def stopping_cleanly() -> Iterator[None]:
 
 
 def natural_order(path: Path | str) -> str:
-    """Frame 2 comes before frame 10."""
+    """A sort key by which frame 2 comes before frame 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path).replace(os.sep, "/"))
 
 

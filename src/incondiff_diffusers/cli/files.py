@@ -16,11 +16,11 @@ class Files(NamedTuple):
     photo: Path
     mask: Path | None
     outputs: dict[str, Path]
-    """By flag."""
+    """The path for each output flag."""
 
 
 def list_files(options: argparse.Namespace, others: Sequence[Path]) -> list[Files]:
-    """`others` are the inputs that all photos share."""
+    """The checked files of each photo. `others` are the inputs that all photos share."""
     photos: list[Path] = [local(photo) for photo in options.photo]
     mask = options.mask and local(options.mask)
     for folder in filter(Path.is_dir, photos):
@@ -57,10 +57,8 @@ def list_files(options: argparse.Namespace, others: Sequence[Path]) -> list[File
 def _mask_for(photo: Path, folder: Path) -> Path:
     """The picture in the `folder` that is named after the photo, as a.png, A.JPG or a.jpg.png."""
     names = photo.stem.casefold(), photo.name.casefold()
-    found = [
-        path for path in sorted(folder.iterdir()) if path.stem.casefold() in names and path.suffix.lower() in PHOTOS
-    ]
-    found = [path for path in found if not is_among(path, [photo])]
+    pictures = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in PHOTOS)
+    found = [path for path in pictures if path.stem.casefold() in names and not is_among(path, [photo])]
     if len(found) > 1:
         raise InputError(f"Both {found[0]} and {found[1]} could be the mask of {photo}; move one away")
     return found[0] if found else folder / f"{photo.stem}.png"

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 from ..base import InputError
@@ -13,6 +14,7 @@ from ..mining.preview import preview
 from ..sources.collection import counted
 from ..sources.layouts import MINED, PREVIEW, find_sources
 from ..sources.manifest import write_manifest
+from .model import warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,13 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--min-angle", type=float, default=Settings.min_angle, metavar="DEGREES", help="between viewpoints" + usual)
     add("--max-angle", type=float, default=Settings.max_angle, metavar="DEGREES", help="up to 90" + usual)
     add("--pairs-per-image", type=int, default=Settings.pairs_per_image, metavar="N", help="at most" + usual)
-    add(
-        "--distance",
-        type=float,
-        default=Settings.distance,
-        metavar="METRES",
-        help="to the subject, for poses.csv" + usual,
-    )
+    add("--distance", type=float, default=Settings.distance, metavar="METRES", help="seen in poses.csv" + usual)
     add("--force", action="store_true", help="replace an earlier manifest and preview")
 
 
@@ -45,17 +41,15 @@ def run(options: argparse.Namespace) -> None:
     if any(source.kind == "manifest" for source in sources):
         raise InputError(f"{options.source} is taken for a list of pairs; a table of poses must be named poses.csv.")
 
-    pairs = []
-    skipped: list[str] = []
+    pairs, skipped = [], list[str]()
     for number, source in enumerate(sources, 1):
         pairs += (found := mine(source, output.with_suffix(MINED), skipped, settings))
-        print(
-            f"[{number}/{len(sources)}] {source.scene} ({source.kind}): {counted(len(found), 'pair')}", file=sys.stderr
-        )
+        outcome = f"{source.scene} ({source.kind}): {counted(len(found), 'pair')}"
+        print(f"[{number}/{len(sources)}] {outcome}", file=sys.stderr)
     if not pairs:
         raise InputError(no_pairs(options.source, skipped))
     for problem in summarise(skipped):
-        print(f"incondiff: warning: skipped: {problem}", file=sys.stderr)
+        warn(f"skipped: {problem}")
     write_manifest(output, pairs)
     save_photo(read_photo(preview(pairs)), sheet, force=options.force)
     scenes = counted(len({pair.scene for pair in pairs}), "scene")
@@ -69,6 +63,4 @@ def _settings(options: argparse.Namespace) -> Settings:
         raise InputError("--min-angle and --max-angle must be degrees from 0 to 90, in that order.")
     if options.pairs_per_image < 1 or not 0 < options.distance < float("inf"):
         raise InputError("--pairs-per-image and --distance must be positive.")
-    return Settings(
-        options.min_overlap, options.min_angle, options.max_angle, options.pairs_per_image, options.distance
-    )
+    return Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})

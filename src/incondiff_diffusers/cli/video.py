@@ -45,9 +45,8 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--fps is for a folder of frames; a video keeps its own timing.")
     check_classes(options, options.remove)
     source = options.clip if options.fps is None else FrameFolder(options.clip, options.fps, progress=True)
-    clip = open_clip(
-        source, options.output, [options.masks, options.protect], options.save_mask, options.force, progress=True
-    )
+    inputs = [options.masks, options.protect]
+    clip = open_clip(source, options.output, inputs, options.save_mask, options.force, progress=True)
     keep, at = check_spots(options.keep, "--keep", clip), check_spots(options.at, "--at", clip)
 
     pipe, query = load_pipeline(options), load_query(options, options.remove or ())

@@ -10,7 +10,7 @@ CHANNELS = (1, 2, 3, 4)  # grey, grey with alpha, RGB, RGBA
 
 
 def is_tensor(value: object) -> bool:
-    """Judged by the value's own classes, since torch may be absent, or half imported by another thread."""
+    """Whether it is a tensor. This avoids torch itself, which may be absent, or half imported by another thread."""
     return any((kind.__module__, kind.__name__) == ("torch", "Tensor") for kind in type(value).__mro__)
 
 
@@ -63,7 +63,7 @@ def split_batch(value: Any, name: str) -> tuple[list[Any], bool]:
 
 
 def split_mask_batch(value: Any, name: str) -> tuple[list[Any], bool]:
-    """Like `split_batch`, but masks also stack as BHW, and as B1HW in an array."""
+    """The masks in a batch and True, or a single mask and False. Masks also stack as BHW, and as B1HW in an array."""
     if isinstance(value, np.ndarray) and value.ndim in (3, 4) and value.shape[-1] not in CHANNELS:
         if value.ndim == 3 or value.shape[1] == 1:
             value = value.reshape(len(value), *value.shape[-2:], 1)

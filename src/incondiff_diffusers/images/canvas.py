@@ -1,4 +1,4 @@
-"""A photo on a wider canvas, with metadata that is true of that."""
+"""A photo on a wider canvas, with metadata that describes the new size."""
 
 from typing import Any
 

@@ -25,11 +25,17 @@ DROPPED_SHOT_TAGS |= {Base.XMLPacket, Base.SubjectLocation, 0x9214}  # The last 
 _TEXT_TAGS: set[int] = {GPS.GPSProcessingMethod, GPS.GPSAreaInformation, Base.UserComment}
 _TEXT_TAGS |= {Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords, Base.XPSubject}
 _MOST_VALUES = 64
-"""Bytes or numbers in a tag that is no text. A camera's settings need fewer, and a picture needs more."""
+"""The most bytes or numbers in a tag that is no text. A camera's settings need fewer, and a picture needs more."""
+
+
+def load_exif(block: bytes | None) -> Image.Exif:
+    exif = Image.Exif()
+    exif.load(block or b"")
+    return exif
 
 
 def upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
-    """Like `ImageOps.exif_transpose`, for arrays of any depth."""
+    """Apply an EXIF orientation to an array of any depth, as `ImageOps.exif_transpose` does to a PIL image."""
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
@@ -59,9 +65,7 @@ def _is_harmless(tag: int, value: Any) -> bool:
 
 def without_keywords(block: bytes, is_gone: Callable[[str], bool]) -> bytes:
     """An EXIF block without some of the keywords that Windows writes."""
-    exif = Image.Exif()
-    exif.load(block)
-    if not isinstance(words := exif.get(Base.XPKeywords), bytes):
+    if not isinstance(words := (exif := load_exif(block)).get(Base.XPKeywords), bytes):
         return block
     kept = [word for word in words.decode("utf-16-le", "replace").rstrip("\0").split(";") if not is_gone(word)]
     exif[Base.XPKeywords] = f"{';'.join(kept)}\0".encode("utf-16-le")
@@ -70,15 +74,13 @@ def without_keywords(block: bytes, is_gone: Callable[[str], bool]) -> bytes:
 
 def with_texts(block: bytes, text: Mapping[str, str], xmp: bytes | None) -> bytes:
     """An EXIF block with a PNG's `text`, for formats that have no other place for it; and with a TIFF's XMP."""
-    exif, rest = Image.Exif(), dict(text)
-    exif.load(block)
+    exif, rest = load_exif(block), dict(text)
     for key, tag in {"Copyright": Base.Copyright, "Author": Base.Artist, "Description": Base.ImageDescription}.items():
         if key in rest and tag not in exif:
             exif[tag] = rest.pop(key).encode()
     if rest:
-        comment = "\n".join(f"{key}: {value}" for key, value in rest.items()).encode(
-            f"utf-16-{'le' if exif.endian == '<' else 'be'}"
-        )
+        lines = "\n".join(f"{key}: {value}" for key, value in rest.items())
+        comment = lines.encode("utf-16-le" if exif.endian == "<" else "utf-16-be")
         exif[IFD.Exif] = {Base.UserComment: b"UNICODE\0" + comment} | exif.get_ifd(IFD.Exif)
     if xmp:
         exif[Base.XMLPacket] = xmp

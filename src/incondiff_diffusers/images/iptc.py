@@ -15,7 +15,7 @@ Iptc = dict[int, list[str]]
 
 KEYWORDS = 25
 _TEXTS = {*range(3, 125), *range(126, 200)}
-"""The other data sets are the record's version, a caption as pixels and a preview."""
+"""The data sets that hold text. The others are the record's version, a caption as pixels and a preview."""
 _UTF8 = b"\x1b%G"
 _SPACES = {
     "dc": "http://purl.org/dc/elements/1.1/",
@@ -88,7 +88,7 @@ def with_iptc(packet: bytes | None, iptc: Iptc) -> bytes:
 
 
 def _decoded(value: bytes) -> str:
-    """Many programs write UTF-8 without saying so. Characters that XML cannot hold are left out."""
+    """The text, without characters that XML cannot hold. Many programs write UTF-8 without saying so."""
     try:
         text = value.decode()
     except UnicodeDecodeError:

@@ -14,9 +14,9 @@ from .colour import white
 from .read import OVERSHOOT, ImageLike, decode, split_alpha
 
 FIX = "paint the region to fill white on opaque black"
-NOISE = 0.15  # differences up to this share of white are put down to compression
-_BLURRED = 0.016  # in a blurred mask, no pixel is this far from the mean of its neighbours
-SPECK = 32  # pixels; JPEG ringing exceeds NOISE only in smaller patches
+NOISE = 0.15  # Differences up to this share of white count as compression noise. More would overlook faint marks.
+_BLURRED = 0.016  # No pixel of a blurred mask is this far from its neighbours' mean. More would let soft photos pass.
+SPECK = 32  # A faint patch of this many pixels is a mark. Fewer would take JPEG ringing for one.
 
 
 def read_mask(source: ImageLike, size: tuple[int, int], name: str = "mask_image") -> np.ndarray:
@@ -100,7 +100,7 @@ def _from_brightness(colour: np.ndarray, scale: float, label: str) -> np.ndarray
 
 
 def _from_blurred(colour: np.ndarray, level: np.ndarray, scale: float) -> np.ndarray | None:
-    """If the mask is blurred all over, unlike any photo: each mark down to half of its own height.
+    """Each mark down to half of its own height, or None unless the mask is blurred all over, as no photo is.
 
     A wide blur leaves a small mark far from white, and fainter than a large one.
     """

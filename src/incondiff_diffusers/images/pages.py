@@ -15,13 +15,9 @@ _EXPORT = "develop it in your raw converter, and export it as a 16-bit TIFF or a
 
 
 def refuse_raw(name: str, header: bytes, label: str) -> None:
-    """Pillow would read the small preview that such a file starts with."""
-    if (
-        Path(name).suffix.lower() in RAW
-        or header[8:11] == b"CR\2"
-        or header[4:12] == b"ftypcrx "
-        or header[:8] == b"FUJIFILM"
-    ):
+    """Refuse a camera raw file, of which Pillow would read only the small preview."""
+    has_raw_header = header[8:11] == b"CR\2" or header[4:12] == b"ftypcrx " or header[:8] == b"FUJIFILM"
+    if has_raw_header or Path(name).suffix.lower() in RAW:
         raise InputError(f"{label} is a camera raw file; {_EXPORT}")
 
 
@@ -36,7 +32,7 @@ def skip_previews(image: Any, label: str) -> None:
 
 
 def count_pages(path: Path) -> int:
-    """Of an existing file. Previews do not count, and nor do a JPEG's further pictures, which are such."""
+    """The number of pictures in an existing file, without its previews. A JPEG's further pictures count as previews."""
     with suppress(OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError), Image.open(path) as image:
         if image.format != "TIFF":
             return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)

@@ -19,7 +19,7 @@ class Cut(NamedTuple):
 
     @classmethod
     def for_hole(cls, photo: Photo, hole: np.ndarray) -> Self | None:
-        """None if the photo's own edges will do."""
+        """Where to open a 360° photo for this hole, or None if its own edges will do."""
         width, columns = hole.shape[1], np.flatnonzero(hole.any(0))
         if not len(columns) or min(columns[0], width - 1 - columns[-1]) > _NEAR * width or not _goes_round(photo, hole):
             return None
@@ -42,7 +42,7 @@ class Cut(NamedTuple):
 
 
 def _goes_round(photo: Photo, hole: np.ndarray) -> bool:
-    """By its marking; or else by its shape, and by edges that fit as neighbouring columns do."""
+    """Whether a photo is marked as 360°, or else is 2:1 with edges that fit each other as neighbouring columns do."""
     xmp, (width, height) = photo.info.get("xmp"), photo.size
     if xmp_value(xmp, "ProjectionType") in ("equirectangular", "cylindrical"):
         return xmp_value(xmp, "CroppedAreaImageWidthPixels") == xmp_value(xmp, "FullPanoWidthPixels")

@@ -22,8 +22,8 @@ class Photo:
     colour: np.ndarray  # (H, W, 1 or 3); uint8, uint16 or floats
     alpha: np.ndarray | None = None  # (H, W), of the same dtype
     info: dict[str, Any] = field(default_factory=dict)
-    """icc_profile, exif, xmp and dpi, as Pillow names them; a PNG's text; iptc; cicp and HDR10's light; a JPEG's
-    compression as jpeg; and as extras, words for what else its file held."""
+    """The metadata: Pillow's `icc_profile`, `exif`, `xmp` and `dpi`; a PNG's `text`; `iptc`; `cicp` and `light` for
+    HDR; `jpeg` for a JPEG's compression; and `extras`, which names the further pictures that the file held."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -69,12 +69,12 @@ class Photo:
         return Photo(np.atleast_3d(resize(self.colour, size[::-1])), alpha, self.info | regions)
 
     def without_metadata(self) -> "Photo":
-        """With only what says how its pixels are meant and stored."""
+        """This photo with only its colour space and its JPEG compression settings."""
         kept = "icc_profile", "cicp", "light", "jpeg"
         return replace(self, info={key: self.info[key] for key in kept if key in self.info})
 
     def to_pil(self) -> Image.Image:
-        """Mode L, LA, RGB or RGBA; I;16 for 16-bit grey, the only deeper picture that Pillow holds."""
+        """A PIL image in mode L, LA, RGB or RGBA, or I;16 for 16-bit grey, the only deeper kind that Pillow holds."""
         deep_grey = self.is_grey and self.alpha is None and self.colour.dtype == np.uint16
         image = to_image(self.pixels if deep_grey else to_depth(self.pixels, np.uint8))
         image.info.update(self.info.items())

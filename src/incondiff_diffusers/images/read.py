@@ -33,9 +33,9 @@ if TYPE_CHECKING:
 ImageLike: TypeAlias = Union[Image.Image, Photo, str, os.PathLike, np.ndarray, "torch.Tensor"]
 
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
-OVERSHOOT = 0.2  # how far bicubic or Lanczos resizing can push floats outside [0, 1]
-_STRIP = 2**16  # pixels
-_HEADER = 2**20  # bytes
+OVERSHOOT = 0.2  # How far floats may lie outside [0, 1], as after bicubic resizing. More lets a wrong scale pass.
+_STRIP = 2**16  # The pixels that are copied out of a PIL image at once. More would not stay in the cache.
+_HEADER = 2**20  # The bytes at the start of a file that are searched for colour tags which Pillow passes over.
 
 
 def read_photo(source: ImageLike, name: str = "image") -> Photo:
@@ -114,9 +114,8 @@ def decode(source: Any, label: str) -> tuple[np.ndarray, dict[str, Any]]:
         raise InputError(f"{label} is damaged or not in a known picture format; export it as PNG or JPEG") from error
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # each decoder has its own
         if isinstance(error, OSError) and error.filename:
-            raise InputError(
-                f"{label} cannot be opened ({error.strerror}); pass a picture file you can read"
-            ) from error
+            fix = "pass a picture file you can read"
+            raise InputError(f"{label} cannot be opened ({error.strerror}); {fix}") from error
         cause = " ".join(str(error).split())
         raise InputError(f"{label} is truncated or damaged ({cause}); copy or export it again") from error
 
@@ -132,7 +131,7 @@ def _to_array(image: Image.Image) -> np.ndarray:
 
 
 def _header_of(image: Any) -> bytes:
-    """Pillow passes over some of what says how a file's colours are meant."""
+    """The start of a PIL image's file, if it may hold colour tags that Pillow passes over."""
     if image.format not in ("PNG", "AVIF") or not Path(name := getattr(image, "filename", "")).is_file():
         return b""
     with Path(name).open("rb") as file:

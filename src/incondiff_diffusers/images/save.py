@@ -16,7 +16,7 @@ from PIL.ExifTags import Base
 from ..base.errors import InputError, describe
 from ..base.files import check_file, local, staged
 from .colour import convert, to_depth
-from .exif import with_texts
+from .exif import load_exif, with_texts
 from .extras import without_extras
 from .iptc import jpeg_segment, with_iptc
 from .light import heic_options, png_chunks
@@ -34,7 +34,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "HEIF": {"quality": 95, "chroma": 444},
 }
 MAX_SIDE = {"JPEG": 65500, "WEBP": 16383}
-_PNG_HEADER = 33  # bytes
+_PNG_HEADER = 33  # The bytes of the signature and the IHDR chunk.
 
 
 def check_output(path: str | os.PathLike, *, inputs: Iterable = (), force: bool = False) -> None:
@@ -58,7 +58,7 @@ def save_photo(photo: Photo, path: str | os.PathLike, *, force: bool = False) ->
 
 
 def save_photos(photos: Mapping[Any, Photo], *, force: bool = False) -> None:
-    """Like `save_photo` for each path. None of the files appears until all of them are on the disk."""
+    """Write each photo to its path, in the format of the extension. No file appears until all are on the disk."""
     for path in photos:
         check_output(path, force=force)
     try:
@@ -143,12 +143,8 @@ def _options(info: dict[str, Any], kind: str) -> dict[str, Any]:
         options |= heic_options(info.get("light", {}))
     if kind == "HEIF" and codes:
         options.pop("icc_profile", None)
-        options |= {
-            "color_primaries": codes[0],
-            "transfer_characteristics": codes[1],
-            "matrix_coefficients": 6,
-            "full_range_flag": 1,
-        }
+        options |= {"color_primaries": codes[0], "transfer_characteristics": codes[1]}
+        options |= {"matrix_coefficients": 6, "full_range_flag": 1}  # BT.601 at full range, as in a JPEG.
     return options
 
 
@@ -161,10 +157,12 @@ def _deep_png(pixels: np.ndarray, options: dict[str, Any]) -> bytes:
 
 
 def _deep_tiff(pixels: np.ndarray, info: dict[str, Any]) -> bytes:
-    """An EXIF block is a TIFF without pixels: add the layout tags and one strip. OpenCV would lose the metadata."""
+    """An EXIF block is a TIFF without pixels: add the layout tags and one strip.
+
+    OpenCV would lose all metadata, and tifffile the EXIF and GPS directories.
+    """
     height, width, channels = pixels.shape
-    tags = Image.Exif()
-    tags.load(info.get("exif", b""))
+    tags = load_exif(info.get("exif"))
     tags.endian = "<"
     tags.update({Base.ImageWidth: width, Base.ImageLength: height, Base.RowsPerStrip: height, Base.Compression: 1})
     tags.update({Base.SamplesPerPixel: channels, Base.BitsPerSample: (16,) * channels})

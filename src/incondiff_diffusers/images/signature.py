@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from PIL import Image
 from PIL.ExifTags import Base
 
+from .exif import load_exif
 from .photo import Photo
 
 _NAME = "incondiff"
@@ -14,16 +14,10 @@ def signed(photo: Photo) -> Photo:
     """The photo with our name after that of the software that made it."""
     if is_signed(photo):
         return photo
-    exif = _exif(photo)
+    exif = load_exif(photo.info.get("exif"))
     exif[Base.Software] = f"{exif.get(Base.Software, '')}; {_NAME}".removeprefix("; ")
     return replace(photo, info=photo.info | {"exif": exif.tobytes()})
 
 
 def is_signed(photo: Photo) -> bool:
-    return str(_exif(photo).get(Base.Software)).endswith(_NAME)
-
-
-def _exif(photo: Photo) -> Image.Exif:
-    exif = Image.Exif()
-    exif.load(photo.info.get("exif", b""))
-    return exif
+    return str(load_exif(photo.info.get("exif")).get(Base.Software)).endswith(_NAME)

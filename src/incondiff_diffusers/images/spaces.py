@@ -15,13 +15,9 @@ Codes = tuple[int, int]
 HDR = {16: "PQ", 18: "HLG"}
 WIDE_GAMUTS = 9, 11, 12
 _D65, _D50 = (0.3127, 0.3290), np.array([0.9642, 1.0, 0.8249])
-_P3, _BT709, _SMPTE = (
-    (0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
-    (0.64, 0.33, 0.3, 0.6, 0.15, 0.06),
-    (0.63, 0.34, 0.31, 0.595, 0.155, 0.07),
-)
+_P3, _SMPTE = (0.68, 0.32, 0.265, 0.69, 0.15, 0.06), (0.63, 0.34, 0.31, 0.595, 0.155, 0.07)
 _PRIMARIES = {
-    1: (*_D65, *_BT709),
+    1: (*_D65, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06),
     4: (0.31, 0.316, 0.67, 0.33, 0.21, 0.71, 0.14, 0.08),
     5: (*_D65, 0.64, 0.33, 0.29, 0.6, 0.15, 0.06),
     6: (*_D65, *_SMPTE),
@@ -30,7 +26,7 @@ _PRIMARIES = {
     11: (0.314, 0.351, *_P3),
     12: (*_D65, *_P3),
 }
-"""x and y of white, red, green and blue."""
+"""For each H.273 code, the x and y of white, red, green and blue."""
 _BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
 _SRGB: Codes = 1, 13
 _VIDEO_TRANSFERS, _VIDEO_GAMMA = (1, 6, 7, 14, 15), 1.961
@@ -46,7 +42,7 @@ def srgb_light(v: np.ndarray) -> np.ndarray:
 
 
 def _pq_light(v: np.ndarray) -> np.ndarray:
-    """ITU-R BT.2100. As for HLG, 1 is the reference white of BT.2408."""
+    """The PQ curve of ITU-R BT.2100, scaled so that the reference white of BT.2408 is 1."""
     power = v ** (1 / 78.84375)
     return 10000 / 203 * (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578125)
 
@@ -62,9 +58,8 @@ _TRANSFERS |= {4: lambda v: v**2.2, 5: lambda v: v**2.8, 8: lambda v: v, 13: srg
 def colour_of(image: Any, header: bytes, is_grey: bool, label: str) -> dict[str, Any]:
     """The `icc_profile` and the `cicp` of a Pillow image whose file starts with `header`, if numbers give them."""
     info, codes = image.info, image.info.get("cicp")
-    if image.format == "PNG" and (
-        chunk := re.search(rb"\0\0\0\x04cICP(.)(.).(.)", header.partition(b"IDAT")[0], re.DOTALL)
-    ):
+    chunks = header.partition(b"IDAT")[0] if image.format == "PNG" else b""
+    if chunk := re.search(rb"\0\0\0\x04cICP(.)(.).(.)", chunks, re.DOTALL):
         if chunk[3] == b"\0":
             raise InputError(f"{label} has video levels, which viewers show in different ways; export it at full range")
         codes = ord(chunk[1]), ord(chunk[2])

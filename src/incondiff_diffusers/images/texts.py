@@ -16,7 +16,7 @@ _PICTURE_NAMES = re.compile(r"Thumbnail|MotionPhoto|MicroVideo|^Orientation$")
 _ENCODED = re.compile(r"(?:[A-Za-z0-9+/=_-]{20,}+(?:\s|\\[rn]|&#\w+;)*+)++")
 """Base64 or hexadecimal data, in one line or in many."""
 _SHORTEST_ENCODED = 400
-"""In characters. Fewer would take a list of checksums for a picture, and more would let a small one through."""
+"""The fewest characters that count as a picture. Fewer drop a list of checksums, and more keep a thumbnail."""
 _PICTURE_STARTS = re.compile("\xff\xd8\xff[\xc0-\xfe]|\x89PNG|WEBPVP8|GIF8[79]a|/9j/[24]|iVBORw0KGgo")
 """How JPEG, PNG, WebP and GIF files begin, and the first two in base64."""
 _PICTURE_KEYS = "XML:com.adobe.xmp", "Raw profile", "Thumb::", "exif:thumbnail", "exif:Orientation"

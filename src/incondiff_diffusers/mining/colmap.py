@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from ..base import require
-from ..sources.layouts import Source
+from ..sources.layouts import DataSource
 from ..sources.manifest import locate
 from .selection import Candidate, angle_between, progress, sharing
 
-_ANGLE_POINTS = 100
+_ANGLE_POINTS = 100  # About how many shared points give the angle of a pair. More are steadier, and take longer.
 
 
-def candidates(source: Source, skipped: list[str]) -> Iterator[Candidate]:
+def candidates(source: DataSource, skipped: list[str]) -> Iterator[Candidate]:
     require("pycolmap", "data", str(source.path))
     import pycolmap
 

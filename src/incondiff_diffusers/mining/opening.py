@@ -41,8 +41,7 @@ def open_collection(
     cache = local(Path(cache_dir or os.getenv("XDG_CACHE_HOME") or "~/.cache")) / f"incondiff{MINED}"
     sources = find_sources(Path(train_data_dir))
     filmed = {source.scene for source in sources if source.kind == "video"}
-    scenes, singles, pairs = {}, [], []
-    skipped: list[str] = []
+    scenes, singles, pairs, skipped = {}, [], [], list[str]()
     for source in sources:
         if source.kind == "singles":
             singles += source.files

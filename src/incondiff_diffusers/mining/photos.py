@@ -14,12 +14,12 @@ from ..geometry.keypoints import Keypoints, detect, match_keypoints
 from ..sources.collection import read_small
 from .selection import CANDIDATES, Candidate, angle_between, progress, union_overlap
 
-_SIDE = 480
+_SIDE = 480  # The longest side at which photos are matched. More finds more keypoints, and takes longer.
 _GAPS = 1, 2, 3, 4, 6, 8, 12, 16
 """In a folder too large to compare all with all, how far apart in order the compared photos are."""
 _FOCAL = 0.9
-"""A guess, in units of the longer side."""
-_FEWEST_MATCHES = 20
+"""The focal length that is assumed, in units of the longer side. A longer lens gives too small an angle."""
+_FEWEST_MATCHES = 20  # With fewer, unrelated photos match by chance.
 _GRID = homogeneous(np.stack(np.meshgrid(*[np.linspace(-0.475, 0.475, 20)] * 2), -1).reshape(-1, 2))
 
 

@@ -12,15 +12,15 @@ from ..base import InputError
 from ..base.errors import MissingExtraError, require
 from ..base.fields import homogeneous, pixel_grid
 from ..sources.collection import read_small
-from ..sources.layouts import CAMERA_FILE, Source
+from ..sources.layouts import CAMERA_FILE, DataSource
 from .selection import Candidate, angle_between, progress, sharing, union_overlap
 
-_DEPTH_SIDE = 64
-_DEPTH_TOLERANCE = 0.1
+_DEPTH_SIDE = 64  # The pixels a side at which depth is compared. More measures overlap finer, and takes longer.
+_DEPTH_TOLERANCE = 0.1  # The share by which two depths of one point may differ. More counts hidden points as seen.
 
 
 @dataclass(frozen=True)
-class Frame:
+class DepthFrame:
     path: str
     depth: np.ndarray
     """Reduced to about `_DEPTH_SIDE` pixels a side; 0 where nothing was hit."""
@@ -38,7 +38,7 @@ class Frame:
         return seen
 
 
-def candidates(source: Source, skipped: list[str]) -> Iterator[Candidate]:
+def candidates(source: DataSource, skipped: list[str]) -> Iterator[Candidate]:
     frames = []
     for path in progress(source.files, f"Reading {source.scene}"):
         try:
@@ -59,12 +59,11 @@ def candidates(source: Source, skipped: list[str]) -> Iterator[Candidate]:
                 yield Candidate(source.scene, a.path, b.path, overlap, angle)
 
 
-def _read_frame(path: Path) -> Frame:
+def _read_frame(path: Path) -> DepthFrame:
     try:
         camera = json.loads(path.read_bytes())
-        intrinsics, rotation = (
-            np.array(camera[key], float).reshape(3, 3) for key in ("camera_intrinsics", "R_cam2world")
-        )
+        intrinsics = np.array(camera["camera_intrinsics"], float).reshape(3, 3)
+        rotation = np.array(camera["R_cam2world"], float).reshape(3, 3)
         centre = np.array(camera["t_cam2world"], float).reshape(3)
         projection = intrinsics @ rotation.T
         inverse = np.linalg.inv(np.asarray_chkfinite(projection + 0 * centre))
@@ -80,7 +79,7 @@ def _read_frame(path: Path) -> Frame:
     if not hit.any():
         raise InputError(f"{photo} has no valid depth")
     points = homogeneous(pixels[some][hit]) * depth[some][hit][:, None] @ inverse.T + centre
-    return Frame(str(photo), depth, np.diag([1 / stride, 1 / stride, 1]) @ projection, centre, points)
+    return DepthFrame(str(photo), depth, np.diag([1 / stride, 1 / stride, 1]) @ projection, centre, points)
 
 
 def _beside(camera: Path, *endings: str) -> Path:

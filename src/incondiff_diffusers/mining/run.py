@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..base.files import PHOTOS, real, staged
-from ..sources.layouts import Source
+from ..sources.layouts import DataSource
 from ..sources.manifest import Pair
 from . import colmap, photos, poses, rgbd, video
 from .selection import Candidate, Settings, select
@@ -17,14 +17,14 @@ _VERSION = 2
 """Raise this when mining gives other results, so that remembered ones are not used."""
 
 
-def mine(source: Source, folder: Path, skipped: list[str], settings: Settings | None = None) -> list[Pair]:
+def mine(source: DataSource, folder: Path, skipped: list[str], settings: Settings | None = None) -> list[Pair]:
     """The chosen pairs. Video frames go under `folder`; what cannot be read is added to `skipped`."""
     settings = settings or Settings()
     return select(_candidates(source, folder, skipped, settings), settings)
 
 
-def mine_once(source: Source, folder: Path, skipped: list[str]) -> list[Pair]:
-    """As `mine`, remembered in `folder` until the source changes. Of several processes, one works and the rest wait."""
+def mine_once(source: DataSource, folder: Path, skipped: list[str]) -> list[Pair]:
+    """The chosen pairs, cached in `folder` until the source changes. If several processes ask, only one mines."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{_fingerprint(source)}.json"
     with FileLock(path.with_suffix(".lock")):
@@ -42,7 +42,7 @@ def mine_once(source: Source, folder: Path, skipped: list[str]) -> list[Pair]:
     return pairs
 
 
-def _candidates(source: Source, folder: Path, skipped: list[str], settings: Settings) -> Iterator[Candidate]:
+def _candidates(source: DataSource, folder: Path, skipped: list[str], settings: Settings) -> Iterator[Candidate]:
     if source.kind == "colmap":
         return colmap.candidates(source, skipped)
     if source.kind == "rgbd":
@@ -55,8 +55,8 @@ def _candidates(source: Source, folder: Path, skipped: list[str], settings: Sett
     return photos.candidates(source.scene, paths, skipped)
 
 
-def _fingerprint(source: Source) -> str:
-    """Changes with the files that mining reads, and when photos are added or removed."""
+def _fingerprint(source: DataSource) -> str:
+    """A hash that changes with the files that mining reads, and when photos are added or removed."""
     if source.kind == "video":
         watched = [source.path]
     elif source.kind == "colmap":

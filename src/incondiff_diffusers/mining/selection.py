@@ -13,8 +13,8 @@ from ..sources.manifest import Pair
 T = TypeVar("T")
 
 CANDIDATES = 24
-"""How many others a frame is compared with, however large its scene."""
-_REPEAT_OVERLAP, _REPEAT_ANGLE = 0.9, 0.5
+"""How many others a frame is compared with, however large its scene. More finds better pairs, and takes longer."""
+_REPEAT_OVERLAP, _REPEAT_ANGLE = 0.9, 0.5  # With more overlap and fewer degrees, one photo repeats another.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Candidate(NamedTuple):
 
     @property
     def score(self) -> float:
-        """As in CroCo v2: highest at 60 degrees, and zero at 0 and 90."""
+        """The pair score of CroCo v2, which is highest at 60 degrees, and zero at 0 and 90."""
         cosine = np.cos(np.radians(self.angle))
         return float(self.preference * self.overlap * 4 * cosine * (1 - cosine))
 
@@ -91,5 +91,5 @@ def angle_between(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None, unit: str = "frame") -> Iterator[T]:
-    """A bar for work that lasts, on a terminal."""
+    """Iterate over `items` with a progress bar, which shows only on a terminal and only if the work lasts."""
     return iter(tqdm(items, label, total, leave=False, unit=unit, delay=0.5, disable=None))

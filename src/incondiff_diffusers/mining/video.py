@@ -15,9 +15,9 @@ from ..base.fields import length, pixel_grid, reduced
 from ..sources.collection import LONGEST_SIDE
 from .selection import progress
 
-_THUMBNAIL_SIDE = 160
+_THUMBNAIL_SIDE = 160  # The longest side at which motion is measured. More is finer, and takes longer.
 _STEP = 0.04
-"""How far the picture moves between kept frames, as a share of its longer side."""
+"""How far the picture moves between kept frames, as a share of its longer side. Less keeps more frames."""
 
 
 def extract_frames(video: Path, folder: Path, skipped: list[str]) -> list[Path]:

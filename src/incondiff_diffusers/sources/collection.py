@@ -12,7 +12,7 @@ from ..base.fields import reduced, resize
 from ..images import read_photo
 
 LONGEST_SIDE = 1024
-_HELD_VIEWS = 3
+_HELD_VIEWS = 3  # The most views that a photo gets when it is held out for validation.
 
 
 def read_small(source: Any, side: int = LONGEST_SIDE) -> np.ndarray:
@@ -55,15 +55,10 @@ class Photos(Sequence[np.ndarray]):
         return self[target], [self[int(index)] for index in chosen]
 
     def hold_out(self, share: float) -> tuple["Photos", "Photos"] | None:
-        """The scene without this share of its photos, and those, each with views from the rest. None if too few."""
+        """Split off this share of the photos, each with views from the rest, or return None if there are too few."""
         count = min(int(np.ceil(share * len(self))), (len(self) - 1) // 3)
         held = {int((rank + 0.5) * len(self) / count) for rank in range(count)}
-        pairs = [
-            (index, other)
-            for index in sorted(held)
-            for other in self.partners(index)[:_HELD_VIEWS]
-            if other not in held
-        ]
+        pairs = [(a, b) for a in sorted(held) for b in self.partners(a)[:_HELD_VIEWS] if b not in held]
         if not pairs or (rest := self.without(held)) is None:
             return None
         return rest, HeldOutPhotos([(self.paths[a], self.paths[b]) for a, b in pairs], self.read)
@@ -99,7 +94,7 @@ class PairedPhotos(Photos):
 
 
 class HeldOutPhotos(PairedPhotos):
-    """Only the first photo of each pair is filled, since training saw the second."""
+    """Pairs for validation. Only the first photo of each is filled, since training saw the second."""
 
     def partners(self, index: int) -> list[int]:
         return self.pairs[self.pairs[:, 0] == index, 1].tolist()
@@ -131,11 +126,10 @@ class Collection:
         """
         names = sorted(self.scenes, key=lot)
         if len(names) == 1 and (parts := self.scenes[names[0]].hold_out(share)):
-            return Collection({names[0]: parts[0]}, self.singles, self.skipped), Collection(
-                {names[0]: parts[1]}, Photos([])
-            )
-        held = min(int(np.ceil(share * len(names))), max(len(names) - 1, 0))
-        training, validation = ({name: self.scenes[name] for name in part} for part in (names[held:], names[:held]))
+            training, validation = ({names[0]: part} for part in parts)
+        else:
+            held = min(int(np.ceil(share * len(names))), max(len(names) - 1, 0))
+            training, validation = ({name: self.scenes[name] for name in part} for part in (names[held:], names[:held]))
         return Collection(training, self.singles, self.skipped), Collection(validation, Photos([]))
 
 

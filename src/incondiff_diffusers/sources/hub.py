@@ -17,7 +17,7 @@ from ..base import InputError
 from .collection import Collection, Photos, counted, group_pairs, lot, read_small
 
 _CONTEXT_COLUMNS = "context_image", "context"
-_SHUFFLE_ROWS = 256
+_SHUFFLE_ROWS = 256  # The rows of a stream that are shuffled at a time. More mix better, and take more memory.
 _SEARCHED_ROWS, _HELD_ROWS = 5000, 128
 """Validation takes at most this many pairs from the first so many rows of a stream."""
 
@@ -118,8 +118,7 @@ class StreamedCollection(Collection):
         """The scenes are not known in advance, so each is left out with probability `share`, by its name."""
         stream = Stream(self.singles.rows, self.singles.pictures, share)
         head = itertools.islice(_each(stream.rows), _SEARCHED_ROWS if share and self.scenes else 0)
-        held: list[dict[str, Any]] = []
-        others = False
+        held, others = list[dict[str, Any]](), False
         for row in head:
             if not stream.is_held(row):
                 others = True
@@ -135,7 +134,7 @@ class StreamedCollection(Collection):
 
 
 def _each(rows: Any) -> Iterator[dict[str, Any]]:
-    """Unlike `iter(rows)`, this leaves no data loader worker without rows when there are more workers than files."""
+    """Yield every row. `iter(rows)` would give none to some workers when there are more workers than files."""
     return ({column: values[0] for column, values in batch.items()} for batch in rows.iter(1))
 
 

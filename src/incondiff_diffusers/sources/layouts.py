@@ -24,7 +24,7 @@ Kind = Literal["manifest", "colmap", "rgbd", "poses", "video", "folder", "single
 
 
 @dataclass
-class Source:
+class DataSource:
     kind: Kind
     path: Path
     """The manifest, table or video; otherwise a folder."""
@@ -33,7 +33,7 @@ class Source:
     """The photos of a folder, the camera files of RGB-D frames, or the model folders of a COLMAP project."""
 
 
-def find_sources(root: Path, manifests: bool = True) -> list[Source]:
+def find_sources(root: Path, manifests: bool = True) -> list[DataSource]:
     """What `root` holds. A manifest, poses.csv or COLMAP project stands for everything in and below its folder."""
     given, root = root, local(root).absolute()
     if not root.exists():
@@ -47,49 +47,49 @@ def find_sources(root: Path, manifests: bool = True) -> list[Source]:
     return sorted(sources, key=lambda source: natural_order((source.files or [source.path])[0]))
 
 
-def _single_file(path: Path) -> list[Source]:
+def _single_file(path: Path) -> list[DataSource]:
     if path.suffix.lower() in VIDEOS:
-        return [Source("video", path, path.name)]
+        return [DataSource("video", path, path.name)]
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError(f'{path} is a workbook; save it as "CSV UTF-8".')
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return [Source("poses" if path.name.lower().endswith("poses.csv") else "manifest", path, ".")]
+        return [DataSource("poses" if path.name.lower().endswith("poses.csv") else "manifest", path, ".")]
     return []
 
 
-def _walk(root: Path, folder: Path, manifests: bool, seen: set[Path]) -> list[Source]:
+def _walk(root: Path, folder: Path, manifests: bool, seen: set[Path]) -> list[DataSource]:
     if real(folder) in seen:  # Links are followed, but never to one folder twice.
         return []
     seen.add(real(folder))
     scene, (files, folders) = folder.relative_to(root).as_posix(), _entries(folder)
     named = {path.name.lower(): path for path in files}
     if manifests and "pairs.csv" in named:
-        return [Source("manifest", named["pairs.csv"], scene)]
+        return [DataSource("manifest", named["pairs.csv"], scene)]
     if (folder / "images").is_dir() and (models := _models(folder, _MODEL_DEPTH)):
         is_part = re.fullmatch(r"dense\d+", folder.name) and folder != root  # MegaDepth's parts of one landmark.
-        return [Source("colmap", folder, folder.parent.relative_to(root).as_posix() if is_part else scene, models)]
+        return [DataSource("colmap", folder, folder.parent.relative_to(root).as_posix() if is_part else scene, models)]
     if folder == root and (models := _models(folder, 2 if folder.name == "sparse" else 0)):
         for project in folder.parents[:_MODEL_DEPTH]:
             if (project / "images").is_dir():
-                return [Source("colmap", project, scene, models)]
+                return [DataSource("colmap", project, scene, models)]
     if _models(folder, 0):
         raise InputError(f"{folder} is a COLMAP model without photos; expected a folder 'images' beside 'sparse'.")
     if manifests and "pairs.txt" in named:
-        return [Source("manifest", named["pairs.txt"], scene)]
+        return [DataSource("manifest", named["pairs.txt"], scene)]
     if "poses.csv" in named:
-        return [Source("poses", named["poses.csv"], scene)]
+        return [DataSource("poses", named["poses.csv"], scene)]
 
     sources = []
     if cameras := [path for path in files if path.name.endswith(CAMERA_FILE)]:
-        sources.append(Source("rgbd", folder, scene, cameras))
+        sources.append(DataSource("rgbd", folder, scene, cameras))
     elif photos := [path for path in files if path.suffix.lower() in PHOTOS]:
         is_scene = len(photos) > 1 and "textures" not in scene.split("/")
-        sources.append(Source("folder" if is_scene else "singles", folder, scene, photos))
+        sources.append(DataSource("folder" if is_scene else "singles", folder, scene, photos))
     # A video among the photos of a scene shows the same place, so it must not be split from them.
     joined = bool(sources) and sources[0].kind != "singles"
     for path in files:
         if path.suffix.lower() in VIDEOS:
-            sources.append(Source("video", path, scene if joined else path.relative_to(root).as_posix()))
+            sources.append(DataSource("video", path, scene if joined else path.relative_to(root).as_posix()))
     for inner in folders:
         if inner.name.lower() not in _NOT_PHOTOS:
             sources += _walk(root, inner, manifests, seen)

@@ -26,7 +26,7 @@ class Pair(NamedTuple):
 
 
 def write_manifest(path: Path, pairs: Iterable[Pair]) -> None:
-    """Every text cell starts with `./` or `../`, so that no spreadsheet takes it for a formula, number or date."""
+    """Write the pairs as CSV. Text starts with `./` or `../`, so no spreadsheet takes it for a formula or a number."""
     folder, text = real(path.parent), io.StringIO()
 
     def relative(photo: str) -> str:
