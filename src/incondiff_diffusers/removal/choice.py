@@ -2,41 +2,22 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral
-from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from ..base import InputError
-from ..base.fields import correlation, erode, touched
 from ..base.files import PHOTOS, local, real
 from ..base.warnings import SkippedFileWarning
-from ..geometry.keypoints import match_keypoints
 from ..images import ImageLike, Photo, read_mask, read_photo
 from ..images.colour import white
 from ..images.signature import is_signed
-from ..scene.copies import is_copy, is_from_same_spot, look_alike, thumbnail
-from ..scene.overlay import Overlay, Sketch, overlay
-from ..scene.selection import USUAL_VIEWS, needed, ranked, samples_of, sight
+from ..scene.copies import is_copy, is_from_same_spot, thumbnail
+from ..scene.overlay import Sketch
+from ..scene.selection import USUAL_VIEWS, Shortlist
 from .signature import is_repainted
-
-_FEWEST_KEYPOINTS = 30
-
-
-class _Option(NamedTuple):
-    path: Path
-    sight: np.ndarray
-    """For each sample of the hole, how well the view sees it, from 0 to 1."""
-    thumbnail: np.ndarray
-    inside: np.ndarray
-    """What it shows in the hole, in grey."""
-
-    def repeats(self, other: "_Option") -> bool:
-        return look_alike(self.thumbnail, other.thumbnail) and np.abs(self.inside - other.inside).max() < 40
 
 
 class Album:
@@ -77,37 +58,26 @@ class Album:
         if not hole.any() or not self.paths:
             return []
         image = Sketch(rgb)
-        full, hole, own_thumbnail = hole, touched(hole, image.shape), thumbnail(image.rgb)
-        samples, is_fixed, count = samples_of(hole), count is not None, count or USUAL_VIEWS
-        hidden = hole & (not hole.all())  # All of the photo is sought when whatever moved is to go.
-        options: list[_Option] = []
-        unmatched: list[tuple[int, Path]] = []
+        shortlist, own_thumbnail = Shortlist[Path](image, hole, count), thumbnail(image.rgb)
 
-        def consider(path: Path, view: Sketch, laid: Overlay, is_new: bool = False) -> None:
-            new = _Option(path, sight(laid, view, hole, samples), thumbnail(view.rgb), laid.grey[hole].astype(np.int16))
-            if (is_new or not _adds_nothing(laid, hole)) and not any(new.repeats(option) for option in options):
-                options[:] = ranked([*options, new], attrgetter("sight"), 4 * count)
+        def is_made_from_photo(path: Path, view: Sketch) -> bool:
+            if not is_from_same_spot(thumbnail(view.rgb), own_thumbnail):
+                return False
+            whole = read_photo(path)
+            return is_copy(rgb, hole, whole.rgb) or (path not in self._named and is_repainted(rgb, hole, whole))
 
-        for path in self.paths:
-            view = None if skip and path.samefile(skip) else self._sketch(path)
-            if view is None:
-                continue
-            if is_from_same_spot(small := thumbnail(view.rgb), own_thumbnail):
-                whole = read_photo(path)
-                if is_copy(rgb, full, whole.rgb) or (path not in self._named and is_repainted(rgb, full, whole)):
-                    continue
-            if laid := overlay(image, view, hidden):
-                consider(path, view, laid, is_new=look_alike(small, own_thumbnail))  # `is_copy` has looked closer.
-            elif len(view.keypoints.points) >= _FEWEST_KEYPOINTS and len(options) < count:
-                unmatched = sorted([*unmatched, (-len(match_keypoints(image.keypoints, view.keypoints)[0]), path)])[
-                    :count
-                ]
-        for _, path in unmatched:  # Another season or a wide angle takes more than keypoints.
-            if len(options) < count and (view := self._sketch(path)) and (laid := overlay(image, view, hidden, True)):
-                consider(path, view, laid)
-        ranks = range(count) if is_fixed else needed([option.sight for option in options], hole)
-        chosen = [option.path for rank, option in enumerate(options) if rank in ranks]
-        self.passed_over = len(options) - len(chosen)
+        def sketches(paths: Iterable[Path]) -> Iterator[tuple[Path, Sketch]]:
+            return (
+                (path, view) for path in paths if (view := self._sketch(path)) and not is_made_from_photo(path, view)
+            )
+
+        shortlist.add(sketches(path for path in self.paths if not (skip and path.samefile(skip))))
+        wanted = count or USUAL_VIEWS
+        for path in shortlist.unmatched[:wanted]:  # Another season or a wide angle takes more than keypoints.
+            if len(shortlist.ranking) < wanted:
+                shortlist.add(sketches([path]), thorough=True)
+        chosen = shortlist.chosen()
+        self.passed_over = len(shortlist.ranking) - len(chosen)
         return chosen
 
     def _sketch(self, path: Path) -> Sketch | None:
@@ -150,14 +120,3 @@ def choose_views(
 
 def _is_picture(path: Path) -> bool:
     return not path.name.startswith(".") and path.suffix.lower() in PHOTOS and path.is_file()
-
-
-def _adds_nothing(laid: Overlay, hole: np.ndarray) -> bool:
-    """Whether the view is the image itself, cropped or graded: the same in the hole as it is elsewhere."""
-    inside = erode(laid.seen, 4)
-    if laid.parallax > 0.6 or not (inside & hole).any():
-        return False
-    a, b = (ndimage.gaussian_filter(grey.astype(np.float32), 1) for grey in (laid.image.grey, laid.grey))
-    textured = inside & (correlation(a, a, inside, 7) > 0.9)
-    same = correlation(a, b, inside, 7) > 0.85
-    return all(part.any() and same[part].mean() > 0.97 for part in (textured, textured & hole))

@@ -136,7 +136,7 @@ class Comparison:
         return np.stack([(own - (1.5 * _usual(own, known)).clip(0, _GRASS)).clip(0) * known for own, known in pairs])
 
 
-def same_thing(a: np.ndarray, b: np.ndarray, region: np.ndarray, reach: int) -> np.ndarray | None:
+def find_region(a: np.ndarray, b: np.ndarray, region: np.ndarray, reach: int) -> np.ndarray | None:
     """The shift (y, x), within `reach`, at which the grey picture `b` shows what `a` has in a `region`; if it does."""
     rows, columns = bounds(region)
     around = np.s_[rows.start : rows.stop + 2 * reach, columns.start : columns.stop + 2 * reach]

@@ -3,17 +3,23 @@
 import cv2
 import numpy as np
 
-from ..base.fields import blur, grey, reduced, resize, touched
+from ..base.fields import blur, correlation, erode, grey, reduced, resize, touched
 from ..images import bounds
+from .overlay import Overlay
 
-_SAME = 12
+_THUMBNAIL_ERROR = 12
 """Grey levels by which resizing and compression change a thumbnail."""
 _PLAIN_ERROR, _EDGE_ERROR = 5, 0.2
-"""What they change in a blurred picture: grey levels where it is plain, and this share of the contrast at an edge.
+"""The error of a copy in a blurred picture: grey levels where it is plain, and this share of the contrast at an edge.
 
 Higher values take a clean view for a copy where the blemish is faint, and lower ones let a rough copy through.
 """
 _MOST_PIXELS = 1024 * 1024
+_FLAT, _ALIKE, _NEARLY_ALL = 0.6, 0.85, 0.97
+"""The most parallax of a cropped copy in pixels, its least correlation, and the share of its detail that must have it.
+
+Looser values take a shot from a tripod for a copy.
+"""
 
 
 def thumbnail(rgb: np.ndarray) -> np.ndarray:
@@ -22,13 +28,13 @@ def thumbnail(rgb: np.ndarray) -> np.ndarray:
 
 
 def look_alike(a: np.ndarray, b: np.ndarray) -> bool:
-    """Of two thumbnails. Shots from a tripod differ by more wherever something large moved."""
-    return bool(np.abs(a - b).max() <= _SAME)
+    """Whether two thumbnails could be of one photo. Shots from a tripod differ where something large moved."""
+    return bool(np.abs(a - b).max() <= _THUMBNAIL_ERROR)
 
 
 def is_from_same_spot(a: np.ndarray, b: np.ndarray) -> bool:
     """Whether two thumbnails agree for the most part, as those of copies, results and shots from a tripod do."""
-    return bool(np.median(np.abs(a - b)) <= _SAME)
+    return bool(np.median(np.abs(a - b)) <= _THUMBNAIL_ERROR)
 
 
 def is_copy(rgb: np.ndarray, hole: np.ndarray, view: np.ndarray) -> bool:
@@ -45,3 +51,13 @@ def is_copy(rgb: np.ndarray, hole: np.ndarray, view: np.ndarray) -> bool:
     contrast = cv2.morphologyEx(theirs, cv2.MORPH_GRADIENT, np.ones((3, 3)))
     excess = np.abs(difference - exposure) / (_PLAIN_ERROR + _EDGE_ERROR * contrast)
     return bool(excess[inside].max() <= max(1, 1.2 * excess[~inside].max(initial=0)))
+
+
+def is_reframed(laid: Overlay, hole: np.ndarray) -> bool:
+    """Whether the view that is `laid` over a photo is that photo, cropped or graded: it shows what the `hole` hides."""
+    inside = erode(laid.seen, 4)
+    if laid.parallax > _FLAT or not (inside & hole).any():
+        return False
+    a, b = (blur(own.astype(np.float32), 1) for own in (laid.image.grey, laid.grey))
+    textured, same = inside & (correlation(a, a, inside, 7) > 0.9), correlation(a, b, inside, 7) > _ALIKE
+    return all(part.any() and same[part].mean() > _NEARLY_ALL for part in (textured, textured & hole))

@@ -8,21 +8,28 @@ from scipy.spatial import KDTree
 from ..base.fields import dilate, interpolate, length, lookup, pixel_grid, project, sample
 from ..geometry.alignment import align
 from ..geometry.epipolar import fit_epipolar
-from ..geometry.keypoints import detect, match_keypoints
+from ..geometry.keypoints import Keypoints, detect, match_keypoints
 from ..geometry.view import View
 
-SKETCH_PIXELS = 400 * 300
-_ENOUGH = 18  # Matches; unrelated photos stay below it.
+_SKETCH_PIXELS = 400 * 300
+_FEWEST_MATCHES = 18
+"""Unrelated photos stay below this many consistent matches."""
 
 
 class Sketch:
     """A photo's keypoints and a small copy of it. `unknown` marks what it does not show."""
 
-    def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None, pixels: int = SKETCH_PIXELS) -> None:
-        view = View(rgb, unknown, pixels)
+    def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None) -> None:
+        view = View(rgb, unknown, _SKETCH_PIXELS)
         self.rgb, self.grey, self.known, self.shape = view.rgb, view.grey, view.known, view.shape
         self.zoom = len(rgb) / len(view.rgb)
-        self.keypoints = detect(self.grey, self.known)
+        self._keypoints: Keypoints | None = None
+
+    def keypoints(self) -> Keypoints:
+        """They are detected at the first call, which may come from a worker thread."""
+        if self._keypoints is None:
+            self._keypoints = detect(self.grey, self.known)
+        return self._keypoints
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class Overlay:
     points: np.ndarray
     """(N, 2): the matches in the image."""
     parallax: float
-    """How far, in pixels, parts of the background stray from its mean plane."""
+    """How far, in pixels, parts of the background lie off its mean plane."""
 
 
 def overlay(image: Sketch, view: Sketch, hole: np.ndarray, thorough: bool = False) -> Overlay | None:
@@ -48,18 +55,18 @@ def overlay(image: Sketch, view: Sketch, hole: np.ndarray, thorough: bool = Fals
         every = 1 + len(dense.points) // 1000
         plane, p, q = dense.geometry.plane, dense.points[::every], dense.view_points[::every]
     else:
-        p, q = match_keypoints(image.keypoints, view.keypoints)
-        if len(p) < _ENOUGH:
+        p, q = match_keypoints(image.keypoints(), view.keypoints())
+        if len(p) < _FEWEST_MATCHES:
             return None
         outside = ~lookup(dilate(hole, 1), p[None])[0]
         fitted = fit_epipolar(p[outside], q[outside], image.shape, view.shape)
-        if fitted is None or fitted[1].sum() < _ENOUGH:
+        if fitted is None or fitted[1].sum() < _FEWEST_MATCHES:
             return None
         plane, p, q = fitted[0].plane, p[outside][fitted[1]], q[outside][fitted[1]]
-    if len(p) < _ENOUGH:
+    if len(p) < _FEWEST_MATCHES:
         return None
-    strays = np.median((project(q, np.linalg.inv(plane)) - p)[KDTree(p).query(p, 7)[1]], 1)
-    shift = np.dstack([interpolate(p, strays[:, axis], image.shape) for axis in (0, 1)])
+    offsets = np.median((project(q, np.linalg.inv(plane)) - p)[KDTree(p).query(p, 7)[1]], 1)
+    shift = np.dstack([interpolate(p, offsets[:, axis], image.shape) for axis in (0, 1)])
     positions = project(pixel_grid(image.shape) + shift, plane)
-    parallax = float(np.quantile(length(strays), 0.9))
+    parallax = float(np.quantile(length(offsets), 0.9))
     return Overlay(image, positions, sample(view.grey, positions), lookup(view.known, positions), p, parallax)

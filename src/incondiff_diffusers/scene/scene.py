@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..base.fields import resize, touched
+from ..base.fields import resize
 from ..detection.objects import Found
 from ..geometry import Guide, Matcher, View, build_guide
 from ..geometry.layers import Layer, are_twins, each_warp
@@ -17,24 +17,24 @@ from ..geometry.view import WORKING_PIXELS
 from ..geometry.windows import Box
 from .comparison import Picture
 from .copies import is_copy
-from .overlay import Sketch, overlay
-from .selection import MOST_VIEWS, USUAL_VIEWS, needed, ranked, samples_of, sight
+from .overlay import Sketch
+from .selection import MOST_VIEWS, USUAL_VIEWS, Shortlist
 from .strangers import Look
 
 Context = Sequence[tuple[np.ndarray, np.ndarray | None]]
 """Each view's colours, and the pixels in it to ignore."""
 
 _KEPT_BYTES = 256 * 2**20
-"""Of the frames that an `Alignment` holds beyond those of its scene."""
+"""The memory for the frames that an `Alignment` holds beyond those of its scene."""
 
 
 class Frame:
     """A picture and the pixels in it to ignore.
 
     Attributes:
-        key: The same for the same pixels.
-        found: The things of each set of classes, once all of the picture was searched for them.
-        looks: The searches for strangers in parts of it.
+        key: A hash of its pixels.
+        found: The things that a search of the whole picture found, for each segmenter and set of classes.
+        looks: The searches for strangers in parts of the picture.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Scene:
     """A `photo` and its `views`, which are aligned at an area of `pixels` when a hole first needs them.
 
     Attributes:
-        left_out: By a view's number: why it cannot fill the last hole, in the words of `ContextReport.left_out`.
+        left_out: Why a view cannot fill the last hole, by its number and worded as `ContextReport.left_out`.
     """
 
     def __init__(self, photo: Frame, views: Sequence[Frame], pixels: int, matcher: Matcher | None = None) -> None:
@@ -80,7 +80,7 @@ class Scene:
         }
         wanted = [number for number in range(len(self.views)) if number not in self.left_out]
         if len(wanted) > MOST_VIEWS:
-            wanted = self._shortlist(image, sought, wanted)
+            wanted = self._shortlist(hole, wanted)
         kept = [number for number in wanted if number in self._layers]
         self._layers |= for_each(lambda n: each_warp(self._layers[n], lambda layer: layer.fitted_to(image)), kept)
         new = for_each(lambda number: self.views[number].view(self.pixels), (n for n in wanted if n not in kept))
@@ -107,20 +107,11 @@ class Scene:
         detail = (self._samples != np.roll(self._samples, 1, 1)).any(2)  # Any two photos agree on a white backdrop.
         return bool(2 * (photo.rgb[::8, ::8] == self._samples).all(2)[detail].sum() > detail.sum())
 
-    def _shortlist(self, image: View, hole: np.ndarray, numbers: list[int]) -> list[int]:
+    def _shortlist(self, hole: np.ndarray, numbers: list[int]) -> list[int]:
         """Of many views, those to align. Some whose sketches do not match are tried if there are too few others."""
-        sketch = Sketch(image.rgb, ~image.known)
-        small = touched(hole, sketch.shape)
-        samples = samples_of(small)
-
-        def judge(number: int) -> np.ndarray | None:
-            laid = overlay(sketch, self.views[number].sketch, ~sketch.known)
-            return None if laid is None else sight(laid, self.views[number].sketch, small, samples)
-
-        sights = {number: own for number, own in for_each(judge, numbers).items() if own is not None}
-        order = ranked(list(sights), sights.__getitem__, 2 * MOST_VIEWS)
-        chosen = [order[rank] for rank in needed([sights[number] for number in order], small)]
-        unmatched = [number for number in numbers if number not in sights]
+        shortlist = Shortlist[int](Sketch(self.photo.rgb, hole), hole if hole.any() else ~hole)
+        shortlist.add((number, self.views[number].sketch) for number in numbers)
+        chosen, unmatched = shortlist.chosen(), shortlist.unmatched
         tries = MOST_VIEWS - len(chosen) if len(chosen) < USUAL_VIEWS else 0
         self.left_out |= dict.fromkeys(unmatched[tries:], "hardly matches")
         return sorted(chosen + unmatched[:tries])

@@ -1,67 +1,145 @@
-"""Which of many views best see a hole, judged from sketches of them."""
+"""Choose, among many views, the few that best see a hole. They are judged by their sketches, before any is aligned."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Hashable, Iterable
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ..base.fields import pixel_grid
-from .comparison import same_thing
-from .overlay import Overlay, Sketch
+from ..base.fields import pixel_grid, touched
+from ..geometry.keypoints import match_keypoints
+from ..geometry.threads import for_each, thread_count
+from .comparison import find_region
+from .copies import is_reframed, look_alike, thumbnail
+from .overlay import Overlay, Sketch, overlay
 
-_Option = TypeVar("_Option")
+_Key = TypeVar("_Key", bound=Hashable)
+
 USUAL_VIEWS, MOST_VIEWS = 3, 6
-"""There are more than the usual number only for holes that those do not see."""
-_SAMPLES = 2000  # Pixels of the holes at which coverage is counted, as many for a small one as for a large one.
-_BLOCKED = 0.25
-"""The worth of a place at which the view seems to show the obstacle too."""
-_SEEN = 0.3
-"""The worth from which a place counts as seen."""
+"""More than the usual number of views are chosen only for a crowd, or for holes that the first ones do not see."""
+_SAMPLES = 2000
+"""The pixels at which visibility is counted. A small hole gets as many of them as a large one."""
+_OCCLUDED = 0.25
+"""The visibility of a place that something seems to hide in a view. It is not 0, since a sketch can be wrong."""
+_VISIBLE = 0.3
+"""The visibility from which a place counts as seen. A higher one takes more views."""
+_OTHER_GREY = 40
+"""The difference in grey levels from which two sketches show different things. Less mistakes parallax for one."""
+_LARGEST_PARTS, _SMALLEST_PART = 16, 12
+"""The parts of a hole that are searched for in each view, and their least area. More take longer."""
 
 
-def samples_of(hole: np.ndarray) -> np.ndarray:
-    """Flat indices of pixels."""
+class _Candidate(NamedTuple):
+    visibility: np.ndarray
+    """How well the view sees each sample of the hole, from 0 to 1."""
+    grey: np.ndarray
+    """What it shows at each sample, at the photo's exposure."""
+    thumbnail: np.ndarray
+
+    def repeats(self, other: "_Candidate") -> bool:
+        return look_alike(self.thumbnail, other.thumbnail) and np.abs(self.grey - other.grey).max() < _OTHER_GREY
+
+
+class Shortlist(Generic[_Key]):
+    """The views that best see a `hole` of the photo that `image` is a sketch of, out of all that are added.
+
+    Args:
+        count: How many views to choose. By default, as many as the hole needs.
+
+    Attributes:
+        ranking: The best views, each the one that adds most to those before it. It is longer than the choice.
+    """
+
+    def __init__(self, image: Sketch, hole: np.ndarray, count: int | None = None) -> None:
+        self._image, self._hole, self._count = image, touched(hole, image.shape), count
+        self._samples, self._thumbnail = _samples_of(self._hole), thumbnail(image.rgb)
+        self._keypoint_matches: dict[_Key, int] = {}
+        self.ranking: dict[_Key, _Candidate] = {}
+
+    def add(self, views: Iterable[tuple[_Key, Sketch]], thorough: bool = False) -> None:
+        """Judge these views. Only a few sketches are held at once. `thorough` matches them as a fill would."""
+        hidden = self._hole & (not self._hole.all())  # All of the photo is sought when whatever moved is to go.
+        self._image.keypoints()
+
+        def judge(key: _Key) -> _Candidate | int | None:
+            """A candidate, or the number of keypoint matches of a view that cannot be placed, or None for a copy."""
+            view, small = batch[key], thumbnail(batch[key].rgb)
+            if (laid := overlay(self._image, view, hidden, thorough)) is None:
+                return len(match_keypoints(self._image.keypoints(), view.keypoints())[0])
+            # A view from the very same spot has been through `is_copy`, which looks closer.
+            if not look_alike(small, self._thumbnail) and is_reframed(laid, self._hole):
+                return None
+            exposure = np.median((laid.grey.astype(np.int16) - self._image.grey)[laid.seen]) if laid.seen.any() else 0
+            grey = laid.grey.ravel()[self._samples] - np.float32(exposure)
+            return _Candidate(self._visibility(laid, view), grey, small)
+
+        remaining = iter(views)
+        while batch := dict(islice(remaining, thread_count())):
+            for key, new in for_each(judge, batch).items():
+                if isinstance(new, int):
+                    self._keypoint_matches[key] = new
+                elif new and not any(new.repeats(other) for other in self.ranking.values()):
+                    self.ranking = _ranked(self.ranking | {key: new}, 2 * max(self._count or 0, MOST_VIEWS))
+
+    @property
+    def unmatched(self) -> list[_Key]:
+        """The views whose keypoints are too few to place them, the most promising first."""
+        return sorted(self._keypoint_matches, key=lambda key: -self._keypoint_matches[key])
+
+    def chosen(self) -> list[_Key]:
+        """The usual number of views, and each further one that is the first to see a good part of some hole.
+
+        Many holes are a crowd, which stands in the views too, so each hole beyond the second adds a view.
+        """
+        if self._count is not None:
+            return list(self.ranking)[: self._count]
+        holes = ndimage.label(self._hole)[1]
+        usual = MOST_VIEWS if self._hole.all() else max(USUAL_VIEWS, holes + 1)
+        seen = np.maximum.accumulate([np.zeros(_SAMPLES), *_unoccluded(self.ranking).values()]) > _VISIBLE
+        is_needed = (seen[1:] & ~seen[:-1]).sum(1) > _SAMPLES / (4 * holes)
+        return [key for rank, key in enumerate(self.ranking) if rank < usual or is_needed[rank]][:MOST_VIEWS]
+
+    def _visibility(self, laid: Overlay, view: Sketch) -> np.ndarray:
+        """A view sees a place well if it is in its frame, clear of what is masked, sharp, and close to matches."""
+        visibility, samples = laid.seen.astype(np.float32), self._samples
+        parts = ndimage.label(self._hole)[0]
+        sizes = np.bincount(parts[self._hole])
+        for index in (index for index in np.argsort(-sizes)[:_LARGEST_PARTS] if sizes[index] >= _SMALLEST_PART):
+            shift = find_region(self._image.grey, laid.grey, part := parts == index, int(np.sqrt(sizes[index])))
+            if shift is not None:
+                visibility[ndimage.shift(part, shift, order=0)] *= _OCCLUDED
+        (xy, yy), (xx, yx) = (np.moveaxis(step, -1, 0) for step in np.gradient(laid.positions, axis=(0, 1)))
+        sharpness = np.sqrt((xx * yy - xy * yx).ravel()[samples].clip(0)) * view.zoom / self._image.zoom
+        gap = KDTree(laid.points).query(pixel_grid(parts.shape).reshape(-1, 2)[samples], 8)[0].mean(1)
+        return visibility.ravel()[samples] * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(parts.size)))
+
+
+def _samples_of(hole: np.ndarray) -> np.ndarray:
+    """The flat indices of `_SAMPLES` pixels, shared equally among the parts of the hole."""
     pixels = np.flatnonzero(hole)
     parts = ndimage.label(hole)[0].ravel()[pixels]
     running = np.cumsum(1 / np.bincount(parts)[np.sort(parts)])
-    return pixels[parts.argsort(kind="stable")][
-        running.searchsorted((np.arange(_SAMPLES) + 0.5) * running[-1] / _SAMPLES)
-    ]
+    places = running.searchsorted((np.arange(_SAMPLES) + 0.5) * running[-1] / _SAMPLES)
+    return pixels[parts.argsort(kind="stable")][places]
 
 
-def sight(laid: Overlay, view: Sketch, hole: np.ndarray, samples: np.ndarray) -> np.ndarray:
-    """A view sees a place well if it is in its frame, clear of the obstacle, sharp, and close to matches."""
-    worth = laid.seen.astype(np.float32)
-    parts = ndimage.label(hole)[0]
-    sizes = np.bincount(parts[hole])
-    for index in np.argsort(-sizes)[:16]:
-        part, reach = parts == index, int(np.sqrt(sizes[index]))
-        if sizes[index] >= 12 and (shift := same_thing(laid.image.grey, laid.grey, part, reach)) is not None:
-            worth[ndimage.shift(part, shift, order=0)] *= _BLOCKED
-    (xy, yy), (xx, yx) = (np.moveaxis(step, -1, 0) for step in np.gradient(laid.positions, axis=(0, 1)))
-    sharpness = np.sqrt((xx * yy - xy * yx).ravel()[samples].clip(0)) * view.zoom / laid.image.zoom
-    gap = KDTree(laid.points).query(pixel_grid(hole.shape).reshape(-1, 2)[samples], 8)[0].mean(1)
-    return worth.ravel()[samples] * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(hole.size)))
+def _unoccluded(candidates: dict[_Key, _Candidate]) -> dict[_Key, np.ndarray]:
+    """Each view's visibility, lowered where it shows something that no other does while two others agree."""
+    grey = np.array([np.where(own.visibility > 0, own.grey, np.nan) for own in candidates.values()])
+    is_confirmed = np.array([(np.abs(grey - own) < _OTHER_GREY).sum(0) > 1 for own in grey])
+    return {
+        key: own.visibility * np.where(is_confirmed.any(0) & ~confirmed, _OCCLUDED, 1)
+        for (key, own), confirmed in zip(candidates.items(), is_confirmed, strict=True)
+    }
 
 
-def ranked(options: Sequence[_Option], sight_of: Callable[[_Option], np.ndarray], count: int) -> list[_Option]:
+def _ranked(candidates: dict[_Key, _Candidate], count: int) -> dict[_Key, _Candidate]:
     """Greedy coverage. A second view of a place is worth less than the first, but not nothing: it can outvote."""
-    chosen: list[_Option] = []
-    left, need = [option for option in options if sight_of(option).mean() > 0.002], np.ones(_SAMPLES)
-    while left and len(chosen) < count:
-        chosen.append(left.pop(int(np.argmax([(sight_of(option) * need).sum() for option in left]))))
-        need = need * (1 - sight_of(chosen[-1]))
-    return chosen
-
-
-def needed(sights: Sequence[np.ndarray], hole: np.ndarray) -> list[int]:
-    """Of ranked views: the usual number, and each further one that is the first to see a good part of some hole.
-
-    Many holes are a crowd, which stands in the views too, so each beyond the second adds a view.
-    """
-    seen, holes = np.maximum.accumulate([np.zeros(_SAMPLES), *sights]) > _SEEN, ndimage.label(hole)[1]
-    fresh = (seen[1:] & ~seen[:-1]).sum(1) > _SAMPLES / (4 * holes)
-    usual = MOST_VIEWS if hole.all() else max(USUAL_VIEWS, holes + 1)
-    return [rank for rank in range(len(sights)) if rank < usual or fresh[rank]][:MOST_VIEWS]
+    left = {key: own for key, own in _unoccluded(candidates).items() if own.mean() > 0.002}
+    ranking, need = dict[_Key, _Candidate](), np.ones(_SAMPLES)
+    while left and len(ranking) < count:
+        best = max(left, key=lambda key: left[key] @ need)
+        ranking[best], need = candidates[best], need * (1 - left.pop(best))
+    return ranking

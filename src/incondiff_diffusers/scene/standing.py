@@ -10,7 +10,7 @@ from ..base.fields import dilate, grey, length, nearest_pixels, pixel_grid, plan
 from ..detection.objects import Found, window_of
 from ..geometry import Guide, View
 from ..geometry.layers import Layer, each_warp
-from .comparison import same_thing
+from .comparison import find_region
 from .scene import Scene
 
 _IN_VIEW, _FEWEST_PIXELS = 0.2, 16
@@ -67,7 +67,7 @@ class _Sightings:
         """Each view that has enough of a thing of this `size` in its frame, and where it shows the `region`."""
         for layer, picture, reach in self.views:
             if (part := region & (layer.prior > 0)).sum() >= max(_IN_VIEW * size, _FEWEST_PIXELS):
-                yield layer, same_thing(self.photo.grey, picture, part, min(reach, 2 * int(np.sqrt(size))))
+                yield layer, find_region(self.photo.grey, picture, part, min(reach, 2 * int(np.sqrt(size))))
 
 
 def _reach(layer: Layer) -> int:
