@@ -17,20 +17,22 @@ _BLACK = 20
 _NOISE = 0.07
 """The difference of log colour that half counts between well-aligned pictures. Less finds fainter things, and noise."""
 _PER_MISFIT = 2.5
-"""What is added to that for each unit by which a view's texture misses the photo's nearby."""
-_OTHER = 0.2
+"""What is added to `_NOISE` for each unit by which a view's texture misses the photo's nearby."""
+_OTHER_THING = 0.2
 """The difference of log colour from which a picture plainly shows another thing."""
-_LIGHT = 25
+_LIGHT_SCALE = 25
 """Differences that are smooth over this many cells are another light."""
-_THICKEST = 45
+_WIDEST_SHADOW = 45
 """A shadow is darker than the ground on both sides of it, which must be this many cells apart at most."""
-_GRASS = 0.22
+_ROUGHNESS = 0.22
 """Rough ground has dips all over. Those of up to this depth are not counted there."""
-_UNLIKE, _FOREIGN = 0.65, 0.3
+_MOST_CHANGED, _MOST_FOREIGN = 0.65, 0.3
 """Two pictures of one thing differ in less than the first share of it, and a small shift explains all of that but the
 second share. Higher ones let a stranger in, and lower ones keep a statue out."""
-_SAME = 0.72
+_LEAST_CORRELATION = 0.72
 """The correlation above which two pictures show the same thing."""
+_FAINT_EDGE = 0.02
+"""The step in log colour that is too faint to tell whose outline it is."""
 
 
 class Picture(NamedTuple):
@@ -50,10 +52,12 @@ class Picture(NamedTuple):
 
 
 class Comparison:
-    """Of pictures of one size. The first is the one by whose light and texture the others are judged.
+    """Compares N pictures of one size. The first is the one by whose light and texture the others are judged.
 
     Attributes:
-        known: (N, H, W)
+        known: (N, H, W): where each picture shows anything.
+        logs: (N, H, W, 3): the log of each picture's colours, in the light of the first.
+        light: (N, H, W): the mean of those over the channels.
         exact: (N - 1,): which of the others are from the first one's spot.
         differs: (N, N, H, W), from 0 to 1: how plainly two pictures differ by more than a shift of one cell, another
             light and their misalignment nearby explain. It is 0 where either is unknown.
@@ -75,7 +79,7 @@ class Comparison:
         detail = self.light - [channel_mean(values) for values in broad]
         self.exact = np.array([picture.is_exact for picture in pictures[1:]], bool)
         for index in np.flatnonzero(self.exact):
-            shared[index] &= ~dilate(channel_mean(np.abs(broad[index + 1] - broad[0])) > _OTHER, 3)
+            shared[index] &= ~dilate(channel_mean(np.abs(broad[index + 1] - broad[0])) > _OTHER_THING, 3)
         misfit = np.stack([0 * detail[0], *map(_usual, np.abs(detail[1:] - detail[0]), shared)])
         votes = self.known[1:] / (misfit[1:] + 0.02) ** 2
         self.votes = np.r_[self.known[:1], votes / (votes.max(0, initial=0) + 1e-9)].astype(np.float32)
@@ -101,20 +105,20 @@ class Comparison:
         return np.stack([((1 - differs) * self.votes).sum(0) for differs in self.differs]) * self.known
 
     @cached_property
-    def strays(self) -> np.ndarray:
+    def outvoted(self) -> np.ndarray:
         """(N, H, W), from 0 to 1: how clearly a picture is outvoted by others that agree."""
         return (self.support.max(0) - self.support - 0.3).clip(0, 1) * self.known
 
     def agreed(self, values: np.ndarray) -> np.ndarray:
-        """Of `values` (N - 1, H, W, ...) for each other picture, a mean that follows those with the most support."""
+        """Average `values` (N - 1, H, W, ...) over all pictures but the first, following the best supported ones."""
         weight = (self.support[1:] + 0.3 * self.votes[1:]) ** 6 * self.votes[1:]
         return np.einsum("nhw,nhw...->hw...", weight / (weight.sum(0) + 1e-12), values)
 
     def are_alike(self, a: int, b: int, region: np.ndarray) -> bool:
         """Whether picture `a` has the thing that `b` shows in a `region`, which may hold much wall around it."""
         differs = self.differs[a, b][region].mean()
-        foreign = (self.foreign(b, a, 4 + int(np.sqrt(region.sum()) / 12)) > _OTHER)[region].mean()
-        return bool(differs < _UNLIKE and foreign <= _FOREIGN * differs + 0.01)
+        foreign = (self.foreign(b, a, 4 + int(np.sqrt(region.sum()) / 12)) > _OTHER_THING)[region].mean()
+        return bool(differs < _MOST_CHANGED and foreign <= _MOST_FOREIGN * differs + 0.01)
 
     def foreign(self, a: int, b: int, reach: int) -> np.ndarray:
         """(H, W), as a log: how far the colour of picture `a` is from all that `b` has within `reach`."""
@@ -129,11 +133,23 @@ class Comparison:
     @cached_property
     def dips(self) -> np.ndarray:
         """(N, H, W), as a log: how much darker each place is than the ground on both sides of it, as a shadow is."""
-        inner, element = np.s_[_THICKEST:-_THICKEST], np.ones((_THICKEST,) * 2, np.uint8)
-        padded = (np.pad(light, _THICKEST, "edge") for light in self.ground)
+        inner, element = np.s_[_WIDEST_SHADOW:-_WIDEST_SHADOW], np.ones((_WIDEST_SHADOW,) * 2, np.uint8)
+        padded = (np.pad(light, _WIDEST_SHADOW, "edge") for light in self.ground)
         dips = (cv2.morphologyEx(own, cv2.MORPH_BLACKHAT, element)[inner, inner] for own in padded)
         pairs = zip(dips, self.known, strict=True)
-        return np.stack([(own - (1.5 * _usual(own, known)).clip(0, _GRASS)).clip(0) * known for own, known in pairs])
+        return np.stack(
+            [(own - (1.5 * _usual(own, known)).clip(0, _ROUGHNESS)).clip(0) * known for own, known in pairs]
+        )
+
+
+def outline_owner(own: np.ndarray, other: np.ndarray, changed: np.ndarray, border: np.ndarray) -> np.ndarray:
+    """Tell which of two pictures has a thing in front where they `changed`: the one with an edge along the `border`.
+
+    The pictures are log colours. The result (H, W) runs from 1 for `own` to -1 for the `other`, and is 0 elsewhere.
+    """
+    edges = (channel_mean(cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3)))) for logs in (own, other))
+    a, b = (local_mean(values, border, 4) for values in edges)
+    return spread((a - b) / (a + b + _FAINT_EDGE), border) * changed
 
 
 def find_region(a: np.ndarray, b: np.ndarray, region: np.ndarray, reach: int) -> np.ndarray | None:
@@ -144,7 +160,9 @@ def find_region(a: np.ndarray, b: np.ndarray, region: np.ndarray, reach: int) ->
     area, template, mask = (array.astype(np.float32) for array in arrays)
     scores = cv2.matchTemplate(area, template, cv2.TM_CCOEFF_NORMED, mask=mask)
     scores[~(np.abs(scores) < 1.001)] = 0  # Where either is flat.
-    return np.array(np.unravel_index(scores.argmax(), scores.shape)) - reach if scores.max() > _SAME else None
+    return (
+        np.array(np.unravel_index(scores.argmax(), scores.shape)) - reach if scores.max() > _LEAST_CORRELATION else None
+    )
 
 
 def _light(difference: np.ndarray, both: np.ndarray) -> np.ndarray:
@@ -155,7 +173,7 @@ def _light(difference: np.ndarray, both: np.ndarray) -> np.ndarray:
         return np.zeros_like(difference)
     change -= (usual := np.median(change[share], 0))
     weight = share / (1 + (channel_mean(np.abs(change)) / 0.1) ** 4)
-    return resize(local_mean(change, weight, _LIGHT / 4, 0.02) + usual, both.shape)
+    return resize(local_mean(change, weight, _LIGHT_SCALE / 4, 0.02) + usual, both.shape)
 
 
 def _usual(errors: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -8,26 +8,28 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from ..base.fields import blur, channel_mean, dilate, erode, local_mean, opened, resize, spread, touched
+from ..base.fields import blur, channel_mean, dilate, erode, opened, resize, touched
 from ..geometry.windows import Box
 from ..images import bounds
-from .comparison import Comparison, Picture
+from .comparison import Comparison, Picture, outline_owner
 from .cut import cut
 
-_HEIGHT = 110
+_FIGURE_HEIGHT = 110
 """Pictures are compared at about the size at which a figure is this tall. Lengths below are cells at that size."""
 _ARM, _FOOT = 40, 10
 """How far what a figure carries may reach, and how far from its feet its shadow may start."""
 _BEYOND = 0.3
 """A change with this share of it beyond that reach is another thing, such as a car that passes behind the figure."""
-_TAKEN = 0.02
+_TAKING_COST = 0.02
 """The cost of replacing a cell. More keeps masks tighter, and leaves the faint ends of shadows."""
-_OUTVOTED, _SHADED = 0.25, 0.3
+_OUTVOTED_COST, _SHADE_COST = 0.25, 0.3
 """The costs of keeping a cell in which the views outvote the picture, and one that lies in a shadow."""
 _UNCONFIRMED = 0.4
 """What a change counts for where no second view confirms it. More takes misaligned ground along."""
 _PENUMBRA, _SHADOW = 0.08, 0.2
 """The darkening, as a log, from which a cell starts to count as shadow, and counts in full."""
+_MOSTLY = 0.7
+"""The share of a dark streak that must be new for all of it to go. Less takes the shadows of trees along."""
 _SWAY, _RESTLESS = 3, 0.3
 """The cells by which leaves may move, and the share of a place in which any two views differ if it is water."""
 _OUT_OF_PLACE = 5
@@ -44,12 +46,12 @@ def reach_of(body: Box, shape: tuple[int, ...], longest: float = 2.5) -> tuple[B
     (rows, columns), height = body, max(body[0].stop - body[0].start, (body[1].stop - body[1].start) // 3)
     top, bottom = max(rows.start - height // 2, 0), min(rows.stop + height, shape[0])
     left, right = max(columns.start - int(longest * height), 0), min(columns.stop + int(longest * height), shape[1])
-    down, across = (max(1, round(side * min(_HEIGHT / height, 1))) for side in (bottom - top, right - left))
+    down, across = (max(1, round(side * min(_FIGURE_HEIGHT / height, 1))) for side in (bottom - top, right - left))
     return np.s_[top:bottom, left:right], (down, across)
 
 
 def extents(pictures: Sequence[Picture], bodies: np.ndarray, only_shade: bool = False) -> np.ndarray:
-    """The numbered `bodies` (H, W) of the first picture, grown over their shadows, reflections and loads."""
+    """The numbered `bodies` (H, W) of the first picture, grown over their shadows, reflections and what they carry."""
     inside = bodies > 0
     known = pictures[0].known & ~inside
     if len(pictures) < 2 or not inside.any() or not known.any():
@@ -58,14 +60,14 @@ def extents(pictures: Sequence[Picture], bodies: np.ndarray, only_shade: bool = 
     arms, feet, ground = np.zeros((3, *bodies.shape), bool)
     for rows, columns in filter(None, ndimage.find_objects(bodies)):
         height = rows.stop - rows.start
-        arm, foot = (length * height // _HEIGHT + 2 for length in (_ARM, _FOOT))
+        arm, foot = (length * height // _FIGURE_HEIGHT + 2 for length in (_ARM, _FOOT))
         arms[max(rows.start - arm, 0) : rows.stop + height + arm, max(columns.start - arm, 0) : columns.stop + arm] = 1
         feet[rows.stop - 1 - height // 5 : rows.stop + foot, max(columns.start - foot, 0) : columns.stop + foot] = 1
         ground[rows.start + 3 * height // 5 :] = 1
 
     shade = _shade(comparison, ground, feet, is_bold=not only_shade)
-    load, change = (0 * shade, 0 * shade) if only_shade else _load(comparison, inside, arms | (shade > 0))
-    costs = _SHADED * shade + _OUTVOTED * load
+    attached, change = (0 * shade, 0 * shade) if only_shade else _attached(comparison, inside, arms | (shade > 0))
+    costs = _SHADE_COST * shade + _OUTVOTED_COST * attached
     labels, near = np.where(inside | known, inside, -1), dilate(inside | (costs > 0), 4) & known
     taken = _cut(costs, np.maximum(change, shade), labels, near) & ~inside
     bridged = inside | taken | dilate(shade > 0, 1) | feet  # A foot in the air does not touch its shadow.
@@ -84,7 +86,7 @@ def moving(pictures: Sequence[Picture]) -> np.ndarray:
     seeds = blur(costs * _is_foreign(comparison, _SWAY), 1.5) > 0.4
     change = comparison.agreed(differs[0, 1:])
     near = dilate(_reached(change > 0.3, seeds), 2) & known[0]
-    return _cut(_OUTVOTED * costs, change, np.where(known[0], 0, -1), near)
+    return _cut(_OUTVOTED_COST * costs, change, np.where(known[0], 0, -1), near)
 
 
 def in_front(pictures: Sequence[Picture], bodies: np.ndarray) -> np.ndarray:
@@ -127,21 +129,21 @@ def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray, is_bold
     darkening = np.minimum(darkening, np.maximum(comparison.dips[0], streak))
     shade = ((darkening - _PENUMBRA) / (_SHADOW - _PENUMBRA)).clip(0, 1) * ground
     shade = np.maximum(opened(shade, 1, 7), opened(shade, 7, 2))
+    # A streak that is a new shadow for most of its length is one to its tip, even if a view is dark there too.
+    count, streaks = cv2.connectedComponents(((comparison.dips[0] > _SHADOW) & ground).view(np.uint8))
+    is_new = np.bincount(streaks[shade > 0.5], minlength=count) > _MOSTLY * np.bincount(streaks.ravel())
+    shade[is_new[streaks] & (streaks > 0)] = 1
     return shade * (_reached(shade > 0.2, feet) & _reached(shade > 0.2, is_seen))  # It may go on where the views end.
 
 
-def _load(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _attached(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From 0 to 1: the changes that hang on the `bodies` within their `reach`, and how plainly any seam would show."""
     change, rim = comparison.agreed(comparison.differs[0, 1:]), dilate(bodies, 2)
-    # Where only one view sees a change, it belongs to the picture that has an edge along its border.
+    # Where only one view sees a change, it may as well be something that stands in that view.
     alone = (change > 0.5) & (comparison.votes[1:].sum(0) < 1.2)
     border = alone & dilate(~alone, 4) & ~rim
-    own, theirs = (
-        cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3))).sum(2)
-        for logs in (comparison.logs[0], comparison.agreed(comparison.logs[1:]))
-    )
-    alone &= spread(local_mean(own - theirs, border, 4), border) >= 0
-    foreign = np.maximum(comparison.strays[0], _UNCONFIRMED * alone)
+    alone &= outline_owner(comparison.logs[0], comparison.agreed(comparison.logs[1:]), alone, border) >= 0
+    foreign = np.maximum(comparison.outvoted[0], _UNCONFIRMED * alone)
     if not comparison.exact.all():  # An edge that is out of place has its colours close by.
         foreign *= dilate(_is_foreign(comparison, _OUT_OF_PLACE) > 0.5, 2)
 
@@ -159,7 +161,7 @@ def _is_foreign(comparison: Comparison, reach: int) -> np.ndarray:
 
 def _cut(costs: np.ndarray, visible: np.ndarray, labels: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Where the views take over from the picture, given the `costs` of keeping it."""
-    both = np.stack([costs, np.full_like(costs, _TAKEN)])
+    both = np.stack([costs, np.full_like(costs, _TAKING_COST)])
     return cut(both, np.broadcast_to(visible, (2, 2, *visible.shape)), labels, free) == 1
 
 

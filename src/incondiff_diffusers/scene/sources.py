@@ -1,5 +1,6 @@
 """Cut a hole among its views: each place goes to one or stays unseen, and views that contradict the choice drop out."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 import cv2
@@ -8,39 +9,41 @@ import numpy as np
 from ..base.fields import closed, dilate, erode, opened, reduced, resize, touched
 from ..detection.objects import Found
 from ..geometry import Guide, View
-from ..geometry.layers import Layer, each_warp
+from ..geometry.layers import Layer, are_twins, each_warp
 from ..images import bounds
-from .comparison import Comparison, Picture
+from .comparison import Comparison, Picture, outline_owner
 from .cut import cut
 from .extents import shadow_of
 from .scene import Frame
 from .strangers import Unwanted, shown
 
-_CELLS, _MARGIN = 12_000, 40
+_MOST_CELLS, _MARGIN = 12_000, 40
 """The most cells of the hole that are cut, and the pixels around it in which the views are compared with the photo."""
-_BLAMED, _DOUBTED = 0.25, 0.03
+_BLAME_COST, _DOUBT_COST = 0.25, 0.03
 """The costs of a view where others outvote it or it alone has a shadow, and where geometry does not trust it."""
-_UNSEEN, _STRANGER, _NEVER = 0.6, 3.0, 50.0
+_UNSEEN_COST, _STRANGER_COST, _NEVER = 0.6, 3.0, 50.0
 """The costs of inventing a cell, of a stranger's outline, and of a view that does not show the cell."""
 _HIDDEN_SEAM = 0.1
 """How plainly a border to what is invented shows."""
-_SHADOW = 0.15
+_FULL_SHADOW = 0.15
 """The darkening, as a log, that counts as a shadow in full."""
-_FOREIGN = 0.5
+_CLEAR_OUTLINE = 0.25
+"""The contrast between two views' edges around a change that blames one in full. Less blames the sharper view."""
+_PLAINLY_FOREIGN = 0.5
 """The difference of log colour that no misalignment explains."""
-_GUILTY = 0.6
+_MOST_BLAME = 0.6
 """The blame from which a view with parallax drops out. Less leaves the denoiser too little to choose from."""
 _BESIDE = 8
 """The cells around a stranger in which a difference is his, and around a hole in which one would tint the fill."""
 _EVIDENCE, _FEWEST_CELLS = 0.12, 20
 """How much of a thing's place another picture must show, to tell whether it is there too."""
-_ENOUGH = 0.98
+_NEARLY_ALL_SEEN = 0.98
 """The share of a hole that must be seen before further views are spared."""
 
 
 class Sources(NamedTuple):
     guide: Guide
-    """Without what the cut does not allow."""
+    """The guide, without the parts of views that the cut does not allow."""
     strangers: dict[View, list[Found]]
     chosen: list[View]
     """The views that got a part of the hole."""
@@ -51,15 +54,18 @@ class Sources(NamedTuple):
 
 
 def choose_sources(guide: Guide, hole: np.ndarray, frames: dict[View, Frame], unwanted: Unwanted) -> Sources:
-    """The detector looks at a view only where it would be used, and only if no other view confirms it there."""
+    """Cut the `hole` among the views of a `guide`.
+
+    The detector looks at a view only where it would be used, and only if no other view confirms it there.
+    """
     views = guide.by_view()
     if not views or not hole.any():
         return Sources(guide, {}, [], np.zeros_like(hole), False)
     grid, strangers = _Grid(guide, hole), {view: list[Found]() for view in views}
     covers, judged = np.zeros((len(views), 2, *hole.shape), bool), set[int]()
-    before = -1
-    while before < (before := sum(map(len, strangers.values()))):
-        labels = grid.cut(covers[:, 0])
+    has_changed = True
+    while has_changed:  # Each stranger changes the cut, which may then use a place that has not been searched.
+        labels, has_changed = grid.cut(covers[:, 0]), False
         for index, (view, layers) in enumerate(views.items() if unwanted.searches else []):
             known = frames[view].found.get((unwanted.segmenter, tuple(unwanted.classes)))
             used = (labels == index + 1) | (grid.differs(index, labels) > 0.5) & ~grid.ruled_out(index, labels, covers)
@@ -69,6 +75,7 @@ def choose_sources(guide: Guide, hole: np.ndarray, frames: dict[View, Frame], un
                 if id(found) not in judged and (cover := grid.cover(found, index, hole, unwanted)):
                     strangers[view].append(found)
                     covers[index] |= cover
+                    has_changed = True
                 judged.add(id(found))
 
     def without(layer: Layer, cover: np.ndarray) -> Layer:
@@ -81,7 +88,9 @@ def choose_sources(guide: Guide, hole: np.ndarray, frames: dict[View, Frame], un
     guide = Guide(guide.image, [layer for layers in allowed for layer in layers], guide.matched)
     undecided = erode(grid.disputed & ~grid.confirmed.any(0) & ~grid.small(covers[:, 0].max(0)), 1)
     chosen = [view for label, view in enumerate(views, 1) if (labels == label).any()]
-    return Sources(guide, strangers, chosen, grid.foreign(), guide.seen(hole) > _ENOUGH and not undecided.any())
+    return Sources(
+        guide, strangers, chosen, grid.foreign(), guide.seen(hole) > _NEARLY_ALL_SEEN and not undecided.any()
+    )
 
 
 class _Grid:
@@ -90,36 +99,58 @@ class _Grid:
     Attributes:
         confirmed: (views, h, w): where another view shows the same.
         disputed: (h, w): where some two views differ.
-        blame: (views, h, w): how clearly a view is outvoted, or has a shadow that the others and the photo lack.
+        blame: (views, h, w), from 0 to 1: how clearly a view shows a thing or a shadow that does not belong there.
     """
 
     def __init__(self, guide: Guide, hole: np.ndarray) -> None:
         self.size, self.box = hole.shape, bounds(hole, _MARGIN)
-        self.shape = reduced(hole[self.box].shape, max(2, np.sqrt(hole.sum() / _CELLS)))
+        self.shape = reduced(hole[self.box].shape, max(2, np.sqrt(hole.sum() / _MOST_CELLS)))
         self.views, self.hole = list(guide.by_view().values()), self.small(hole)
         self.pictures = [Picture(guide.image.rgb, guide.image.known), *map(Picture.of, self.views)]
         self.comparison = comparison = Comparison([picture.part(self.box, self.shape) for picture in self.pictures])
         known, others = comparison.known[1:], ~np.eye(len(self.views), dtype=bool)[..., None, None]
         self.confirmed = ((comparison.differs[1:, 1:] < 0.5) & others & known).any(1) & known
         self.disputed = (comparison.differs[1:, 1:] > 0.5).any((0, 1)) & self.hole
-        self.blame, fits = comparison.strays[1:].copy(), np.array([layers[0].fits(hole) for layers in self.views])
-        for index in range(len(known) if len(known) > 2 and self.disputed.any() else 0):
-            # However well a view fits around the hole, two others that agree outvote it where it is plainly foreign.
-            gaps = np.stack([comparison.foreign(index + 1, other, 2) for other in range(1, len(known) + 1)])
-            is_alone = known[index] & self.confirmed.any(0) & ((gaps > _FOREIGN) | ~self.confirmed).all(0)
-            self.blame[index] = np.maximum(
-                self.blame[index], dilate(opened(is_alone, 3, 3), 2) & ~self.confirmed[index]
-            )
-        if self.disputed.any() and fits.any():
-            # A dark edge that is merely out of place is no shadow, so each counts with the darkest that it has nearby.
-            darkest = np.stack([cv2.erode(light, np.ones((5, 5))) for light in comparison.ground[1:]]) * known
-            lit = np.minimum(darkest.max(0), comparison.ground[0])
-            shade = np.minimum(lit - comparison.light[1:], comparison.dips[1:]).clip(0) * fits[:, None, None]
-            self.blame = np.minimum(self.blame + shade / _SHADOW, 1)
+        self.blame = comparison.outvoted[1:].copy()
+        if self.disputed.any():
+            fits = np.array([layers[0].fits(hole) for layers in self.views])
+            self.blame = np.maximum(self.blame, np.maximum(self._alone(), self._in_front()))
+            self.blame = np.minimum(self.blame + self._shaded(fits), 1)
         trust = np.stack([resize(layers[0].trust[self.box], self.shape) for layers in self.views])
-        costs = _DOUBTED * (1 - trust / (trust.max(0) + 1e-9)) + _BLAMED * self.blame + _NEVER * ~known
-        self.costs = np.r_[np.full((1, *self.shape), _NEVER), costs, np.full((1, *self.shape), _UNSEEN)]
+        costs = _DOUBT_COST * (1 - trust / (trust.max(0) + 1e-9)) + _BLAME_COST * self.blame + _NEVER * ~known
+        self.costs = np.r_[np.full((1, *self.shape), _NEVER), costs, np.full((1, *self.shape), _UNSEEN_COST)]
         self.visible = np.pad(comparison.differs, ((0, 1), (0, 1), (0, 0), (0, 0)), constant_values=_HIDDEN_SEAM)
+
+    def _alone(self) -> np.ndarray:
+        """Where each view is plainly foreign to two others that agree, however well it fits around the hole."""
+        known, alone = self.comparison.known[1:], np.zeros_like(self.confirmed)
+        for index in range(len(known) if len(known) > 2 else 0):
+            gaps = np.stack([self.comparison.foreign(index + 1, other, 2) for other in range(1, len(known) + 1)])
+            is_alone = known[index] & self.confirmed.any(0) & ((gaps > _PLAINLY_FOREIGN) | ~self.confirmed).all(0)
+            alone[index] = dilate(opened(is_alone, 3, 3), 2) & ~self.confirmed[index]
+        return alone
+
+    def _in_front(self) -> np.ndarray:
+        """How clearly each view has the outline of a thing where it stands one against one with another."""
+        comparison, known = self.comparison, self.comparison.known[1:]
+        evidence = np.zeros(known.shape, np.float32)
+        for a, b in combinations(range(len(evidence)), 2):
+            changed = opened(comparison.differs[a + 1, b + 1] > 0.5, 2, 2)
+            if (changed & self.hole & ~self.confirmed.any(0)).any():
+                border = dilate(changed, 1) & ~erode(changed, 2) & erode(known[a] & known[b], 1)
+                owner = outline_owner(comparison.logs[a + 1], comparison.logs[b + 1], changed, border)
+                evidence[a], evidence[b] = np.maximum(evidence[a], owner), np.maximum(evidence[b], -owner)
+        return np.minimum(evidence / _CLEAR_OUTLINE, 1) * ~self.confirmed
+
+    def _shaded(self, fits: np.ndarray) -> np.ndarray | float:
+        """How clearly each view that `fits` closely has a shadow that the other views and the photo lack."""
+        if not fits.any():
+            return 0
+        comparison = self.comparison
+        # A dark edge that is merely out of place is no shadow, so each counts with the darkest that it has nearby.
+        darkest = np.stack([cv2.erode(light, np.ones((5, 5))) for light in comparison.ground[1:]])
+        lit = np.minimum((darkest * comparison.known[1:]).max(0), comparison.ground[0])
+        return np.minimum(lit - comparison.light[1:], comparison.dips[1:]).clip(0) * fits[:, None, None] / _FULL_SHADOW
 
     def small(self, mask: np.ndarray) -> np.ndarray:
         return touched(mask[self.box], self.shape)
@@ -132,8 +163,8 @@ class _Grid:
     def cut(self, strangers: np.ndarray) -> np.ndarray:
         """The labels. Where the views agree, the first that has the cell will do, so only disputes are cut."""
         costs = self.costs.copy()
-        costs[1:-1] += _STRANGER * np.stack([self.small(own) for own in strangers])
-        start, free = (costs <= _UNSEEN).argmax(0) * self.hole, dilate(self.disputed, 3) & self.hole
+        costs[1:-1] += _STRANGER_COST * np.stack([self.small(own) for own in strangers])
+        start, free = (costs <= _UNSEEN_COST).argmax(0) * self.hole, dilate(self.disputed, 3) & self.hole
         labels = cut(costs, self.visible, np.where(free | self.comparison.known[0] & ~self.hole, start, -1), free)
         return np.where(free, labels, start)
 
@@ -149,20 +180,20 @@ class _Grid:
         differs = self.differs(index, labels)
         core = opened((differs > 0.95) & self.hole, 2, 2)
         if not self.pictures[index + 1].is_exact:
-            core &= (self.blame[index] > _GUILTY) | dilate(self.small(covers[index, 0]), _BESIDE)
+            core &= (self.blame[index] > _MOST_BLAME) | dilate(self.small(covers[index, 0]), _BESIDE)
         return dilate(closed(dilate(core, 3) & (differs > 0.3), 1), 1) & (labels != index + 1)
 
     def foreign(self) -> np.ndarray:
         """(H, W): where exact views outvote the photo beside the hole."""
-        outvoted = (self.comparison.strays[0] > 0.5) & (self.comparison.exact.sum() > 1)
+        outvoted = (self.comparison.outvoted[0] > 0.5) & (self.comparison.exact.sum() > 1)
         return self.enlarged(dilate(opened(outvoted, 2, 2), 1) & dilate(self.hole, _BESIDE))
 
     def cover(self, found: Found, index: int, hole: np.ndarray, unwanted: Unwanted) -> list[np.ndarray]:
         """What a thing hides in each layer of its view, with its shadow; nothing if it belongs to the place."""
         layers, known, own = self.views[index], self.comparison.known, index + 1
-        wide = [shown(layer, found, generous=True) for layer in layers]
-        if not (wide[0] & hole).any():
+        if not ((first := shown(layers[0], found, generous=True)) & hole).any():
             return []
+        wide = [first, first if are_twins(layers) else shown(layers[1], found, generous=True)]
         # What it seems to carry may be a bin that is always there.
         core = found if found.core is None else found._replace(outline=found.core)
         body = erode(self.small(shown(layers[0], core)), 2) & known[own]
