@@ -10,12 +10,12 @@ import torch
 
 from ..base import InputError
 from .classes import DEFAULT_CLASSES
-from .detector import Box, Detector
+from .detector import Detection, Detector
 from .objects import Found, Glimpse, area, is_carried, surroundings, window_of
 from .outliner import Outliner
 
 _LIKELY = 0.5
-"""The score that does for something that a person carries."""
+"""The score that is enough for something that a person carries."""
 _TINY = 48
 """A quick look takes all around and above a thing of fewer pixels than this, since its box may lack the head."""
 _RETRY_SECONDS = 60
@@ -35,7 +35,7 @@ class DefaultModel:
         return Outliner(self.device)
 
     def _can_outline(self) -> bool:
-        """A call with a mask must work without a network, also where only the detector was ever downloaded."""
+        """Whether SAM loads. A call with a mask must work offline, also where only the detector was downloaded."""
         if time.monotonic() >= self._next_try:
             with suppress(InputError):
                 return self.outliner is not None
@@ -43,13 +43,13 @@ class DefaultModel:
         return False
 
     def __call__(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Found]:
-        """Each thing with what it carries."""
-        for box, *load in _with_loads(self.detector(rgb, classes)):
+        """Find and outline each thing of these classes, together with what it carries."""
+        for box, *carried in _with_carried(self.detector(rgb, classes)):
             if box.label in classes:
-                yield self.outliner.around(rgb, box.label, _corners(box, *load)) if box.sure else _boxed(box, rgb)
+                yield self.outliner.around(rgb, box.label, _corners(box, *carried)) if box.sure else _boxed(box, rgb)
 
     def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Glimpse]:
-        def outline(box: Box, corners: np.ndarray) -> Found:
+        def outline(box: Detection, corners: np.ndarray) -> Found:
             if not self._can_outline():
                 return _boxed(box, rgb)
             if (size := np.ptp(box.corners.reshape(2, 2), axis=0).max()) >= _TINY:
@@ -57,9 +57,9 @@ class DefaultModel:
             window = surroundings(box.corners - [0, size / 5, 0, 0], rgb.shape)
             return Found(box.label, window, np.ones((1, 1), bool))
 
-        for box, *load in _with_loads(self.detector.glance(rgb, classes)):
+        for box, *carried in _with_carried(self.detector.glance(rgb, classes)):
             if box.label in classes:
-                corners = _corners(box, *load)
+                corners = _corners(box, *carried)
                 around = np.r_[corners[:, :2].min(0), corners[:, 2:].max(0)]
                 yield Glimpse(box.label, around, partial(outline, box, corners))
 
@@ -72,20 +72,20 @@ class DefaultModel:
 
     def _named_at(self, rgb: np.ndarray, point: tuple[int, int]) -> Iterator[Found]:
         boxes = [box for box in self.detector(rgb, self.classes, point) if box.sure]
-        for box, *load in sorted(_with_loads(boxes), key=lambda parts: area(parts[0].corners)):
+        for box, *carried in sorted(_with_carried(boxes), key=lambda parts: area(parts[0].corners)):
             if (box.corners[:2] <= point).all() and (point <= box.corners[2:]).all():
-                yield self.outliner.around(rgb, box.label, _corners(box, *load))
+                yield self.outliner.around(rgb, box.label, _corners(box, *carried))
 
 
-def _corners(*boxes: Box) -> np.ndarray:
+def _corners(*boxes: Detection) -> np.ndarray:
     return np.array([box.corners for box in boxes])
 
 
-def _boxed(box: Box, rgb: np.ndarray) -> Found:
+def _boxed(box: Detection, rgb: np.ndarray) -> Found:
     return Found(box.label, window_of(box.corners, rgb.shape), np.ones((1, 1), bool), box.sure)
 
 
-def _with_loads(boxes: Sequence[Box]) -> list[list[Box]]:
+def _with_carried(boxes: Sequence[Detection]) -> list[list[Detection]]:
     """Each box, followed by those of the things that it carries. In a crowd, a bag is that of the nearest person."""
     parts = [[box] for box in boxes]
     people = [own for own in parts if own[0].label == "person" and own[0].sure]

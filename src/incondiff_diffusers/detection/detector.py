@@ -5,6 +5,7 @@ from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch.nn.utils.fusion import fuse_conv_bn_weights
@@ -15,23 +16,29 @@ from .hub import DETECTOR, pretrained
 from .networks import exactly, inference, load_weights, loading, normalized, tuned
 from .objects import Window, area, shared_area, window_of
 
-_ALONE, _WHOLE, _TILE = 640 * 850, 420 * 560, 500 * 660
+_SMALL_PHOTO_PIXELS, _OVERVIEW_PIXELS, _TILE_PIXELS = 640 * 850, 420 * 560, 500 * 660
 """The area in pixels of a look: the only one at a small photo, that at all of a large one, and that at a tile of it."""
-_LONGEST = 1333
-_SMALL = 72
+_LONGEST_SIDE = 1333
+"""DETR was trained on no longer pictures."""
+_SMALLEST_THING = 72
 """The height or width, in the detector's pixels, below which it starts to miss things."""
 _TILE_SIDE = 1600
 """The most of a photo's pixels across a tile."""
 _CERTAIN, _SURE, _FAINT = 0.98, 0.6, 0.25
 """Scores: one that needs no closer look, one that counts, and one that is worth that look."""
 _SURE_AT_A_GLANCE = 0.93
-"""For all but people: in a small picture, a bush passes for a car."""
+"""The score that all but people need in a quick look: in a small picture, a bush passes for a car."""
 _MOST_DOUBTED, _CLOSE_SIDE, _CONTEXT = 40, 192, 0.6
-"""Closer looks at one photo, their side in pixels, and their margin as a share of the box."""
+"""The most closer looks at one photo, their side in pixels, and their margin as a share of the box."""
+_FROM_AFAR = 0.4
+"""The weight of the first look in a doubted box's score, beside that of the closer one."""
+_SAME_THING = 0.55
+"""The intersection over union from which two boxes hold one thing. Less merges people who walk side by side."""
 _CONFUSED = [{"car", "truck"}, {"chair", "couch"}, {"backpack", "handbag", "suitcase"}]
+"""Classes among which the detector splits its score for one thing."""
 
 
-class Box(NamedTuple):
+class Detection(NamedTuple):
     label: str
     corners: np.ndarray
     """Left, top, right and bottom, in pixels."""
@@ -54,7 +61,9 @@ class Detector:
         tuned(model.model, device)
         self.model, self.device = model.to(device, memory_format=torch.channels_last), device
 
-    def __call__(self, rgb: np.ndarray, classes: Sequence[str], point: tuple[int, int] | None = None) -> list[Box]:
+    def __call__(
+        self, rgb: np.ndarray, classes: Sequence[str], point: tuple[int, int] | None = None
+    ) -> list[Detection]:
         """The things of these classes and what people carry, the surest first. A `point` (x, y) narrows the search."""
         boxes = []
         for window, pixels, largest in _looks(rgb.shape):
@@ -70,29 +79,31 @@ class Detector:
                 boxes[index] = self._looked_at(rgb, boxes[index])
         return _distinct(boxes)
 
-    def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> list[Box]:
-        """Those that one look at the picture's own size is sure of."""
+    def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> list[Detection]:
+        """The things that a single look, at the picture's own size, is sure of."""
         boxes = _distinct(self._look(rgb, _whole(rgb.shape), classes, 1))
         return [
             box for box in boxes if box.score >= (_SURE if box.label in ("person", *CARRIED) else _SURE_AT_A_GLANCE)
         ]
 
-    def _looked_at(self, rgb: np.ndarray, box: Box) -> Box:
+    def _looked_at(self, rgb: np.ndarray, box: Detection) -> Detection:
         """A doubtful box, seen from close by: there a distant figure is plainly one, and a lamp plainly is not."""
         reach = max(_CONTEXT * (box.corners[2:] - box.corners[:2]).max(), 16)
         window = window_of(box.corners + reach * np.array([-1, -1, 1, 1]), rgb.shape)
         close = self._look(rgb, window, [box.label], _CLOSE_SIDE / np.sqrt(rgb[window][..., 0].size))
         # A box from afar may hold only part of a figure.
-        same = [other for other in close if other.label == box.label and area(other.corners) < 4 * area(box.corners)]
-        whole = [own for own in same if shared_area(box.corners, own.corners[None]) > 0.75 * area(box.corners)]
-        best = max(whole or [own for own in same if _overlaps(own, [box], 0.3)], key=attrgetter("score"), default=None)
+        size = area(box.corners)
+        near = [own for own in close if own.label == box.label and area(own.corners) < 4 * size]
+        shared = [(own, shared_area(box.corners, own.corners[None])[0]) for own in near]
+        whole = [own for own, both in shared if both > 0.75 * size]
+        partly = [own for own, both in shared if both > 0.3 * (size + area(own.corners) - both)]
+        best = max(whole or partly, key=attrgetter("score"), default=None)
         if best is None:
-            return box._replace(score=0.4 * box.score)
-        return Box(
-            box.label, best.corners if whole and best.sure else box.corners, 0.4 * box.score + 0.6 * best.score**2
-        )
+            return box._replace(score=_FROM_AFAR * box.score)
+        score = _FROM_AFAR * box.score + (1 - _FROM_AFAR) * best.score**2
+        return Detection(box.label, best.corners if whole and best.sure else box.corners, score)
 
-    def _look(self, rgb: np.ndarray, window: Window, classes: Sequence[str], scale: float) -> Iterator[Box]:
+    def _look(self, rgb: np.ndarray, window: Window, classes: Sequence[str], scale: float) -> Iterator[Detection]:
         crop = rgb[window]
         height, width = crop.shape[:2]
         pixels = normalized(crop, (max(32, round(height * scale)), max(32, round(width * scale))), self.device)
@@ -112,25 +123,19 @@ class Detector:
                 scores[:, column] = np.minimum(3 * scores[:, column], chances[:, [ids[k] for k in sorted(kin)]].sum(1))
         for box, row in zip(corners, scores, strict=True):
             if row.max() >= _FAINT and area(box) >= 4:
-                yield Box(labels[row.argmax()], box, float(row.max()))
+                yield Detection(labels[row.argmax()], box, float(row.max()))
 
 
-def _distinct(boxes: Iterable[Box]) -> list[Box]:
-    kept: list[Box] = []
-    for box in sorted(boxes, key=lambda box: -box.score):
-        if box.score >= _FAINT and not _overlaps(box, [other for other in kept if other.label == box.label], 0.55):
-            kept.append(box)
-    return kept
+def _distinct(boxes: Iterable[Detection]) -> list[Detection]:
+    """Non-maximum suppression within each class. The surest come first."""
+    boxes = sorted(boxes, key=lambda box: -box.score)
+    rectangles = [(*box.corners[:2], *(box.corners[2:] - box.corners[:2])) for box in boxes]
+    classes = np.unique([box.label for box in boxes], return_inverse=True)[1].tolist()
+    kept = cv2.dnn.NMSBoxesBatched(rectangles, [box.score for box in boxes], classes, _FAINT, _SAME_THING)
+    return [boxes[index] for index in sorted(kept)]
 
 
-def _overlaps(box: Box, others: Sequence[Box], least: float) -> bool:
-    """Whether its intersection over union with one of the `others` is above `least`."""
-    corners = np.array([other.corners for other in others]).reshape(-1, 4)
-    shared = shared_area(box.corners, corners)
-    return bool((shared > least * (area(box.corners) + area(corners) - shared)).any())
-
-
-def _is_whole_in(box: Box, tile: Window, shape: tuple[int, ...], largest: float) -> bool:
+def _is_whole_in(box: Detection, tile: Window, shape: tuple[int, ...], largest: float) -> bool:
     """Whether it is small enough for a tile, and not cut off by an edge that only the tile has."""
     edges, margin = (
         np.array([tile[1].start, tile[0].start, tile[1].stop, tile[0].stop]),
@@ -140,8 +145,8 @@ def _is_whole_in(box: Box, tile: Window, shape: tuple[int, ...], largest: float)
     return bool((box.corners[2:] - box.corners[:2]).max() < largest and not is_cut.any())
 
 
-def _is_in_a_crowd(box: Box, surer: Sequence[Box]) -> bool:
-    """Someone who is mostly hidden by others scores low from any distance, and would leave a leg behind."""
+def _is_in_a_crowd(box: Detection, surer: Sequence[Detection]) -> bool:
+    """Whether `surer` people mostly hide this one, who then scores low from any distance and would leave a leg."""
     others = np.array([other.corners for other in surer if other.label == box.label == "person" and other.sure])
     shared = shared_area(box.corners, others.reshape(-1, 4))
     return bool(np.count_nonzero(shared) > 1 and shared.sum() > 0.7 * area(box.corners))
@@ -153,7 +158,7 @@ def _whole(shape: tuple[int, ...]) -> Window:
 
 def _scale(shape: Sequence[float], pixels: int) -> float:
     """Small photos are enlarged, which finds more in them, up to a point."""
-    return min(np.sqrt(pixels / (shape[0] * shape[1])), _LONGEST / max(shape[:2]), 2)
+    return min(np.sqrt(pixels / (shape[0] * shape[1])), _LONGEST_SIDE / max(shape[:2]), 2)
 
 
 def _looks(shape: tuple[int, ...]) -> Iterator[tuple[Window, int, float]]:
@@ -161,10 +166,10 @@ def _looks(shape: tuple[int, ...]) -> Iterator[tuple[Window, int, float]]:
 
     A tile is trusted only with what is too small for the whole: with less around them, statues pass for people.
     """
-    is_large = _scale(shape, _ALONE) < 0.75
-    yield _whole(shape), _WHOLE if is_large else _ALONE, np.inf
+    is_large = _scale(shape, _SMALL_PHOTO_PIXELS) < 0.75
+    yield _whole(shape), _OVERVIEW_PIXELS if is_large else _SMALL_PHOTO_PIXELS, np.inf
     if is_large:
-        largest, side = _SMALL / _scale(shape, _WHOLE), np.sqrt(shape[0] * shape[1])
+        largest, side = _SMALLEST_THING / _scale(shape, _OVERVIEW_PIXELS), np.sqrt(shape[0] * shape[1])
         side /= np.clip(np.ceil(side / _TILE_SIDE), 2, 4)
         spans = []
         for length in shape[:2]:
@@ -172,7 +177,7 @@ def _looks(shape: tuple[int, ...]) -> Iterator[tuple[Window, int, float]]:
             ends = zip(edges[:-1] - largest / 3, edges[1:] + largest / 3, strict=True)
             spans.append([slice(max(0, int(start)), min(length, int(stop))) for start, stop in ends])
         for rows, columns in product(*spans):
-            yield (rows, columns), _TILE, largest
+            yield (rows, columns), _TILE_PIXELS, largest
 
 
 def _from_timm() -> dict[str, str]:

@@ -19,14 +19,14 @@ _ROUGHNESS = 0.007
 
 
 class Found(NamedTuple):
-    """It is small whatever the photo's size, so that many photos' worth can be kept."""
+    """A thing in a photo. Its outline is small whatever the photo's size, so that many can be kept."""
 
     label: str
     window: Window
     outline: np.ndarray
     """Bool, stretched over the window."""
     sure: bool = True
-    """One that is not is left in the photo, but still masked in a view."""
+    """A doubtful thing is left in the photo, but still masked in a view."""
     core: np.ndarray | None = None
     """The thing itself, if the outline holds more, such as what it carries."""
 
@@ -65,7 +65,10 @@ class Glimpse(NamedTuple):
 
 
 def paint(objects: Iterable[Found], shape: tuple[int, ...], generous: bool = False) -> np.ndarray:
-    """(H, W) bool. A `generous` mask is for a view, where a miss is copied into the result and excess costs little."""
+    """The mask (H, W) of some things.
+
+    A `generous` mask is for a view, where a miss is copied into the result and excess costs little.
+    """
     mask = np.zeros(shape[:2], bool)
     for found in objects:
         if found.sure or generous:

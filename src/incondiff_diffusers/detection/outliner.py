@@ -14,17 +14,17 @@ from .hub import OUTLINER
 from .networks import exactly, inference, load_weights, loading, normalized, tuned
 from .objects import Found, Window, area, cut_out, surroundings
 
-_SMALL, _LARGE = 224, 448
+_SMALL_SIDE, _LARGE_SIDE = 224, 448
 """Input sides that its attention windows divide evenly. The second takes 3.5 times as long, and is for large things."""
 _LARGE_FROM = 400
-"""The side of a window in pixels."""
-_EDGE = -1.0
+"""The side of a cut-out, in pixels, from which it takes the larger input."""
+_EDGE_LOGIT = -1.0
 """The logit at which an outline is drawn. A strap left behind shows more than some ground taken along."""
 _ROOM = 0.045
 """The network cuts off an elbow outside its box, so it is also given one that is larger by this share."""
 _SLACK = 0.1
 """How far a thing may reach out of its box, as a share of the box's size."""
-_CLEAR = 0.7
+_LEAST_SCORE = 0.7
 """The overlap that the network must predict for its own outline of something unnamed."""
 
 
@@ -33,17 +33,17 @@ class Outliner:
         with loading(OUTLINER):
             model = load_weights(Sam2Model, OUTLINER).to(device)
         tuned(model.vision_encoder, device)
-        self.models, self.device = {side: _at_size(model, side) for side in (_SMALL, _LARGE)}, device
+        self.models, self.device = {side: _at_size(model, side) for side in (_SMALL_SIDE, _LARGE_SIDE)}, device
 
     def around(self, rgb: np.ndarray, label: str, boxes: np.ndarray, quick: bool = False) -> Found:
         """One thing made of the things in `boxes` (N, 4), such as a person and a bag."""
         window = surroundings(np.r_[boxes[:, :2].min(0), boxes[:, 2:].max(0)], rgb.shape)
         roomy = boxes[0] + _ROOM * np.sqrt(area(boxes[0])) * np.array([-1, -1, 1, 1])
         crop, corners = cut_out(rgb, window), _within(window, np.r_[[roomy], boxes].reshape(-1, 2)).reshape(-1, 4)
-        side = _LARGE if max(crop.shape) >= _LARGE_FROM and not quick else _SMALL
+        side = _LARGE_SIDE if max(crop.shape) >= _LARGE_FROM and not quick else _SMALL_SIDE
         logits = self._run(crop, side, "input_boxes", corners)[0][:, 0]
         wide, *outlines = (
-            _tidied(resize(own, crop.shape) > _EDGE, box) for own, box in zip(logits, corners, strict=True)
+            _tidied(resize(own, crop.shape) > _EDGE_LOGIT, box) for own, box in zip(logits, corners, strict=True)
         )
         if (wide & ~outlines[0]).sum() < 0.15 * outlines[0].sum():  # More is the background, in place of the thing.
             outlines[0] |= wide
@@ -51,20 +51,20 @@ class Outliner:
 
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
         """The whole thing at a point (x, y): the largest clear outline in the first surroundings that hold one."""
-        reach, size, best = max(max(rgb.shape) / 12, _SMALL / 2), np.array(rgb.shape[1::-1]), None
+        reach, size, best = max(max(rgb.shape) / 12, _SMALL_SIDE / 2), np.array(rgb.shape[1::-1]), None
         while True:
             (left, top), (right, bottom) = (np.clip(np.add(point, way), 0, size).astype(int) for way in (-reach, reach))
             window = np.s_[top:bottom, left:right]
             crop, spot = cut_out(rgb, window), _within(window, np.array([point]) + 0.5)
-            (logits,), (scores,) = self._run(crop, _LARGE, "input_points", spot[None])
+            (logits,), (scores,) = self._run(crop, _LARGE_SIDE, "input_points", spot[None])
             x, y = (spot[0] * crop.shape[1::-1]).astype(int)
             is_cut = False
             for own, score in zip(logits, scores, strict=True):
-                parts = ndimage.label(resize(own, crop.shape) > _EDGE)[0]
+                parts = ndimage.label(resize(own, crop.shape) > _EDGE_LOGIT)[0]
                 outline = ndimage.binary_fill_holes(parts == parts[y, x]) & (parts[y, x] > 0)
                 edges = outline[:, 0], outline[0], outline[:, -1], outline[-1]
                 inner = np.r_[left, top, size - (right, bottom)] > 0
-                if score < min(_CLEAR, scores.max()) or not outline.any():
+                if score < min(_LEAST_SCORE, scores.max()) or not outline.any():
                     continue
                 if any(edge.any() and is_inner for edge, is_inner in zip(edges, inner, strict=True)):
                     is_cut = True
@@ -104,7 +104,7 @@ def _within(window: Window, points: np.ndarray) -> np.ndarray:
 
 
 def _tidied(outline: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Without small gaps, or anything far out of its box. If little stands out, the box itself."""
+    """An outline without small gaps or anything far out of its box; or the box itself, if little stands out."""
     corners = box.reshape(2, 2) * outline.shape[::-1]
     slack = _SLACK * np.sqrt(np.ptp(corners, axis=0).prod())
 

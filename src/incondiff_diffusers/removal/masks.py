@@ -1,4 +1,4 @@
-"""From things to a mask: each goes, or stays, with the shadow, reflection and load that the views show it to have."""
+"""From things to a mask: each goes, or stays, with whatever the views show to belong to it, such as its shadow."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,12 +15,12 @@ from ..scene.extents import extents, in_front, reach_of
 
 _SLIT = 2
 """Gaps of up to twice this many cells are closed: one between the feet holds scraps of shadow too small to be found."""
-_RIM = 0.01
+_BESIDE_KEPT = 0.01
 """Within this share of the photo's side of something that is kept, whatever else moved is a part of it."""
 
 
 class Masks(NamedTuple):
-    """Each is (H, W) bool, or None for nothing."""
+    """What to fill and what to spare. Each mask is (H, W) bool, or None if it is empty."""
 
     hole: np.ndarray
     kept: np.ndarray | None = None
@@ -64,7 +64,7 @@ def mask(scene: Scene, taken: Sequence[Found], kept: Sequence[Found] = (), prote
     for found in kept:
         spared[found.window] |= resize(found.outline.astype(np.float32), hole[found.window].shape) >= 0.25
     if others := [found for found in taken if found.label == MOVING]:
-        hole |= paint(others, size) & ~dilate(spared, round(_RIM * np.sqrt(hole.size)) if kept else 0)
+        hole |= paint(others, size) & ~dilate(spared, round(_BESIDE_KEPT * np.sqrt(hole.size)) if kept else 0)
     masks = Masks(hole & ~posts, spared if kept else None, protect)
     return masks._replace(hole=masks.spare(masks.hole))
 

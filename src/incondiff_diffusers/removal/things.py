@@ -29,11 +29,11 @@ class Things(NamedTuple):
     taken: list[Found]
     kept: list[Found]
     standing: list[Found]
-    """These were named, but stood still."""
+    """The things that were named, but stood still."""
 
     @property
     def banned(self) -> list[Found]:
-        """Those that must not come back from a view in which they stand too."""
+        """The things that must not come back from a view in which they stand too."""
         return [found for found in self.taken if found.label != MOVING]
 
 
@@ -54,7 +54,7 @@ class Query:
 
     @property
     def sought(self) -> str:
-        """For messages, such as "person or car"."""
+        """What is sought, in words for a message, such as "person or car"."""
         *others, last = [*self.classes, *["thing that moved"] * self.moving] or ["thing"]
         return f"{', '.join(others)} or " * bool(others) + last + " that a view shows to have moved" * self.only_moving
 
@@ -93,7 +93,7 @@ def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Po
     if query.only_moving and named:
         taken = moved(scene, scene.guide(query.outlines(photo, at)), named)
     others = _moving(scene, query.outlines(photo, at)) if query.moving else []
-    kept = [found for point in keep for found in _with_load(query.at(photo, point, named + others, "keep"), named)]
+    kept = [found for point in keep for found in _with_carried(query.at(photo, point, named + others, "keep"), named)]
     for point, found in zip(at, pointed, strict=True):
         if _among(found, kept):
             raise InputError(f"The thing at {point[0]},{point[1]} is both to be taken and to be kept; choose one.")
@@ -105,7 +105,7 @@ def _among(found: Found, things: Sequence[Found]) -> bool:
     return any(found is other for other in things)
 
 
-def _with_load(own: Found, things: Sequence[Found]) -> list[Found]:
+def _with_carried(own: Found, things: Sequence[Found]) -> list[Found]:
     """A thing with what it carries, and any other find of the same one."""
     box = own.corners[None]
 

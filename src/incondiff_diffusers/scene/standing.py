@@ -18,7 +18,7 @@ _IN_VIEW, _FEWEST_PIXELS = 0.2, 16
 
 
 def moved(scene: Scene, guide: Guide, things: Sequence[Found]) -> list[Found]:
-    """Those that at least half of the views which see their place do not show there."""
+    """The `things` that at least half of the views which see their place do not show there."""
     sightings = _Sightings(scene, guide)
 
     def has_moved(region: np.ndarray, size: float) -> bool | None:
@@ -71,8 +71,8 @@ class _Sightings:
 
 
 def _reach(layer: Layer) -> int:
-    """Views are aligned to the background, so a thing before it is off by up to a few times the scene's parallax."""
+    """The pixels by which a thing may be off in a view that is aligned to the background: a few times its parallax."""
     if (plane := plane_of(layer.positions)) is None:
         return 1
-    strays = project(layer.positions[::8, ::8], np.linalg.inv(plane)) - pixel_grid(layer.prior.shape)[::8, ::8]
-    return 1 + round(min(3 * np.quantile(length(strays), 0.9), max(layer.prior.shape) / 8))
+    offsets = project(layer.positions[::8, ::8], np.linalg.inv(plane)) - pixel_grid(layer.prior.shape)[::8, ::8]
+    return 1 + round(min(3 * np.quantile(length(offsets), 0.9), max(layer.prior.shape) / 8))

@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from .scene import Frame
 
 _MOST_LOOKS = 5
-_LOOK = 208, 384
+"""The most searches of one view for one window. Fewer are faster, and miss small figures."""
+_LOOK_SIDES = 208, 384
 """The least and the most side of a square with the area at which a part of a view is searched."""
 _MARGIN = 0.2
-"""Around that part, as a share of its size: a figure is found only if enough of it shows."""
+"""The margin of a search, as a share of its size. A figure is found only if enough of it shows."""
 
 
 @dataclass
@@ -112,7 +113,7 @@ class Look:
         self.inner = np.where(start < 0, -np.inf, low - margin / 2), np.where(stop < limit, high + margin / 2, np.inf)
         side = np.sqrt((stop - start).prod())
         self.view, self.size = view, (high - low).max()
-        self.scale = float(np.clip(side * max(0.5 * zoom, min(zoom, 1.3)), *_LOOK) / side)
+        self.scale = float(np.clip(side * max(0.5 * zoom, min(zoom, 1.3)), *_LOOK_SIDES) / side)
         self.corner = (start + 0.5 / self.scale).astype(np.float32)
         self.shape = tuple(np.maximum((stop - start)[::-1] * self.scale, 2).astype(int))
         rgb = view.render(pixel_grid(self.shape) / self.scale + self.corner, cv2.INTER_CUBIC)
