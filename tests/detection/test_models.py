@@ -26,8 +26,9 @@ def test_the_default_follows_a_persons_outline(segmenter):
     assert set(DEFAULT_CLASSES) < set(segmenter._model.detector.model.config.label2id)
     assert mask[25:60, 200:250].all() and mask[70:490, 185:255].all() and mask[300:460, 40:170].all()
     # Beside her head, but within her box, are the flag and the wall. The shuttle is outside it.
-    assert not mask[145:165, 285:330].any(), "the wall beside her neck"
-    assert not mask[:130, :100].any() and not mask[:140, 345:].any() and not mask[:270, 390:].any()
+    assert not mask[145:170, 285:].any(), "the wall beside her neck"
+    assert not mask[:135, :135].any() and not mask[:185, :95].any()
+    assert not mask[:195, 320:].any() and not mask[:330, 380:].any()
 
 
 def test_a_small_figure_in_a_large_photo_is_found_and_nothing_else(segmenter):

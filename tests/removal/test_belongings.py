@@ -1,4 +1,4 @@
-"""Shadows, reflections and loads go with their owner, and a fill has the photo's light and grain."""
+"""Shadows, reflections and bags go with their owner, and a fill has the photo's light and grain."""
 
 import cv2
 import numpy as np
@@ -46,6 +46,14 @@ def test_what_the_view_lacks_goes_and_what_it_has_stays(tiny_pipe, kind):
     assert not hole[~dilate(where | pure(photo), 6)].any()
 
 
+def test_a_shadow_goes_to_its_tip_where_the_view_has_another_one(tiny_pipe):
+    where, darken = BELONGINGS["shadow"]
+    photo = shot(60, [150], scene=changed(where, darken))
+    view = shot(72, scene=changed(region(slice(135, 141), slice(226, 290)), darken))
+    hole = remove_objects(tiny_pipe, photo, "person", view, segmenter=keyed_segmenter()).mask
+    assert hole[where[40:200, 60:280]].mean() > 0.97
+
+
 def test_a_shadow_beside_a_mask_does_not_darken_the_fill(bundled):
     shade = region(slice(124, 146), slice(170, 215))
     photo, truth = shot(60, [150], scene=changed(shade, lambda ground: 0.7 * ground)), shot(60, scene=STREET)
@@ -75,7 +83,7 @@ def test_the_fill_has_the_photos_grain(bundled, own, theirs, softness):
     )
 
 
-def test_a_knot_of_people_gets_no_box():
+def test_a_group_of_people_gets_no_box():
     photo, outline = shot(60, scene=STREET), np.zeros((80, 40), bool)
     outline[:10], outline[:, 18:22] = True, True
     people = [Found("person", np.s_[20:100, left : left + 40], outline) for left in (40, 55, 70)]

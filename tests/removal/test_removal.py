@@ -12,6 +12,7 @@ from PIL import Image, ImageCms
 from skimage import data
 
 from incondiff_diffusers import (
+    Alignment,
     InConDiffInpaintPipeline,
     InputError,
     Segmenter,
@@ -26,6 +27,7 @@ from incondiff_diffusers.detection.objects import Found, paint
 from incondiff_diffusers.evaluation import methods
 from incondiff_diffusers.images import read_photo, save_photo
 from incondiff_diffusers.images.signature import signed
+from incondiff_diffusers.scene import Unwanted
 
 from helpers.figures import SCENE, ColourKey, pure, shot
 from helpers.pipelines import difference, make_pipe, seeded
@@ -119,10 +121,12 @@ def test_views_are_converted_to_the_photos_profile_once(segmented):
     profile[red], profile[green] = profile[green], profile[red]
     photo, view = Image.fromarray(shot(60, [150])), shot(70)
     photo.info["icc_profile"] = bytes(profile)
-    result = remove_objects(
-        PIPE, photo, "person", view, mask=pure(shot(60, [150])), ignore_strangers=False, generator=seeded()
-    )
-    assert_array_equal(result.images[0], PIPE(photo, result.mask, view, generator=seeded()).images[0])
+    alignment = Alignment()  # A removal aligns the view before its mask is finished.
+    result = remove_objects(PIPE, photo, "person", view, alignment=alignment, generator=seeded())
+    assert result.mask[pure(shot(60, [150]))].all()
+    unwanted = Unwanted(Segmenter(), ["person"])
+    again = PIPE(photo, result.mask, view, ignore_strangers=unwanted, alignment=alignment, generator=seeded())
+    assert_array_equal(result.images[0], again.images[0])
 
 
 def test_only_what_moved(segmented):
@@ -130,6 +134,9 @@ def test_only_what_moved(segmented):
     result = remove_objects(PIPE, photo, "car", view, only_moving=True)
     assert result.mask[60:100, 140:160].all() and not result.mask[:, :120].any()
     assert not result.context_masks[0][:, :120].any()
+    # A view is searched only where it would be copied, so its car is masked once it stands behind the hole.
+    (ignored,) = remove_objects(PIPE, photo, "car", shot(70, cars=[100, 214]), only_moving=True).context_masks
+    assert ignored[60:100, 144:164].all() and not ignored[:, :120].any()
 
 
 def test_finding_nothing_and_a_presets_gaps_are_told(inpaint, segmented, capsys):
@@ -175,6 +182,13 @@ def test_a_view_in_which_the_obstacle_has_barely_moved_comes_last():
     barely[60:100, 91:111] = photo[60:100, 90:110]
     write(barely=barely, clear=shot(110))
     assert [path.stem for path in choose_views(photo, pure(photo), ".")] == ["clear", "barely"]
+
+
+def test_views_in_which_others_stand_in_the_way_come_last():
+    photo, names = shot(60, cars=[150]), ("a", "b", "c")
+    write(**{name: shot(61 + step, [147 + 3 * step], top=41 + step) for step, name in enumerate(names)})
+    write(clear=shot(100), clear_too=shot(20))
+    assert {path.stem for path in choose_views(photo, pure(photo, "car"), ".", 2)} == {"clear", "clear_too"}
 
 
 def test_what_else_lies_in_a_folder_is_left_out(inpaint, segmented, capsys):

@@ -1,6 +1,7 @@
 """What a view must not bring into a fill: strangers, the photo itself, and a mirror image."""
 
 import io
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -250,3 +251,24 @@ def test_an_alignment_is_not_kept_for_another_photo_on_the_same_white_backdrop()
     kept = alignment.scene(first, [(view, None)])
     assert alignment.scene(first.copy(), [(view, None)]) is kept
     assert alignment.scene(second, [(view, None)]) is not kept
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_views_the_one_without_a_figure_wins_with_no_detector(bundled, order):
+    truth, figure = shot(60), pure(shot(60, [150]))
+    views = [shot(66, [150]), shot(45)][::order]
+    assert difference(fill(bundled, truth, HOLE, views, ignore_strangers=False)[figure], truth[figure]) < 8
+
+
+def test_a_view_that_fits_far_worse_than_another_is_not_asked(bundled, monkeypatch):
+    def with_parallax(image, views, matcher):
+        guide = real(image, views, matcher)
+        layers = [
+            replace(layer, positions=layer.positions.copy(), error=layer.error + 40 * (layer.source is views[1]))
+            for layer in guide.layers
+        ]
+        return replace(guide, layers=layers)
+
+    real, views = scene.build_guide, [shot(66), shot(45), shot(70)]
+    monkeypatch.setattr(scene, "build_guide", with_parallax)
+    assert bundled(shot(60), HOLE, views, ignore_strangers=False).context_used == [[True, False, True]]
