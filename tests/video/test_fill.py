@@ -11,7 +11,7 @@ from incondiff_diffusers import VideoWarning
 from incondiff_diffusers.base.fields import dilate
 from incondiff_diffusers.video import Clip, inpaint_video
 from incondiff_diffusers.video.propagation import HeldFrame
-from incondiff_diffusers.video.tracking import track_masks
+from incondiff_diffusers.video.tracking import Tracker
 
 from helpers.videos import (
     HEIGHT,
@@ -187,7 +187,7 @@ def test_a_wide_margin_moves_with_its_thing_and_leaves_no_trail(tmp_path):
         holes.append(box(18 + 10 * number, 33, 94, (160, 360)))
     clip = Clip(write_clip(tmp_path / "in.mkv", frames))
     with (tmp_path / "scratch").open("w+b") as file:
-        tracked = list(track_masks(clip, lambda rgb, number, part: dilate(is_magenta(rgb), 12), file))
+        tracked = list(Tracker(clip, lambda rgb, number, part: dilate(is_magenta(rgb), 12), file))
     for mask, hole, frame in zip(tracked, holes, frames, strict=True):
         assert mask[is_magenta(frame)].all()
         assert mask.sum() < 1.3 * hole.sum()
@@ -202,7 +202,7 @@ def test_background_that_an_outline_took_in_does_not_stay_masked(tmp_path):
         return is_magenta(rgb) | box(30 + 6 * number, 30, 60, (120, 360))
 
     with (tmp_path / "scratch").open("w+b") as file:
-        tracked = list(track_masks(Clip(write_clip(tmp_path / "in.mkv", frames)), loosely, file))
+        tracked = list(Tracker(Clip(write_clip(tmp_path / "in.mkv", frames)), loosely, file))
     assert all(mask[is_magenta(frame)].all() for mask, frame in zip(tracked, frames, strict=True))
     assert not tracked[30][:, :150].any()
 

@@ -19,7 +19,7 @@ from .motion import camera_step
 from .points import advanced, drawn, points_of
 from .shelf import Shelf
 from .survey import Survey
-from .tracking import segmented_shape, track_masks
+from .tracking import Tracker, segmented_shape
 
 FramePoint = tuple[int, int, int]
 """The x and y of a pixel, and the number of its frame."""
@@ -45,7 +45,7 @@ class Finder:
 
     def __init__(self, clip: Clip, query: Query, keep: list[FramePoint], at: list[FramePoint], file: IO[bytes]) -> None:
         self.clip, self.query, self.classes, self.moving, self.file = clip, query, query.classes, query.moving, file
-        self._pictures, self._greys = Shelf(file), Shelf(file)
+        self.tracker, self._pictures, self._greys = Tracker(clip, self._segment, file), Shelf(file), Shelf(file)
         for number, frame in enumerate(clip.frames("Reading") if keep or at else []):
             self._pictures[number] = resize(clip.rgb(frame.planes), segmented_shape(clip))
             self._greys[number] = clip.small(frame.planes[0])
@@ -54,7 +54,7 @@ class Finder:
     def masks(self) -> Iterator[np.ndarray]:
         """Yield each frame's mask at working size, without shadows as yet."""
         nothing = [np.zeros(self.clip.small_shape, bool)] * self.clip.count
-        for number, hole in enumerate(track_masks(self.clip, self._segment, self.file) if self.classes else nothing):
+        for number, hole in enumerate(self.tracker if self.classes else nothing):
             yield (hole | dilate(self._union(self._pointed, number), 3)) & ~self._union(self._kept, number)
 
     def add_attached(self, survey: Survey) -> None:

@@ -58,7 +58,7 @@ def _check_count(count: int, clip: Clip, label: str, unit: str) -> None:
 
 
 def _marked(rgb: np.ndarray, label: str) -> np.ndarray:
-    """Compression leaves faint ghosts in a mask video, which `read_mask` would refuse as ambiguous."""
+    """Threshold a frame of a mask video. `read_mask` would refuse the faint ghosts of compression as ambiguous."""
     level = np.maximum.reduce([rgb[..., channel] for channel in range(3)])
     faint, top = 255 * NOISE, int(level.max())
     if ((level > faint) & (level < top - faint)).mean() > 0.25:
@@ -67,7 +67,7 @@ def _marked(rgb: np.ndarray, label: str) -> np.ndarray:
 
 
 def _fitted(source: Any, clip: Clip, name: str) -> np.ndarray:
-    """Where pixels are not square, a mask may have the frame's shape as stored or as shown."""
+    """Read a mask at the frame's size. Where pixels are not square, it may have the shape as stored or as shown."""
     if clip.display_shape != clip.shape:
         height, width = decode(source, describe(source, name))[0].shape[:2]
         shown, stored = (abs(width / height - w / h) for h, w in (clip.display_shape, clip.shape))

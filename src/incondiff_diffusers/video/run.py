@@ -73,7 +73,7 @@ def inpaint_video(
         output: A video file; or a folder for PNG frames, which exists or ends with a slash.
         masks: A folder with a mask for each frame, a mask video, a list or stack of masks, or one mask for all frames.
         remove: Classes or presets, such as "person,car", in place of `masks`; "moving" is whatever moved.
-        segmenter: Finds them. By default, the default model on the pipeline's device.
+        segmenter: The model that finds named things. The default is DETR with SAM 2.1, on the pipeline's device.
         keep, at: Points (x, y) of the first frame, or (x, y, frame). The thing at each is spared, or taken.
         protect: Masks in any form that `masks` takes. White comes back unchanged.
         save_mask: A folder for the masks, before `mask_grow`, to edit and pass back as `masks`.
@@ -102,7 +102,7 @@ def inpaint_video(
             holes[number] = resized_mask(hole, clip.small_shape)
         if finder is None:
             _finish_masks(holes, clip, mask_folder, mask_grow, protected)
-        survey = Survey(clip, holes, Shelf(scratch))
+        survey = Survey(clip, holes, Shelf(scratch), finder.tracker.steps if finder else None)
         if finder is not None:
             finder.add_attached(survey)
             _finish_masks(holes, clip, mask_folder, mask_grow, protected)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..base.fields import lookup, pixel_grid, project
 from .clip import Clip
-from .motion import CameraStep, camera_step, travel
+from .motion import CameraStep, camera_step, is_mostly_flat, travel
 from .shelf import Shelf
 
 _STILL_SECONDS, _STILL_TRAVEL = 0.4, 0.03
@@ -22,16 +22,21 @@ _APART_SECONDS = 1
 
 
 class Survey:
-    """The camera's motion through a clip, its cuts, and its stills: the frames that are kept to serve as views."""
+    """The camera's motion through a clip, its cuts, and its stills: the frames that are kept to serve as views.
 
-    def __init__(self, clip: Clip, holes: Shelf, stills: Shelf) -> None:
+    Steps that are already `known` are used if they have no parallax, since nearly all corners agree on those.
+    """
+
+    def __init__(self, clip: Clip, holes: Shelf, stills: Shelf, known: dict[int, CameraStep] | None = None) -> None:
         self.clip, self.holes, self.stills = clip, holes, stills
         self.steps: list[CameraStep | None] = []
         """The camera's motion to each frame from the one before, or None where a shot starts."""
         before, waited, travelled, side = None, 0, 0.0, max(clip.small_shape)
         for number, frame in enumerate(clip.frames("Following the camera")):
             grey, hole = clip.small(frame.planes[0]), holes[number]
-            self.steps.append(step := camera_step(before[0], grey, before[1] | hole) if before else None)
+            if not is_mostly_flat([step := (known or {}).get(number)]) and before:
+                step = camera_step(before[0], grey, before[1] | hole)
+            self.steps.append(step)
             if step:
                 waited, travelled = waited + 1, travelled + travel(step.homography, grey.shape) / side
             elif before:

@@ -13,7 +13,7 @@ from ..images import bounds
 from .changes import find_changes
 from .clip import Clip, Planes, progress_bar
 from .masks import resized_mask
-from .motion import CameraStep, camera_step, is_mostly_flat
+from .motion import CameraStep, camera_step
 from .points import AGE, GREY, advanced, core_of, drawn, labels_of, pixels_of, points_of, shares_of
 from .shelf import Shelf
 
@@ -42,16 +42,9 @@ def segmented_shape(clip: Clip) -> tuple[int, int]:
     return reduced(clip.display_shape, max(1, max(clip.display_shape) / _SEGMENTED_SIDE))
 
 
-def track_masks(clip: Clip, segment: Segment, file: IO[bytes]) -> Iterator[np.ndarray]:
-    """Each frame's mask at working size."""
-    tracker = _Tracker(clip, segment, file)
-    tracker.search()
-    for frames in (range(clip.count)[::-1], range(clip.count)):
-        tracker.add_missed(frames)
-    return (dilate(tracker.masks[number], 2) for number in range(clip.count))
+class Tracker:
+    """Iterates over each frame's mask at working size."""
 
-
-class _Tracker:
     def __init__(self, clip: Clip, segment: Segment, file: IO[bytes]) -> None:
         self.clip, self.segment = clip, segment
         self.greys, self.found, self.masks = Shelf(file), Shelf(file), Shelf(file)
@@ -61,7 +54,13 @@ class _Tracker:
         """The camera's motion to each frame from the one before, except at the start of a shot."""
         self._gap, self._tracked = dict[int, Planes](), cache(self._track)
 
-    def search(self) -> None:
+    def __iter__(self) -> Iterator[np.ndarray]:
+        self._search()
+        for frames in (range(self.clip.count)[::-1], range(self.clip.count)):
+            self._add_missed(frames)
+        return (dilate(self.masks[number], 2) for number in range(self.clip.count))
+
+    def _search(self) -> None:
         """Segment the ends of every shot and a frame after every gap, and track masks across the gaps."""
         clip, gap, greys = self.clip, self._gap, self.greys
         longest = min(max(1, round(_GAP_SECONDS * clip.rate)), _GAP_FRAMES)
@@ -106,12 +105,12 @@ class _Tracker:
     def _find_unmasked(self, frames: range, masks: list[np.ndarray]) -> int | None:
         """Find a frame that shows a sought thing outside its mask, by segmenting only around the largest changes.
 
-        Without parallax, a change that touches a mask is a limb or a shadow, and is simply added to that mask.
+        Changes that belong to what is masked, such as a limb, are added to the `masks` in place.
         """
         pictures = [np.dstack([self.clip.small(plane) for plane in self._gap[number]]) for number in frames]
         steps, patches = [self.steps[number] for number in frames[1:]], list[tuple[int, np.ndarray]]()
         for index, patch, is_attached in find_changes(pictures, masks, steps):
-            if is_attached and is_mostly_flat(steps):
+            if is_attached:
                 masks[index] |= dilate(patch, _LIMB_MARGIN)
             else:
                 patches = nlargest(_MOST_CHANGES, [*patches, (frames[index], patch)], key=lambda own: own[1].sum())
@@ -142,7 +141,7 @@ class _Tracker:
     def _mask(self, start: int, number: int) -> np.ndarray:
         return self._drawn(self._tracked(start, number))
 
-    def add_missed(self, frames: range) -> None:
+    def _add_missed(self, frames: range) -> None:
         """Go through the `frames`, and keep masking for a while what the segmenter found earlier and then missed."""
         points, missed, segmented = np.zeros((0, 5), np.float32), self.missed[frames.step], frames[0]
         for number in progress_bar(frames, "Tracking", self.clip.progress):
