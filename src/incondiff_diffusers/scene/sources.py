@@ -131,12 +131,15 @@ class _Grid:
         return alone
 
     def _in_front(self) -> np.ndarray:
-        """How clearly each view has the outline of a thing where it stands one against one with another."""
+        """How clearly each view has the outline of a thing where it stands one against one with another.
+
+        Only views from the photo's spot are asked, since parallax also puts an edge where another view has none.
+        """
         comparison, known = self.comparison, self.comparison.known[1:]
         evidence = np.zeros(known.shape, np.float32)
         for a, b in combinations(range(len(evidence)), 2):
             changed = opened(comparison.differs[a + 1, b + 1] > 0.5, 2, 2)
-            if (changed & self.hole & ~self.confirmed.any(0)).any():
+            if comparison.exact[[a, b]].all() and (changed & self.hole & ~self.confirmed.any(0)).any():
                 border = dilate(changed, 1) & ~erode(changed, 2) & erode(known[a] & known[b], 1)
                 owner = outline_owner(comparison.logs[a + 1], comparison.logs[b + 1], changed, border)
                 evidence[a], evidence[b] = np.maximum(evidence[a], owner), np.maximum(evidence[b], -owner)
