@@ -178,6 +178,7 @@ def correlation(a: np.ndarray, b: np.ndarray, valid: np.ndarray, window: int) ->
 
 def contrast(grey: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Local contrast alone, so that another exposure matters little. Mid-grey where nothing is known."""
-    values = grey.astype(np.float32)
-    detail = weighted(values - local_mean(values, known, 4), known)
-    return (128 + 48 * detail / np.sqrt(local_mean(detail * detail, known, 4) + 25)).clip(0, 255).astype(np.uint8)
+    values, weight = grey.astype(np.float32), known.astype(np.float32)
+    scale = 1 / (blur(weight, 4) + 1e-6)
+    detail = (values - blur(values * weight, 4) * scale) * weight
+    return (128 + 48 * detail / np.sqrt(blur(detail * detail, 4) * scale + 25)).clip(0, 255).astype(np.uint8)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..base.fields import dilate, lookup, nearest_pixels
+from ..base.fields import lookup, nearest_pixels
 from .bundle import place_cameras, refine_cameras
 from .epipolar import fit_epipolar
 from .keypoints import (
@@ -34,6 +34,7 @@ _SMALLEST_SIDE = 32
 _ENOUGH = 18
 """Matches that must obey one geometry; unrelated photos stay below it."""
 _PLENTY = 40
+_AMPLE_INLIERS = 250  # Fewer are joined by keypoints from the epipolar lines, which takes time.
 _PARTNERS = 3
 """Each view is paired with one of these many that match the image best, so the work grows with the views."""
 
@@ -79,25 +80,18 @@ def _grow(
     image: View, view: View, a: Keypoints, b: Keypoints, sparse: Correspondences | None, guess: Correspondences | None
 ) -> Correspondences | None:
     """Dense matches from the cameras' `guess`, or else from the view's own `sparse` ones, or else just those."""
-    if guess and (dense := _rematch(image, view, a, b, guess.sample(image.known, 600))):
+    if guess and (dense := _rematch(image, view, a, b, guess.sample(image.known, 300))):
         return dense
-    if sparse and (dense := densify(image, view, sparse)):
-        again = None if _surrounds(dense, image) else _rematch(image, view, a, b, dense)
-        return again.filled_from(dense, image.shape) if again else dense
-    return sparse
+    if sparse and len(sparse.points) >= _AMPLE_INLIERS:
+        return densify(image, view, sparse) or sparse
+    return sparse and (_rematch(image, view, a, b, sparse) or sparse)
 
 
 def _rematch(image: View, view: View, a: Keypoints, b: Keypoints, guess: Correspondences) -> Correspondences | None:
     """With the geometry known, keypoints reach surfaces that the `guess` missed, and dense matches grow from them."""
     keypoints = match_on_lines(image, view, a, b, guess.geometry)
-    dense = densify(image, view, guess.sample(image.known, 300).plus(*keypoints, weight=1))
+    dense = densify(image, view, guess.plus(*keypoints, weight=1))
     return dense and dense.plus(*keypoints, weight=2)
-
-
-def _surrounds(matches: Correspondences, image: View) -> bool:
-    """Whether so much of the hole's surroundings is matched that a second round would add little."""
-    ring = image.known & dilate(~image.known, 24)
-    return ring[nearest_pixels(matches.points, image.shape)].sum() >= 0.5 * ring.sum()
 
 
 def _from_image(matches: dict[int, Correspondences]) -> dict[tuple[int, int], Correspondences]:
@@ -127,7 +121,10 @@ def _link(
 
     def grow(pair: tuple[int, int]) -> Correspondences:
         a, b = pair
-        return _rematch(photos[a], photos[b], keypoints[a], keypoints[b], sparse[pair]) or sparse[pair]
+        return (
+            _rematch(photos[a], photos[b], keypoints[a], keypoints[b], sparse[pair].sample(photos[a].known, 300))
+            or sparse[pair]
+        )
 
     sparse = _found(for_each(fit, sorted(options)))
     ranked = sorted(sparse, key=lambda pair: -_depth_told(sparse[pair]))

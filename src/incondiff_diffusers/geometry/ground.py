@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from ..base.fields import blur, channel_mean, erode, length, lookup, pixel_grid, project, sample
-from .layers import colour_transfer
+from .layers import colour_transfer, recoloured
 from .stereo import Correspondences
 from .surface import smooth_surface
 from .view import View
@@ -45,7 +45,10 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
     chosen = rng.choice(np.flatnonzero(usable), _POINTS, replace=False)
     gain, offset = colour_transfer(image, view, matches)
     points = grid.reshape(-1, 2)[chosen]
-    own, other = blur(image.rgb.astype(np.float32), 1.2).reshape(-1, 3)[chosen], blur(view.rgb * gain + offset, 1.2)
+    own, other = (
+        blur(image.rgb.astype(np.float32), 1.2).reshape(-1, 3)[chosen],
+        blur(recoloured(view.rgb, gain, offset), 1.2),
+    )
 
     corner = image.textured.ravel()[chosen, None]
     matched = np.where(corner, points + matches.motion(image.shape).reshape(-1, 2)[chosen], np.nan)

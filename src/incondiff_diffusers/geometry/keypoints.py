@@ -30,15 +30,14 @@ class Keypoints:
 
 def detect(grey: np.ndarray, known: np.ndarray) -> Keypoints:
     """RootSIFT keypoints."""
-    sift = cv2.SIFT.create(
-        int(np.clip(grey.size / _PIXELS_EACH, 1500, 3000)), contrastThreshold=0.01, enable_precise_upscale=True
-    )
+    most = int(np.clip(grey.size / _PIXELS_EACH, 1500, 3000))
+    sift = cv2.SIFT.create(most, contrastThreshold=0.01, enable_precise_upscale=True)
     keys, descriptors = sift.detectAndCompute(grey, erode(known, 2).view(np.uint8))
     descriptors = descriptors if keys else np.zeros((0, 128), np.float32)
     return Keypoints(
         np.array([key.pt for key in keys], np.float32).reshape(-1, 2),
         np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-6)),
-        np.array([key.size * np.exp(1j * np.radians(key.angle)) for key in keys], np.complex64),
+        np.array([key.size for key in keys]) * np.exp(1j * np.radians([key.angle for key in keys])),
     )
 
 

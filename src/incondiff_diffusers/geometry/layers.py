@@ -108,7 +108,7 @@ def warp_layer(
     """The view read at `positions`, without any trust where they leave what it knows."""
     seen = lookup(erode(view.known, 1), positions)
     rendered, inside = view.render(positions), _inside(seen, 2)
-    untinted = cv2.transform(rendered.astype(np.float32), np.c_[np.diag(gain), offset])
+    untinted = recoloured(rendered, gain, offset)
     colours, error = harmonize(image, untinted, seen)
     prior, visible = prior * inside, visible * inside
     return Layer(view, positions, rendered, gain, offset, colours, untinted, prior, error, support, visible)
@@ -152,6 +152,10 @@ def colour_transfer(image: View, view: View, matches: Correspondences) -> tuple[
     b = sample(view.rgb, matches.view_points[None])[0].astype(np.float32)
     gain = np.clip((a.std(0) + 3) / (b.std(0) + 3), 0.25, 4)
     return gain, a.mean(0) - gain * b.mean(0)
+
+
+def recoloured(rgb: np.ndarray, gain: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    return cv2.transform(rgb.astype(np.float32), np.c_[np.diag(gain), offset])
 
 
 def harmonize(image: View, colours: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

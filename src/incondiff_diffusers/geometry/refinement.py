@@ -24,7 +24,7 @@ from ..base.fields import (
 )
 from ..images import bounds
 from .guide import Guide
-from .layers import Layer, are_twins, each_warp, warp_layer
+from .layers import Layer, are_twins, each_warp, recoloured, warp_layer
 from .lines import straightened
 from .stereo import one_way_flow
 from .threads import for_each
@@ -55,7 +55,11 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
     def corrected(layer: Layer) -> np.ndarray:
         positions = _read(layer.positions, points)
         for level in levels if min(image.shape) >= _SMALLEST_SIDE else []:
-            there = _read(positions, rescale(pixel_grid(level.shape), level.shape, image.shape))
+            there = (
+                positions
+                if level is image
+                else _read(positions, rescale(pixel_grid(level.shape), level.shape, image.shape))
+            )
             flow = resize(_residual_flow(level, layer.source, there), image.shape) * (len(image.rgb) / len(level.rgb))
             positions = _read(positions, pixel_grid(image.shape) + flow)
         return positions
@@ -74,7 +78,9 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
 def laid_over(layer: Layer, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """A layer's colours and where they are known, at this `shape`, over a `box` of a photo of that `size`."""
     points = _in_guide(layer.prior.shape, size, box, shape)
-    colours = layer.source.render(_read(layer.positions, points), cv2.INTER_LINEAR) * layer.gain + layer.offset
+    colours = recoloured(
+        layer.source.render(_read(layer.positions, points), cv2.INTER_LINEAR), layer.gain, layer.offset
+    )
     return colours, sample(layer.prior, points) > 0
 
 
@@ -88,8 +94,8 @@ def _read(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
     """A field of positions at `points`. OpenCV rounds those to 1/32 px, so the field's even slope is kept apart."""
     height, width = positions.shape[:2]
     across = (positions[:, -1] - positions[:, 0]).mean(0) / max(width - 1, 1)
-    slope = np.stack([across, (positions[-1] - positions[0]).mean(0) / max(height - 1, 1)])
-    return sample(positions - pixel_grid(positions.shape) @ slope, points) + points @ slope
+    slope = np.stack([across, (positions[-1] - positions[0]).mean(0) / max(height - 1, 1)], 1)
+    return sample(positions - cv2.transform(pixel_grid(positions.shape), slope), points) + cv2.transform(points, slope)
 
 
 def _residual_flow(image: View, view: View, positions: np.ndarray) -> np.ndarray:

@@ -66,11 +66,6 @@ class Correspondences:
         ends = np.r_[self.points, points[keep]], np.r_[self.view_points, view_points[keep]]
         return Correspondences(self.geometry, *ends, np.r_[self.weight, np.full(len(keep), weight, np.float32)[keep]])
 
-    def filled_from(self, other: "Correspondences", shape: tuple[int, ...]) -> "Correspondences":
-        """With the `other` matches at the pixels that have none."""
-        gaps = np.isnan(self.motion(shape)[nearest_pixels(other.points, shape)][:, 0])
-        return self.plus(other.points[gaps], other.view_points[gaps], other.weight[gaps])
-
     def reversed(self) -> "Correspondences":
         return Correspondences(self.geometry.reversed(), self.view_points, self.points, self.weight)
 

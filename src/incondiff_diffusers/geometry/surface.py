@@ -6,7 +6,6 @@ from scipy.linalg.lapack import dptsv
 
 from ..base.fields import (
     bin_points,
-    grey,
     length,
     lookup,
     nearest_pixels,
@@ -18,7 +17,7 @@ from ..base.fields import (
     sample,
     spread,
 )
-from .lines import segments_of
+from .lines import segments_through
 from .stereo import Correspondences
 from .view import View
 
@@ -31,9 +30,9 @@ _MATCHED, _EDGE_WEIGHT = 0.2, 2
 
 def smooth_surface(image: View, matches: Correspondences) -> np.ndarray:
     """Parallax (H, W) without depth edges: right on open ground, where edges in the picture are only paint."""
-    cells = reduced(image.shape, 4)
+    cells = reduced(image.shape, 6)
     values, weight = bin_points(rescale(matches.points, image.shape, cells), matches.parallax(), matches.weight, cells)
-    across, down = np.full((cells[0], cells[1] - 1), 2.0), np.full((cells[0] - 1, cells[1]), 2.0)
+    across, down = np.full((cells[0], cells[1] - 1), 0.9), np.full((cells[0] - 1, cells[1]), 0.9)
     return resize(_fit_planes(values, weight, across, down), image.shape)
 
 
@@ -57,13 +56,14 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     steps = (np.linalg.norm(np.diff(colours, axis=axis), axis=2) for axis in (1, 0))
     across, down = (300 * np.exp(-step / 3.5) + 0.5 / (1 + (step / 25) ** 4) for step in steps)
     values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), parallax, matches.weight, cells)
-    values, weight = _along_edges(values, weight, rescale(segments_of(grey(picture), seen), canvas.shape, cells))
+    segments = segments_through(view, geometry.plane @ [[1, 0, -margin], [0, 1, -margin], [0, 0, 1]], seen.shape)
+    values, weight = _along_edges(values, weight, rescale(segments, canvas.shape, cells))
     coarse = _fit_planes(values, weight, across, down)
     # Where that fit is steep there is a depth edge. Cutting the links there turns the ramp into a step.
     across, down = (links / (1 + (np.diff(coarse, axis=a) / 0.6) ** 2) ** 2 for links, a in ((across, 1), (down, 0)))
     coarse = cv2.medianBlur(_fit_planes(values, weight, across, down), 3)
     start = canvas[seen]
-    end = geometry.shift(start, _enlarge_with_steps(coarse, canvas.shape, 8)[seen])
+    end = geometry.shift(start, resize(coarse, canvas.shape)[seen])
 
     x, y = np.round(end).astype(int).T
     inside = (x >= 0) & (y >= 0) & (x < image.shape[1]) & (y < image.shape[0])
@@ -98,14 +98,6 @@ def _along_edges(values: np.ndarray, weight: np.ndarray, ends: np.ndarray) -> tu
     return (values * weight + added * extra) / (weight + extra + 1e-9), weight + extra
 
 
-def _enlarge_with_steps(field: np.ndarray, shape: tuple[int, ...], step: float) -> np.ndarray:
-    """Enlarge smoothly, but keep differences of more than `step` as edges."""
-    size = shape[1], shape[0]
-    steep = cv2.morphologyEx(field, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > step
-    edges, stepped = (cv2.resize(x, size, interpolation=cv2.INTER_NEAREST_EXACT) for x in (steep.view(np.uint8), field))
-    return np.where(edges > 0, stepped, cv2.resize(field, size))
-
-
 def _fit_planes(values: np.ndarray, weight: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
     """At each cell, the plane that best fits the weighted values to which the links connect it."""
     y, x = np.indices(values.shape, np.float64)
@@ -120,7 +112,7 @@ def _fit_planes(values: np.ndarray, weight: np.ndarray, across: np.ndarray, down
 
 def _diffuse(values: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
     """Smooth (C, H, W) along links of the given stiffness, solving rows and columns in turn."""
-    for share in (0.76, 0.19, 0.05):
+    for share in (0.85, 0.15):
         for stiffness in (across, down.T):
             links = np.pad(share * stiffness.astype(np.float64), ((0, 0), (0, 1))).ravel()
             columns = values.reshape(len(values), -1).T

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..base.fields import contrast, grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
 from .grain import Grain
+from .segments import find_segments
 
 WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""
@@ -59,6 +60,10 @@ class View:
         orb = cv2.ORB.create(700, nlevels=3, edgeThreshold=16, fastThreshold=7)
         keys, descriptors = orb.detectAndCompute(resize(self.contrast, small), resize(self.known.view(np.uint8), small))
         return rescale(np.array([key.pt for key in keys], np.float32).reshape(-1, 2), small, self.shape), descriptors
+
+    @cached_property
+    def segments(self) -> np.ndarray:
+        return find_segments(self.grey, self.known)
 
     @cached_property
     def grain(self) -> Grain | None:
