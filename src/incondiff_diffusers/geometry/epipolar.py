@@ -13,8 +13,12 @@ from scipy.spatial import KDTree
 
 from ..base.fields import homogeneous, length, pixel_grid, project
 
-_ON_PLANE = 1.5
-"""Pixels. More takes shallow scenes for flat ones; less takes lens distortion for depth."""
+_ON_PLANE = 1.5  # Pixels. More takes shallow scenes for flat ones; less takes lens distortion for depth.
+_FLAT_SHARE = 0.98  # A scene is flat if its homography has this share of the inliers. Less overlooks small things.
+_MIN_MATCHES = 6, 12  # For a homography, and for a fundamental matrix. Fewer fit by chance.
+_MAX_AREA_RATIO = 64  # A homography that changes areas by more has collapsed. Less rejects close-ups.
+_ANCHOR_WEIGHT = 0.03  # More distorts the rectified view less, and leaves more parallax to search.
+_OUTLIER_PARALLAX = 4  # Pixels from which a match pulls less on the plane. Less makes the plane follow one surface.
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,8 @@ class Epipolar:
 
 
 def _fundamental(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The fundamental matrix of noisy matches, and which of them obey it."""
-    if len(p) < 12:
+    """The fundamental matrix of noisy matches, and its inliers."""
+    if len(p) < _MIN_MATCHES[1]:
         return None
     try:
         matrix, inliers = cv2.findFundamentalMat(
@@ -72,42 +76,42 @@ def _fundamental(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray] 
 def fit_epipolar(
     p: np.ndarray, q: np.ndarray, shape: tuple[int, ...], view_shape: tuple[int, ...]
 ) -> tuple[Epipolar, np.ndarray] | None:
-    """The geometry of matches from `p` in the image to `q` in the view, and which of them obey it."""
-    if len(p) < 6:
+    """The geometry of matches from `p` in the image to `q` in the view, and its inliers."""
+    if len(p) < _MIN_MATCHES[0]:
         return None
     flat = cv2.findHomography(p, q, cv2.USAC_MAGSAC, ransacReprojThreshold=_ON_PLANE)[0]
     on_plane = np.zeros(len(p), bool) if flat is None else length(project(p, flat) - q) < _ON_PLANE
     found = _fundamental(p, q)
-    if found is None or on_plane.sum() >= 0.98 * found[1].sum():
-        if flat is None or not _is_upright(flat, p[on_plane]):
+    if found is None or on_plane.sum() >= _FLAT_SHARE * found[1].sum():
+        if flat is None or not _is_plausible(flat, p[on_plane]):
             return None
         return Epipolar.flat(flat), on_plane
 
     matrix, inliers = found
     plane = _middle_plane(matrix, p[inliers], q[inliers], shape)
-    if not _is_upright(plane, p[inliers]):
+    if not _is_plausible(plane, p[inliers]):
         return None
     epipole = np.linalg.svd(matrix)[2][2]
     speed = length(epipole[:2] - pixel_grid(shape)[::16, ::16] * epipole[2])
     epipole = epipole / np.sqrt(np.mean(speed**2))
 
     # The matrix leaves near and far open. With ordinary lenses, only one reading puts the scene before both cameras.
-    camera, view_camera = _ordinary_camera(shape), _ordinary_camera(view_shape)
+    camera, view_camera = _default_intrinsics(shape), _default_intrinsics(view_shape)
     rays = project(p[inliers][:200], np.linalg.inv(camera)), project(q[inliers][:200], np.linalg.inv(view_camera))
     pose = cv2.recoverPose(view_camera.T @ matrix @ camera, *rays, np.eye(3), distanceThresh=1e6)  # type: ignore[call-overload]
     centre = -pose[1].T @ pose[2].ravel()
     return Epipolar(plane, epipole * (1 if centre @ np.linalg.solve(camera, epipole) > 0 else -1)), inliers
 
 
-def _ordinary_camera(shape: tuple[int, ...]) -> np.ndarray:
+def _default_intrinsics(shape: tuple[int, ...]) -> np.ndarray:
     focal = max(shape[:2])
     return np.array([[focal, 0, shape[1] / 2], [0, focal, shape[0] / 2], [0, 0, 1]])
 
 
-def _is_upright(homography: np.ndarray, points: np.ndarray) -> bool:
+def _is_plausible(homography: np.ndarray, points: np.ndarray) -> bool:
     """Whether a homography neither mirrors nor collapses the surroundings of `points`."""
     area = np.linalg.det(homography) / (homogeneous(points) @ homography[2]) ** 3
-    return len(points) > 0 and bool(1 / 64 < np.median(area) < 64)
+    return len(points) > 0 and bool(1 / _MAX_AREA_RATIO < np.median(area) < _MAX_AREA_RATIO)
 
 
 def _middle_plane(matrix: np.ndarray, p: np.ndarray, q: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -118,7 +122,7 @@ def _middle_plane(matrix: np.ndarray, p: np.ndarray, q: np.ndarray, shape: tuple
     spans = a[near] - a[:, None], b[near] - b[:, None]
     ratios = spans[1][np.abs(spans[0]) > 2] / spans[0][np.abs(spans[0]) > 2]
     anchors = np.array([x + 1j * y for x in (0, shape[1]) for y in (0, shape[0])])
-    moved = _median(ratios) * anchors + _median(b - _median(ratios) * a)
+    moved = _complex_median(ratios) * anchors + _complex_median(b - _complex_median(ratios) * a)
     start, end = homogeneous(np.r_[p, np.c_[anchors.real, anchors.imag]]), np.r_[q, np.c_[moved.real, moved.imag]]
 
     # The planes that agree are base + epipole v'. A point lies on one if v . start equals its offset.
@@ -130,13 +134,13 @@ def _middle_plane(matrix: np.ndarray, p: np.ndarray, q: np.ndarray, shape: tuple
     depth = np.abs(mapped[:, 2] + offset * epipole[2])
     pixels = length(direction) / np.maximum(depth, 0.5 * np.median(depth))  # per unit of offset
 
-    weight = np.r_[np.zeros(len(p)), np.full(4, 0.03 * np.sqrt(len(p)))]
+    weight = np.r_[np.zeros(len(p)), np.full(4, _ANCHOR_WEIGHT * np.sqrt(len(p)))]
     for _ in range(6):
         tilt = np.linalg.lstsq(start * (weight * pixels)[:, None], offset * weight * pixels)[0]
-        weight[:-4] = 1 / np.hypot(1, ((start @ tilt - offset) * pixels)[:-4] / 4)
+        weight[:-4] = 1 / np.hypot(1, ((start @ tilt - offset) * pixels)[:-4] / _OUTLIER_PARALLAX)
     plane = base + np.outer(epipole, tilt)
     return plane / (start[:-4].mean(0) @ plane[2])
 
 
-def _median(values: np.ndarray) -> complex:
+def _complex_median(values: np.ndarray) -> complex:
     return complex(np.median(values.real), np.median(values.imag)) if values.size else 1

@@ -14,25 +14,19 @@ from .stereo import Correspondences
 from .surface import smooth_surface
 from .view import View
 
-_POINTS = 1000
-_HINGES, _TILTS = np.linspace(0.35, 0.95, 16), np.linspace(-0.16, 0.16, 5)
+_POINTS = 1000  # The pixels on which a ground is judged. More are surer, and slower.
+_HINGES, _HINGE_TILTS = np.linspace(0.35, 0.95, 16), np.linspace(-0.16, 0.16, 5)
 """Where the ground may begin, as a share of the height, and the slope of that line."""
-_SHEARS = np.geomspace(0.15, 5, 11)
-"""Pixels of parallax for each pixel below the hinge."""
-_STEPS = np.array([8, 0.04, 0.15, 0.03])
-"""The first steps of the search in hinge, tilt, log shear and drift."""
-_WRONG = 40
-"""Grey levels. A larger difference is another surface, however large it is."""
-_CONTRADICTS = 4
-"""Pixels from its match at which a corner is out of place, however alike the colours. Or a plane that merely moves a
-walker out of the way would win."""
-_LEAST_GAIN = 0.33
-"""The share of the error below the hinge that the ground must remove."""
-_LEAST_SHARE = 0.07
-"""That of the points which it must cover."""
-_WEIGHT = 0.5
-_FOOT = 6
-"""The ground's slope bends this many pixels of the wall above it, so the wall is read higher up, and pinned."""
+_SHEARS = np.geomspace(0.15, 5, 11)  # Pixels of parallax for each pixel below the hinge.
+_STEPS = np.array([8, 0.04, 0.15, 0.03])  # The first random steps in hinge, tilt, log shear and drift.
+_STEP_SCALES = 1, 1, 0.5, 0.5, 0.25, 0.1  # One for each round of the search.
+_PARENTS, _CHILDREN = 4, 40  # The grounds that a round keeps, and the steps tried from each. More are slower.
+_COLOUR_SIGMA = 1.2  # More blur finds the ground from a rougher guess, and places it less precisely.
+_MAX_ERROR = 40  # Grey levels. A larger difference is another surface, however large it is.
+_MAX_OFFSET = 4  # Pixels from its match at which a corner counts as wrong. More lets a ground explain a walker away.
+_MIN_GAIN, _MIN_AREA = 0.33, 0.07  # The shares of error removed, and of points covered. Less invents a ground.
+_GROUND_WEIGHT = 0.5  # Of the ground's matches, where stereo gives 1 at most.
+_WALL_MARGIN = 6  # The ground bends these pixels of the wall above it, so the wall is read higher up, and pinned.
 
 
 def with_ground(image: View, view: View, matches: Correspondences) -> Correspondences:
@@ -43,13 +37,9 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
         return matches
     rng = np.random.default_rng(0)
     chosen = rng.choice(np.flatnonzero(usable), _POINTS, replace=False)
-    gain, offset = colour_transfer(image, view, matches)
     points = grid.reshape(-1, 2)[chosen]
-    own, other = (
-        blur(image.rgb.astype(np.float32), 1.2).reshape(-1, 3)[chosen],
-        blur(recoloured(view.rgb, gain, offset), 1.2),
-    )
-
+    own = blur(image.rgb.astype(np.float32), _COLOUR_SIGMA).reshape(-1, 3)[chosen]
+    other = blur(recoloured(view.rgb, *colour_transfer(image, view, matches)), _COLOUR_SIGMA)
     corner = image.textured.ravel()[chosen, None]
     matched = np.where(corner, points + matches.motion(image.shape).reshape(-1, 2)[chosen], np.nan)
 
@@ -60,7 +50,7 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
     def locate(grounds: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Where the view has the `points`, for each of the `grounds` (N, 4)."""
         (shear, drift), below = grounds.T[2:, ..., None].astype(np.float32), depth_below(grounds, points)
-        rise = below + np.float32(_FOOT) * (below > 0)
+        rise = below + np.float32(_WALL_MARGIN) * (below > 0)
         at_hinge = np.stack([np.broadcast_to(points[..., 0], below.shape), points[..., 1] - rise], -1)
         rectified = matches.geometry.shift(points, sample(surface, at_hinge) + shear * below)
         rectified[..., 1] += drift * shear * below  # A façade alone fixes the epipole badly.
@@ -68,36 +58,33 @@ def with_ground(image: View, view: View, matches: Correspondences) -> Correspond
 
     def errors(grounds: np.ndarray, count: int = _POINTS) -> np.ndarray:
         positions = locate(grounds, points[:count])
-        difference = np.minimum(channel_mean(np.abs(sample(other, positions) - own[:count])), _WRONG)
-        difference[length(positions - matched[:count]) > _CONTRADICTS] = _WRONG
+        difference = np.minimum(channel_mean(np.abs(sample(other, positions) - own[:count])), _MAX_ERROR)
+        difference[length(positions - matched[:count]) > _MAX_OFFSET] = _MAX_ERROR
         return np.where(lookup(view.known, positions), difference, np.nan)
 
     def best(grounds: np.ndarray, most: int, count: int = _POINTS) -> np.ndarray:
-        """Judged by the first `count` points."""
+        """The `most` best of the `grounds`, judged by the first `count` points."""
         return grounds[np.argsort(-np.nansum(before[:count] - errors(grounds, count), 1))[:most]]
 
     before = errors(np.array([[image.shape[0], 0, 0, 0]]))[0]
-    if (before > _WRONG / 2).mean() < _LEAST_SHARE / 2:
+    if (before > _MAX_ERROR / 2).mean() < _MIN_AREA / 2:
         return matches
-    trials = np.array(list(product(_HINGES * image.shape[0], _TILTS, np.r_[-_SHEARS, _SHEARS], [0])))
+    trials = np.array(list(product(_HINGES * image.shape[0], _HINGE_TILTS, np.r_[-_SHEARS, _SHEARS], [0])))
     trials = best(trials, 100, _POINTS // 5)
-    for scale in (1, 1, 0.5, 0.5, 0.25, 0.1):
-        kept = best(trials, 4).repeat(40, 0)
+    for scale in _STEP_SCALES:
+        kept = best(trials, _PARENTS).repeat(_CHILDREN, 0)
         steps = scale * _STEPS * np.where([0, 0, 1, 0], np.abs(kept[:, 2:3]), 1) * rng.standard_normal(kept.shape)
-        trials = np.r_[kept[::40], best(kept + steps, 30, _POINTS // 4)]
+        trials = np.r_[kept[::_CHILDREN], best(kept + steps, 30, _POINTS // 4)]
     ground = best(trials, 1)
     after = errors(ground)[0]
     judged = (depth_below(ground, points)[0] > 0) & np.isfinite(before - after)
-    if judged.mean() < _LEAST_SHARE or after[judged].sum() > (1 - _LEAST_GAIN) * before[judged].sum() - judged.sum():
+    if judged.mean() < _MIN_AREA or after[judged].sum() > (1 - _MIN_GAIN) * before[judged].sum() - judged.sum():
         return matches
 
     points = grid[::2, ::2]
     positions = locate(ground, points)
-    new = (depth_below(ground - [_FOOT, 0, 0, 0], points) > 0) & lookup(view.known, positions)
+    new = (depth_below(ground - [_WALL_MARGIN, 0, 0, 0], points) > 0) & lookup(view.known, positions)
     old = depth_below(ground, matches.points)[0] == 0
-    return Correspondences(
-        matches.geometry,
-        np.r_[matches.points[old], points[new]],
-        np.r_[matches.view_points[old], positions[new]],
-        np.r_[matches.weight[old], np.full(new.sum(), _WEIGHT, np.float32)],
-    )
+    ends = np.r_[matches.points[old], points[new]], np.r_[matches.view_points[old], positions[new]]
+    weight = np.r_[matches.weight[old], np.full(new.sum(), _GROUND_WEIGHT, np.float32)]
+    return Correspondences(matches.geometry, *ends, weight)

@@ -15,6 +15,8 @@ from .threads import for_each
 from .view import View
 from .warps import layers_of
 
+_REPEAT_WORTH = 0.2  # The worth of a view of a place that another has shown. More prefers outvoting to covering.
+
 
 @dataclass(frozen=True)
 class Guide:
@@ -32,7 +34,7 @@ class Guide:
         return float(np.max([layer.visible[hole] for layer in self.layers], 0).mean()) if self.layers else 0.0
 
     def ranked_for(self, hole: np.ndarray) -> "Guide":
-        """With each view, in turn, the one that adds most to those before it in a `hole` of the guide's size."""
+        """The guide with its views ordered so that each adds most to those before it, in a `hole` of its size."""
         views = self.by_view()
         if len(views) < 2 or not hole.any():
             return self
@@ -40,9 +42,8 @@ class Guide:
         worth = {view: layers[0].trust[hole] / np.bincount(parts)[parts] for view, layers in views.items()}
         chosen, best = list[View](), np.zeros(len(parts))
         while worth:
-            # A second view of a place is worth less than the first, but not nothing: it can outvote.
             gains = {view: (np.maximum(own - best, 0).sum(), own.sum()) for view, own in worth.items()}
-            view = max(gains, key=lambda view: gains[view][0] + 0.2 * gains[view][1])
+            view = max(gains, key=lambda view: gains[view][0] + _REPEAT_WORTH * gains[view][1])
             chosen.append(view)
             best = np.maximum(best, worth.pop(view))
         return replace(self, layers=[layer for view in chosen for layer in views[view]])

@@ -7,31 +7,19 @@ from typing import Any, Self
 import cv2
 import numpy as np
 
-from ..base.fields import (
-    blur,
-    channel_mean,
-    erode,
-    local_mean,
-    lookup,
-    reduced,
-    resize,
-    sample,
-    spread,
-    weighted,
-)
+from ..base.fields import blur, channel_mean, erode, local_mean, lookup, reduced, resize, sample, spread, weighted
 from .stereo import Correspondences
 from .view import View
 
-SMOOTH = 0.5
-"""The trust in the surface without depth edges, beside that in the one with them."""
-_FAIR_ERROR = 8
-"""The error, in grey levels, that leaves a layer a quarter of its trust."""
-_CLOSE_FIT = 4
-"""The error below which a shadow stands out from a layer's other errors."""
-_LIGHT = 14
-"""Differences that are smooth over twice this many pixels are another light. Less hides misalignment too."""
-_UNCHECKED = 64
-"""The error of a layer that shares no pixel with the image."""
+SMOOTH_TRUST = 0.5  # The trust in the surface without depth edges, where the one with them has 1. More bends edges.
+_FAIR_ERROR = 8  # Grey levels that leave a layer a quarter of its trust. Less prefers invention to a view.
+_CLOSE_FIT = 4  # The error below which a shadow stands out. More takes misalignment for shadows.
+_UNCHECKED_ERROR = 64  # Of a layer that shares no pixel with the image.
+_LIGHT_SIGMA = 14  # Differences that are smooth over twice these pixels are another light. Less hides misalignment.
+_OUTLIER_FACTOR, _OUTLIER_LEVELS = 5, 35
+"""A difference above this multiple of the median plus these grey levels is another object. More lets it tint a fill."""
+_NOISE_LEVEL, _NOISE_VARIANCE = 3, 20  # Added to the contrast of both pictures. Less lets plain ones get a wild gain.
+_MAX_GAIN, _LOCAL_GAINS = 4, (-0.3, 0.5)  # Limits to the change of contrast, overall and locally. More amplifies noise.
 
 
 @dataclass
@@ -42,14 +30,14 @@ class Layer:
     positions: np.ndarray
     """(H, W, 2): where in `source` each pixel is read."""
     rendered: np.ndarray
-    """(H, W, 3): what it holds there."""
+    """(H, W, 3): the source's colours at the `positions`."""
     gain: np.ndarray
     """Per channel, the contrast of the image over that of the source."""
     offset: np.ndarray
     colours: np.ndarray
     """(H, W, 3) in [0, 255]. Outside the hole they can be compared with the image."""
     untinted: np.ndarray
-    """Those before `harmonize`, which hides much of what differs."""
+    """The colours before `harmonize`, which hides much of what differs."""
     prior: np.ndarray
     """In [0, 1]: the trust that geometry alone gives it. 0 where the layer must not be used."""
     error: np.ndarray
@@ -63,19 +51,20 @@ class Layer:
     def patched(cls, image: View, positions: np.ndarray, colours: np.ndarray, error: np.ndarray, trust: float) -> Self:
         """Patches of the image itself, with the same trust everywhere."""
         zeros, (offset, gain) = np.zeros_like(error), np.array([[0] * 3, [1] * 3], np.float32)
-        return cls(image, positions, colours, gain, offset, colours, colours, trust / _fit(error), error, zeros, zeros)
+        prior = trust / _trust_at(error)
+        return cls(image, positions, colours, gain, offset, colours, colours, prior, error, zeros, zeros)
 
     @property
     def trust(self) -> np.ndarray:
-        return self.prior * _fit(self.error)
+        return self.prior * _trust_at(self.error)
 
     def fits(self, where: np.ndarray) -> bool:
-        """Whether it is so well aligned and lit there that a patch of shade stands out from its errors."""
+        """Whether the layer is so well aligned and lit there that a shadow stands out from its errors."""
         return bool(where.any() and np.median(self.error[where]) < _CLOSE_FIT)
 
     def without(self, cover: np.ndarray, image: View) -> Self:
-        """With nothing left of what the source shows under `cover` (H, W), and no trust there."""
-        free = _inside(~cover, 1)
+        """The layer with nothing left of what the source shows under `cover` (H, W), and no trust there."""
+        free = _feathered(~cover, 1)
         cut = replace(
             self, untinted=spread(self.untinted, ~cover), prior=self.prior * free, visible=self.visible * free
         )
@@ -86,32 +75,26 @@ class Layer:
         return replace(self, colours=colours, error=error)
 
 
-def _inside(mask: np.ndarray, sigma: float) -> np.ndarray:
+def _feathered(mask: np.ndarray, sigma: float) -> np.ndarray:
     """0 outside the mask, and rising to 1 within it."""
     return np.clip(2 * blur(mask.astype(np.float32), sigma) - 1, 0, 1) * mask
 
 
-def _fit(error: np.ndarray) -> np.ndarray:
+def _trust_at(error: np.ndarray) -> np.ndarray:
     return (_FAIR_ERROR / (error + _FAIR_ERROR)) ** 2
 
 
 def warp_layer(
-    image: View,
-    view: View,
-    positions: np.ndarray,
-    gain: np.ndarray,
-    offset: np.ndarray,
-    prior: np.ndarray,
-    support: np.ndarray,
-    visible: np.ndarray,
+    image: View, view: View, positions: np.ndarray, transfer: tuple[np.ndarray, np.ndarray], maps: Sequence[np.ndarray]
 ) -> Layer:
-    """The view read at `positions`, without any trust where they leave what it knows."""
+    """The view read at `positions`, with a colour `transfer`, and with the `maps` prior, support and visible."""
+    prior, support, visible = maps
     seen = lookup(erode(view.known, 1), positions)
-    rendered, inside = view.render(positions), _inside(seen, 2)
-    untinted = recoloured(rendered, gain, offset)
+    rendered, inside = view.render(positions), _feathered(seen, 2)
+    untinted = recoloured(rendered, *transfer)
     colours, error = harmonize(image, untinted, seen)
     prior, visible = prior * inside, visible * inside
-    return Layer(view, positions, rendered, gain, offset, colours, untinted, prior, error, support, visible)
+    return Layer(view, positions, rendered, *transfer, colours, untinted, prior, error, support, visible)
 
 
 def each_warp(layers: Sequence[Layer], change: Callable[..., Layer], *arguments: Any) -> list[Layer]:
@@ -128,7 +111,7 @@ def are_twins(layers: Sequence[Layer]) -> bool:
 
 def twins(layer: Layer) -> tuple[Layer, Layer]:
     """Both layers of a view that has one warp. The denoiser takes their agreement as a sign that it is right."""
-    return layer, replace(layer, prior=SMOOTH * layer.prior)
+    return layer, replace(layer, prior=SMOOTH_TRUST * layer.prior)
 
 
 def seen_share(fill: np.ndarray, layers: Sequence[Layer], weights: np.ndarray) -> np.ndarray:
@@ -150,7 +133,7 @@ def colour_transfer(image: View, view: View, matches: Correspondences) -> tuple[
     matches = matches.sample(image.known, 5000)
     a = sample(image.rgb, matches.points[None])[0].astype(np.float32)
     b = sample(view.rgb, matches.view_points[None])[0].astype(np.float32)
-    gain = np.clip((a.std(0) + 3) / (b.std(0) + 3), 0.25, 4)
+    gain = np.clip((a.std(0) + _NOISE_LEVEL) / (b.std(0) + _NOISE_LEVEL), 1 / _MAX_GAIN, _MAX_GAIN)
     return gain, a.mean(0) - gain * b.mean(0)
 
 
@@ -165,19 +148,19 @@ def harmonize(image: View, colours: np.ndarray, seen: np.ndarray) -> tuple[np.nd
     """
     both, half = image.known & seen, reduced(image.shape, 2)
     if not both.any():
-        return colours.clip(0, 255), np.full(image.shape, _UNCHECKED, np.float32)
+        return colours.clip(0, 255), np.full(image.shape, _UNCHECKED_ERROR, np.float32)
     share = resize(both.astype(np.float32), half)
     own, theirs = (weighted(resize(weighted(x, both), half), 1 / (share + 1e-6)) for x in (image.rgb, colours))
     size = local_mean(channel_mean(np.abs(own - theirs)), share, 1)
-    # A large difference is another object, not another light, and must not tint the fill.
-    weight = share / (1 + (size / (5 * float(np.median(size[share > 0])) + 35)) ** 6)
+    outlier = _OUTLIER_FACTOR * float(np.median(size[share > 0])) + _OUTLIER_LEVELS
+    weight = share / (1 + (size / outlier) ** 6)
 
-    level = cv2.merge([blur(channel_mean(resize(colours, half)), 2 * _LIGHT)] * 3)
+    level = cv2.merge([blur(channel_mean(resize(colours, half)), 2 * _LIGHT_SIGMA)] * 3)
     gain = _lost_contrast(channel_mean(own), channel_mean(theirs), weight)
     colours = colours + weighted(colours - resize(level, image.shape), resize(gain, image.shape))
     difference = own - theirs - weighted(theirs - level, gain)
 
-    light = resize(local_mean(difference, weight, _LIGHT), image.shape)
+    light = resize(local_mean(difference, weight, _LIGHT_SIGMA), image.shape)
     size = local_mean(channel_mean(np.abs(image.rgb - colours - light)), both, 2)
     error = resize(blur(spread(resize(size, half), share > 0.99), 2), image.shape)
     return (colours + resize(spread(difference, weight), image.shape)).clip(0, 255), error
@@ -185,7 +168,7 @@ def harmonize(image: View, colours: np.ndarray, seen: np.ndarray) -> tuple[np.nd
 
 def _lost_contrast(own: np.ndarray, theirs: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The share by which glare or haze has flattened a view, where the two grey pictures show the same."""
-    a, b = (values - local_mean(values, weight, _LIGHT) for values in (own, theirs))
-    aa, bb, ab = cv2.split(blur(weighted(cv2.merge([a * a, b * b, a * b]), weight), 2 * _LIGHT))
+    a, b = (values - local_mean(values, weight, _LIGHT_SIGMA) for values in (own, theirs))
+    aa, bb, ab = cv2.split(blur(weighted(cv2.merge([a * a, b * b, a * b]), weight), 2 * _LIGHT_SIGMA))
     alike = np.maximum(ab, 0) ** 2 / (aa * bb + 100)
-    return ((np.sqrt((aa + 20) / (bb + 20)) - 1) * alike**2).clip(-0.3, 0.5)
+    return ((np.sqrt((aa + _NOISE_VARIANCE) / (bb + _NOISE_VARIANCE)) - 1) * alike**2).clip(*_LOCAL_GAINS)

@@ -31,9 +31,7 @@ class TransformersMatcher:
         outputs = self.model(**inputs.to(device=self.model.device, dtype=self.model.dtype))
         points = outputs.keypoints[0].detach().float().cpu().numpy() * [[image.shape[1::-1]], [view.shape[1::-1]]]
         # transformers' own post-processing filters the two lists of EfficientLoFTR apart, which breaks up the pairs.
-        other, scores = (
-            outputs.matches[0, 0].cpu().numpy(),
-            outputs.matching_scores[0, 0].detach().float().cpu().numpy(),
-        )
+        other = outputs.matches[0, 0].cpu().numpy()
+        scores = outputs.matching_scores[0, 0].detach().float().cpu().numpy()
         keep = (other >= 0) & (scores > self.threshold)
         return points[0][keep].astype(np.float32), points[1][other[keep]].astype(np.float32)

@@ -20,15 +20,14 @@ from ..base.fields import (
 )
 from .epipolar import Epipolar
 from .keypoints import match_corners
-from .stereo import SURE, Correspondences, one_way_flow
-from .view import CORNER, WORKING_PIXELS, View
+from .stereo import MIN_CORRELATION, WINDOW, Correspondences, optical_flow
+from .view import MIN_EIGENVALUE, WORKING_PIXELS, View
 
-_RING = 40
-"""A hole's surroundings reach this many pixels."""
+_RING = 40  # A hole's surroundings reach this many pixels. More takes in other surfaces.
+_MIN_CORNERS, _CORNER_INLIERS = 20, 0.4  # Fewer matches, or a smaller share of inliers, spare the dense test.
 _SHAKE = 2.0
 """Working pixels by which a hand-held lens, shutter and sway leave a homography. More takes shallow depth for none."""
-_UNMOVED = 0.93
-"""The share of the dense matches that must obey that homography. The rest are walkers and leaves."""
+_DENSE_INLIERS = 0.93  # The share of dense matches on one homography. Less allows more walkers, and more depth.
 _RIGID = 0.2
 """The corners around a hole that may move in one piece, for each one on the plane. More takes a post for a walker."""
 _BANDS, _EACH_BAND = 6, 0.3
@@ -36,22 +35,20 @@ _BANDS, _EACH_BAND = 6, 0.3
 distant wall in place and shears only the ground, which then does not match at all."""
 _MOST_RELIEF = 0.0065
 """Surroundings are flat if nine tenths of their matches lie within this share of the picture's side of a plane."""
-_FIRMNESS = 6
-"""The plane's weight falls with this power of the relief. A lower one flattens steps and mouldings."""
-_FAILS = 0.5
-"""The correlation below which a plane does not explain a place."""
-_FEWEST, _MATCHED = 900, 0.4
-"""The matches that can prove a plane, and the share of the surroundings' texture that they must cover."""
-_MOST_HOLES = 8
+_RELIEF_POWER = 6  # The plane's weight falls with this power of the relief. Less flattens steps and mouldings.
+_EXACT_WEIGHT = 4  # Of a match on an exact homography, where stereo gives 1 at most. More overrules stereo.
+_UNEXPLAINED = 0.5  # The correlation below which a plane does not explain a place. More keeps more false depth.
+_PLANE_MATCHES, _MIN_COVER = 900, 0.4  # The matches that prove a plane, and their share of the texture around the hole.
+_MOST_HOLES = 8  # Only the largest are tested for a plane. More are slower.
 
 
 def match_from_the_same_spot(image: View, view: View) -> Correspondences | None:
     """Dense matches without depth, if one homography lays the view over the image wherever nothing moved."""
     p, q = match_corners(image.corners, view.corners)
-    if len(p) < 20:
+    if len(p) < _MIN_CORNERS:
         return None
     plane, inliers = cv2.findHomography(p, q, cv2.USAC_MAGSAC, 3, maxIters=200)
-    if plane is None or inliers.mean() < 0.4:
+    if plane is None or inliers.mean() < _CORNER_INLIERS:
         return None
     ring, grid = dilate(~image.known, _RING), pixel_grid(image.shape)
     if _has_depth(p, project(q, np.linalg.inv(plane)) - p, ring):
@@ -59,28 +56,29 @@ def match_from_the_same_spot(image: View, view: View) -> Correspondences | None:
     start = project(grid, plane)
     both = image.known & lookup(view.known, start)
     own, there = (contrast(picture, both) for picture in (image.grey, sample(view.grey, start)))
-    positions = project(grid + one_way_flow(own, there), plane)
+    positions = project(grid + optical_flow(own, there), plane)
     inner = erode(both, 4)
-    sure = (correlation(image.grey, sample(view.grey, positions), both, 9) > SURE) & inner
-    if (some := sure[::6, ::6]).sum() < _FEWEST / 6**2:
+    sure = (correlation(image.grey, sample(view.grey, positions), both, WINDOW) > MIN_CORRELATION) & inner
+    if (some := sure[::6, ::6]).sum() < _PLANE_MATCHES / 6**2:
         return None
     plane = cv2.findHomography(grid[::6, ::6][some], positions[::6, ::6][some], cv2.LMEDS)[0]
     if plane is None:
         return None
     size = np.sqrt(image.known.size / WORKING_PIXELS)
-    still = sure & (length(project(positions, np.linalg.inv(plane)) - grid) < _SHAKE * max(size, 0.3))
-    if any(still[part].sum() < _UNMOVED * sure[part].sum() for part in (..., ring)):
+    inlying = sure & (length(project(positions, np.linalg.inv(plane)) - grid) < _SHAKE * max(size, 0.3))
+    if any(inlying[part].sum() < _DENSE_INLIERS * sure[part].sum() for part in (..., ring)):
         return None
-    matched = _matched_in_bands(image.textured & inner, still)
+    matched = _matched_in_bands(image.textured & inner, inlying)
     if matched.min() < _EACH_BAND:  # Wind in the grass and noise on a plain floor match only at a smaller size.
         there = sample(view.grey, project(grid, plane))
         a, b, both = (resize(x, reduced(image.shape, 4)) for x in (image.grey, there, inner.view(np.uint8)))
-        corners = (cv2.cornerMinEigenVal(contrast(a, both > 0), 5) > CORNER) & (both > 0)
-        if np.maximum(matched, _matched_in_bands(corners, correlation(a, b, both > 0, 7) > SURE)).min() < _EACH_BAND:
+        corners = (cv2.cornerMinEigenVal(contrast(a, both > 0), 5) > MIN_EIGENVALUE) & (both > 0)
+        coarse = _matched_in_bands(corners, correlation(a, b, both > 0, 7) > MIN_CORRELATION)
+        if np.maximum(matched, coarse).min() < _EACH_BAND:
             return None
-    every = np.s_[::2, ::2]
-    points, view_points = grid[every][still[every]], positions[every][still[every]]
-    return Correspondences(Epipolar.flat(plane), points, view_points, np.full(len(points), 4, np.float32), True)
+    points, view_points = (field[::2, ::2][inlying[::2, ::2]] for field in (grid, positions))
+    weight = np.full(len(points), _EXACT_WEIGHT, np.float32)
+    return Correspondences(Epipolar.flat(plane), points, view_points, weight, is_same_spot=True)
 
 
 def _matched_in_bands(corners: np.ndarray, matched: np.ndarray) -> np.ndarray:
@@ -108,11 +106,13 @@ def with_planes(image: View, view: View, matches: Correspondences) -> Correspond
     for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])[:_MOST_HOLES]:
         ring = labels == label
         some = matches.sample(ring, 2000)
-        plane = cv2.findHomography(some.points, some.view_points, cv2.LMEDS)[0] if len(some.points) > _FEWEST else None
+        if len(some.points) <= _PLANE_MATCHES:
+            continue
+        plane = cv2.findHomography(some.points, some.view_points, cv2.LMEDS)[0]
         at, matched = nearest_pixels(matches.points, image.shape), np.zeros(image.shape, bool)
         matched[at] = True
         texture = ring & image.known & image.textured
-        if plane is None or matched[texture].sum() < _MATCHED * texture.sum():
+        if plane is None or matched[texture].sum() < _MIN_COVER * texture.sum():
             continue
         back = np.linalg.inv(plane)
         relief = np.quantile(length(project(some.view_points, back) - some.points), 0.9)
@@ -123,12 +123,12 @@ def with_planes(image: View, view: View, matches: Correspondences) -> Correspond
         off = np.zeros(image.shape, bool)
         off[at] = length(project(matches.view_points, back) - matches.points) > 2 * relief + 1
         # A wrong window of a façade matches as well as the right one, so only the plane's failure proves depth.
-        fails = seen & (correlation(image.grey, sample(view.grey, positions), image.known & seen, 9) < _FAILS)
-        proven = local_mean(fails.astype(np.float32), off, 8) > 0.5
+        score = correlation(image.grey, sample(view.grey, positions), image.known & seen, WINDOW)
+        proven = local_mean((seen & (score < _UNEXPLAINED)).astype(np.float32), off, 8) > 0.5
         doubted = (off & ~proven & dilate(ring, _RING))[at]
         free = ring & ~image.known & seen & ~dilate(off & proven, _RING // 2)
         free[at] = False
-        weight = 4 / (1 + relief**_FIRMNESS)
+        weight = _EXACT_WEIGHT / (1 + relief**_RELIEF_POWER)
         points = grid[::2, ::2][free[::2, ::2]]
         matches = matches.only(~doubted).plus(points, project(points, plane), weight)
     return matches

@@ -26,20 +26,17 @@ from ..images import bounds
 from .guide import Guide
 from .layers import Layer, are_twins, each_warp, recoloured, warp_layer
 from .lines import straightened
-from .stereo import one_way_flow
+from .stereo import WINDOW, optical_flow
 from .threads import for_each
-from .view import View
+from .view import MIN_SIDE, View
 from .windows import Box, Window
 
-_FINER = 4
-"""A window with over this many times its working area is aligned once more at that multiple, so that edges meet."""
-_SMALLEST_SIDE = 32
-_NEAR = 56
-"""The motion is measured within this many pixels of the holes' box."""
-_UNLIKE, _ALIKE = 0.5, 0.9
-"""The local correlations between which a correction starts to count, and counts in full."""
-_STIFF, _STRAY = 8, 1.5
-"""Motion counts for little where it strays by more than `_STRAY` pixels from that of the `_STIFF` cells around it."""
+_FINER = 4  # A window with over this many times its working area is aligned again at that multiple. More is slower.
+_FLOW_MARGIN = 56  # Flow is measured within these pixels of the holes' box. More is steadier, and slower.
+_FLOW_CELL, _FLOW_SIGMA = 4, 1.5  # Flow is averaged in cells of these pixels, and blurred. Less bends edges.
+_ZERO_SCORE, _FULL_SCORE = 0.5, 0.9  # The correlations between which flow starts to count, and counts in full.
+_OUTLIER_FLOW, _NEIGHBOURHOOD = 1.5, 8
+"""Flow counts little if it is this many pixels from the mean within this many cells. More follows what has moved."""
 
 
 def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Guide:
@@ -49,25 +46,21 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
     if guide.layers and window.own.size > _FINER * window.pixels:
         levels.append(View(rgb[window.box], hole[window.box], _FINER * window.pixels))
     points = _in_guide(guide.image.shape, hole.shape, window.box, image.shape)
-
     views = guide.by_view()
 
     def corrected(layer: Layer) -> np.ndarray:
-        positions = _read(layer.positions, points)
-        for level in levels if min(image.shape) >= _SMALLEST_SIDE else []:
-            there = (
-                positions
-                if level is image
-                else _read(positions, rescale(pixel_grid(level.shape), level.shape, image.shape))
-            )
+        positions = _sample_positions(layer.positions, points)
+        for level in levels if min(image.shape) >= MIN_SIDE else []:
+            grid = rescale(pixel_grid(level.shape), level.shape, image.shape)
+            there = positions if level is image else _sample_positions(positions, grid)
             flow = resize(_residual_flow(level, layer.source, there), image.shape) * (len(image.rgb) / len(level.rgb))
-            positions = _read(positions, pixel_grid(image.shape) + flow)
+            positions = _sample_positions(positions, pixel_grid(image.shape) + flow)
         return positions
 
     def carry(view: View) -> list[Layer]:
         def layer_at(layer: Layer, positions: np.ndarray) -> Layer:
-            prior, support, visible = (sample(field, points) for field in (layer.prior, layer.support, layer.visible))
-            return warp_layer(image, view, positions, layer.gain, layer.offset, prior, support, visible)
+            maps = [sample(field, points) for field in (layer.prior, layer.support, layer.visible)]
+            return warp_layer(image, view, positions, (layer.gain, layer.offset), maps)
 
         warps = [corrected(layer) for layer in views[view][: 1 if are_twins(views[view]) else 2]]
         return each_warp(views[view], layer_at, straightened(image, view, warps, image.known))
@@ -78,10 +71,8 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
 def laid_over(layer: Layer, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """A layer's colours and where they are known, at this `shape`, over a `box` of a photo of that `size`."""
     points = _in_guide(layer.prior.shape, size, box, shape)
-    colours = recoloured(
-        layer.source.render(_read(layer.positions, points), cv2.INTER_LINEAR), layer.gain, layer.offset
-    )
-    return colours, sample(layer.prior, points) > 0
+    colours = layer.source.render(_sample_positions(layer.positions, points), cv2.INTER_LINEAR)
+    return recoloured(colours, layer.gain, layer.offset), sample(layer.prior, points) > 0
 
 
 def _in_guide(guide_shape: tuple[int, ...], size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> np.ndarray:
@@ -90,8 +81,8 @@ def _in_guide(guide_shape: tuple[int, ...], size: tuple[int, ...], box: Box, sha
     return rescale(in_photo, size, guide_shape)
 
 
-def _read(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """A field of positions at `points`. OpenCV rounds those to 1/32 px, so the field's even slope is kept apart."""
+def _sample_positions(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """A field of positions at `points`. OpenCV rounds those to 1/32 px, so the field's mean slope is kept apart."""
     height, width = positions.shape[:2]
     across = (positions[:, -1] - positions[:, 0]).mean(0) / max(width - 1, 1)
     slope = np.stack([across, (positions[-1] - positions[0]).mean(0) / max(height - 1, 1)], 1)
@@ -99,19 +90,20 @@ def _read(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def _residual_flow(image: View, view: View, positions: np.ndarray) -> np.ndarray:
-    """The motion (H/4, W/4, 2) that is left between the image and the view at `positions`, carried across the hole."""
-    near = bounds(~image.known, _NEAR) if not image.known.all() else np.s_[:, :]
+    """The flow in cells that is left between the image and the view at `positions`, carried across the hole."""
+    near = bounds(~image.known, _FLOW_MARGIN) if not image.known.all() else np.s_[:, :]
     own, there = image.grey[near], np.ascontiguousarray(positions[near])
     warped, both = grey(view.render(there, cv2.INTER_CUBIC)), image.known[near] & lookup(view.known, there)
     flow, weight = np.zeros_like(positions), np.zeros(image.shape, np.float32)
-    flow[near] = found = one_way_flow(contrast(own, both), contrast(warped, both), precise=True)
-    score = correlation(own, sample(warped, pixel_grid(own.shape) + found), both, 9)
-    weight[near] = np.clip((score - _UNLIKE) / (_ALIKE - _UNLIKE), 0, 1) ** 2 * erode(both, 3)
-    cells = reduced(image.shape, 4)
+    flow[near] = found = optical_flow(contrast(own, both), contrast(warped, both), precise=True)
+    score = correlation(own, sample(warped, pixel_grid(own.shape) + found), both, WINDOW)
+    weight[near] = np.clip((score - _ZERO_SCORE) / (_FULL_SCORE - _ZERO_SCORE), 0, 1) ** 2 * erode(both, 3)
+    cells = reduced(image.shape, _FLOW_CELL)
     share, total = (resize(field, cells) for field in (weight, weighted(flow, weight)))
     measured, trusted = weighted(total, 1 / (share + 1e-6)), share
     for _ in range(2):  # A shadow or a person also matches somewhere, but does not move as the ground around it does.
-        usual = spread(local_mean(measured, trusted, _STIFF), np.minimum(20 * blur(trusted, _STIFF), 1))
-        trusted = share / (1 + (length(measured - usual) / _STRAY) ** 2) ** 2
-    share, total = (blur(field, 1.5) for field in (trusted, weighted(measured, trusted)))
+        is_measured = np.minimum(20 * blur(trusted, _NEIGHBOURHOOD), 1)
+        usual = spread(local_mean(measured, trusted, _NEIGHBOURHOOD), is_measured)
+        trusted = share / (1 + (length(measured - usual) / _OUTLIER_FLOW) ** 2) ** 2
+    share, total = (blur(field, _FLOW_SIGMA) for field in (trusted, weighted(measured, trusted)))
     return spread(weighted(total, 1 / (share + 1e-6)), np.minimum(2 * share, 1))

@@ -4,35 +4,25 @@ import cv2
 import numpy as np
 from scipy.linalg.lapack import dptsv
 
-from ..base.fields import (
-    bin_points,
-    length,
-    lookup,
-    nearest_pixels,
-    pixel_grid,
-    project,
-    reduced,
-    rescale,
-    resize,
-    sample,
-    spread,
-)
-from .lines import segments_through
+from ..base.fields import bin_points, lookup, pixel_grid, project, reduced, rescale, resize, sample, spread
+from .lines import depth_along_edges, segments_through
 from .stereo import Correspondences
 from .view import View
 
-_CELL = 3
-_ASIDE = 1.5
-"""Depth is read this many cells beside an edge. Nearer, matches mix its two sides."""
-_MATCHED, _EDGE_WEIGHT = 0.2, 2
-"""The share of an edge that must be matched to give the rest its depth, and what that counts for in each cell."""
+_LAYERED_CELL, _SMOOTH_CELL = 3, 6  # Pixels. Larger cells are faster, and place depth edges less precisely.
+_SMOOTH_LINK = 0.9  # The stiffness between the cells of the smooth surface. More averages depth over a wider area.
+_COLOUR_LINK, _COLOUR_STEP = 300, 3.5  # The stiffness within one colour, and the Lab difference that weakens it.
+_TEXTURE_LINK, _TEXTURE_STEP = 0.5, 25  # The stiffness and difference for one texture. More carries depth over edges.
+_CUT_SLOPE = 0.6  # Parallax between cells that cuts their link. Less turns slanted ground into steps.
+_RIDGE = 0.8  # In cells squared. It flattens a plane that rests on a single spot, and more flattens true slopes.
+_PASSES = 0.85, 0.15  # The share of the stiffness in each pass over rows and columns. More passes leave fewer streaks.
 
 
 def smooth_surface(image: View, matches: Correspondences) -> np.ndarray:
     """Parallax (H, W) without depth edges: right on open ground, where edges in the picture are only paint."""
-    cells = reduced(image.shape, 6)
+    cells = reduced(image.shape, _SMOOTH_CELL)
     values, weight = bin_points(rescale(matches.points, image.shape, cells), matches.parallax(), matches.weight, cells)
-    across, down = np.full((cells[0], cells[1] - 1), 0.9), np.full((cells[0] - 1, cells[1]), 0.9)
+    across, down = (np.full(np.subtract(cells, less), _SMOOTH_LINK) for less in ((0, 1), (1, 0)))
     return resize(_fit_planes(values, weight, across, down), image.shape)
 
 
@@ -46,21 +36,20 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     rectified = geometry.rectify(matches.view_points)
     parallax = geometry.parallax(rectified, matches.points)[0]
     margin = int(np.clip(np.percentile(np.abs(parallax), 99) + 8, 8, 128))
-    cells = reduced((image.shape[0] + 2 * margin, image.shape[1] + 2 * margin), _CELL)
-    canvas = pixel_grid((cells[0] * _CELL, cells[1] * _CELL)) - margin
+    cells = reduced((image.shape[0] + 2 * margin, image.shape[1] + 2 * margin), _LAYERED_CELL)
+    canvas = pixel_grid((cells[0] * _LAYERED_CELL, cells[1] * _LAYERED_CELL)) - margin
     source = project(canvas, geometry.plane)
 
     picture, seen = sample(view.rgb, source), lookup(view.known, source)
     colours = cv2.cvtColor(resize(picture, cells), cv2.COLOR_RGB2Lab) * np.array([1, 2, 2], np.float32)
-    # Cells of one colour are tied firmly, those of one texture loosely, and those across a strong edge hardly at all.
-    steps = (np.linalg.norm(np.diff(colours, axis=axis), axis=2) for axis in (1, 0))
-    across, down = (300 * np.exp(-step / 3.5) + 0.5 / (1 + (step / 25) ** 4) for step in steps)
+    across, down = (_stiffness(np.linalg.norm(np.diff(colours, axis=axis), axis=2)) for axis in (1, 0))
     values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), parallax, matches.weight, cells)
     segments = segments_through(view, geometry.plane @ [[1, 0, -margin], [0, 1, -margin], [0, 0, 1]], seen.shape)
-    values, weight = _along_edges(values, weight, rescale(segments, canvas.shape, cells))
+    values, weight = depth_along_edges(values, weight, rescale(segments, canvas.shape, cells))
     coarse = _fit_planes(values, weight, across, down)
     # Where that fit is steep there is a depth edge. Cutting the links there turns the ramp into a step.
-    across, down = (links / (1 + (np.diff(coarse, axis=a) / 0.6) ** 2) ** 2 for links, a in ((across, 1), (down, 0)))
+    for links, axis in ((across, 1), (down, 0)):
+        links /= (1 + (np.diff(coarse, axis=axis) / _CUT_SLOPE) ** 2) ** 2
     coarse = cv2.medianBlur(_fit_planes(values, weight, across, down), 3)
     start = canvas[seen]
     end = geometry.shift(start, resize(coarse, canvas.shape)[seen])
@@ -74,28 +63,9 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     return -spread(closed, visible), visible
 
 
-def _along_edges(values: np.ndarray, weight: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Parallax is linear along a straight edge, so one that is matched in part carries it on into the hole."""
-    if not len(ends):
-        return values, weight
-    span = ends[:, 1:] - ends[:, :1]
-    aside = span[..., ::-1] * np.array([-_ASIDE, _ASIDE], np.float32) / length(span)[..., None]
-    ends = np.concatenate([ends - aside, ends + aside])  # It may be a depth edge, so each side has its own line.
-    t = np.linspace(0, 1, 48, dtype=np.float32)
-    points = ends[:, :1] + t[:, None] * (ends[:, 1:] - ends[:, :1])
-    at = nearest_pixels(points.reshape(-1, 2), values.shape)
-    own, given = values[at].reshape(-1, len(t)), np.minimum(3 * weight[at], 1).reshape(-1, len(t)) + 1e-6
-    trust = given
-    for _ in range(3):
-        share = trust / trust.sum(1, keepdims=True)
-        middle, mean = ((share * x).sum(1, keepdims=True) for x in (t, own))
-        rise, run = ((share * (t - middle) * x).sum(1, keepdims=True) for x in (own, t))
-        line = mean + rise / (run + 1e-3) * (t - middle)
-        trust = given / (1 + ((own - line) / 0.5) ** 2)
-    fits = (trust.mean(1) > _MATCHED) & (trust.sum(1) > 0.7 * given.sum(1))
-    more = _EDGE_WEIGHT * (fits[:, None] * (1 - given) * length(ends[:, 1:] - ends[:, :1]) / len(t)).clip(0).ravel()
-    added, extra = bin_points(points.reshape(-1, 2), line.ravel(), more, values.shape)
-    return (values * weight + added * extra) / (weight + extra + 1e-9), weight + extra
+def _stiffness(step: np.ndarray) -> np.ndarray:
+    """Cells of one colour are tied firmly, those of one texture loosely, and those across a strong edge hardly."""
+    return _COLOUR_LINK * np.exp(-step / _COLOUR_STEP) + _TEXTURE_LINK / (1 + (step / _TEXTURE_STEP) ** 4)
 
 
 def _fit_planes(values: np.ndarray, weight: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
@@ -104,15 +74,14 @@ def _fit_planes(values: np.ndarray, weight: np.ndarray, across: np.ndarray, down
     terms = np.stack([np.ones_like(x), x, y, values, x * x, x * y, y * y, x * values, y * values])
     moments = _diffuse(terms * weight, across, down)
     mx, my, mean, xx, xy, yy, xv, yv = moments[1:] / (moments[0] + 1e-300)
-    ridge = 0.8  # In cells squared; it flattens a plane that rests on a single spot.
-    xx, xy, yy, xv, yv = xx - mx * mx + ridge, xy - mx * my, yy - my * my + ridge, xv - mx * mean, yv - my * mean
+    xx, xy, yy, xv, yv = xx - mx * mx + _RIDGE, xy - mx * my, yy - my * my + _RIDGE, xv - mx * mean, yv - my * mean
     fit = mean + ((yy * xv - xy * yv) * (x - mx) + (xx * yv - xy * xv) * (y - my)) / (xx * yy - xy * xy)
     return fit.astype(np.float32)
 
 
 def _diffuse(values: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
     """Smooth (C, H, W) along links of the given stiffness, solving rows and columns in turn."""
-    for share in (0.85, 0.15):
+    for share in _PASSES:
         for stiffness in (across, down.T):
             links = np.pad(share * stiffness.astype(np.float64), ((0, 0), (0, 1))).ravel()
             columns = values.reshape(len(values), -1).T

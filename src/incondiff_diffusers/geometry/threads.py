@@ -8,8 +8,7 @@ import cv2
 
 _Key = TypeVar("_Key")
 _Result = TypeVar("_Result")
-_MOST_THREADS = 6
-"""Each holds a view's working arrays, so this bounds the memory."""
+_MOST_THREADS = 6  # Each holds a view's working arrays, so more take more memory.
 
 
 def thread_count() -> int:

@@ -14,15 +14,15 @@ from .stereo import Correspondences
 from .threads import for_each
 from .view import View
 
-_MOST_POINTS = 30_000
-_LENDERS = 5
-"""How many pairs lend their depth to the views outside them, so that the work grows with the views."""
-_LONGEST_LEVER = 12
-"""A point is dropped if a pixel of error in its match would move it by more pixels than this."""
-_SECOND_HAND = 0.3
-"""The weight of a point that is not matched in a photo which could have shown it: it may be hidden there."""
-_STEP, _SLOPE = 4, 0.6
-"""The parallax by which a point may stand out at the rim of a hole, and for each pixel inside it."""
+_CLOUD_POINTS = 30_000  # Of each pair. More are slower.
+_SHARED_PAIRS = 5  # The pairs whose depth is transferred to the other views. More make the work grow faster.
+_PAIR_RESIDUAL, _POINT_RESIDUAL = 1, 1.5  # Pixels by which a pair's median, and a match, may miss the cameras.
+_HALVING_ERROR, _MAX_ERROR_GAIN = 3, 12
+"""A point has half its weight, or none, if a pixel of error in its match would move it by this many pixels."""
+_UNMATCHED_WEIGHT = 0.3  # Of a point that is not matched in a photo which could have shown it: it may be hidden there.
+_RIM_STEP, _RIM_SLOPE = 4, 0.6
+"""The parallax by which a point may stand out at a hole's rim, and for each pixel inside. More puts a fence back."""
+_TRANSFER_WEIGHT, _MIN_WEIGHT = 0.5, 0.005  # Of a point from another pair, and of any that is kept.
 
 _Points = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Points in the image, the same in a view, and their weights."""
@@ -56,23 +56,24 @@ def triangulate(photos: Sequence[View], cameras: Cameras, pairs: Pairs) -> dict[
     def gather(index: int) -> Correspondences | None:
         view = photos[index]
         own: list[_Points] = []
-        borrowed: list[_Points] = []
+        transferred: list[_Points] = []
         for rank, (cloud, (p, p_error)) in enumerate(zip(clouds, in_image, strict=True)):
-            if index not in cloud.pair and rank >= _LENDERS:
+            if index not in cloud.pair and rank >= _SHARED_PAIRS:
                 continue
             q, q_error = cloud.seen_by(cameras, index)
             weight = cloud.weight
             if cloud.pair != (0, index):
                 error = p_error + q_error
-                share = np.where(image.known[nearest_pixels(p, image.shape)], _SECOND_HAND, 1)
-                weight = (0.5 * share * weight * (error < _LONGEST_LEVER) / (1 + (error / 3) ** 2)).astype(np.float32)
-            keep = _inside(p, image) & _inside(q, view) & (weight > 0.005)
-            (own if index in cloud.pair else borrowed).append((p[keep], q[keep], weight[keep]))
+                share = np.where(image.known[nearest_pixels(p, image.shape)], _UNMATCHED_WEIGHT, 1)
+                weight = _TRANSFER_WEIGHT * share * weight * (error < _MAX_ERROR_GAIN)
+                weight = (weight / (1 + (error / _HALVING_ERROR) ** 2)).astype(np.float32)
+            keep = _in_frame(p, image) & _in_frame(q, view) & (weight > _MIN_WEIGHT)
+            (own if index in cloud.pair else transferred).append((p[keep], q[keep], weight[keep]))
         p, q, weight = _join(own)
-        if borrowed:
-            more = _join(borrowed)
+        if transferred:
+            more = _join(transferred)
             gaps = _apart(more[0], p, image) & _apart(more[1], q, view)
-            p, q, weight = _join([(p, q, weight), (more[0][gaps], more[1][gaps], _SECOND_HAND * more[2][gaps])])
+            p, q, weight = _join([(p, q, weight), (more[0][gaps], more[1][gaps], _UNMATCHED_WEIGHT * more[2][gaps])])
         every = 1 + len(p) // 1000
         fitted = fit_epipolar(p[::every], q[::every], image.shape, view.shape)
         return _plausible(Correspondences(fitted[0], p, q, weight), image) if fitted else None
@@ -82,7 +83,7 @@ def triangulate(photos: Sequence[View], cameras: Cameras, pairs: Pairs) -> dict[
 
 
 def _plausible(matches: Correspondences, image: View) -> Correspondences:
-    """Without the points in the hole that stand far out of all depths outside it, right beside its rim.
+    """The matches without points just inside the hole's rim that stand far out of all depths outside it.
 
     Such a thing ends where the hole ends. It is what was masked, such as a fence, and must not be put back.
     """
@@ -91,20 +92,19 @@ def _plausible(matches: Correspondences, image: View) -> Correspondences:
     if distance.all():
         return matches
     low, high = np.quantile(parallax[distance == 0], [0.02, 0.98])
-    return matches.only((distance == 0) | (np.maximum(low - parallax, parallax - high) < _STEP + _SLOPE * distance))
+    excess = np.maximum(low - parallax, parallax - high)
+    return matches.only((distance == 0) | (excess < _RIM_STEP + _RIM_SLOPE * distance))
 
 
 def _cloud(cameras: Cameras, pair: tuple[int, int], found: Correspondences) -> _Cloud | None:
-    """None for matches that the other pairs contradict, such as those between the wrong windows of a façade."""
-    every = 1 + len(found.points) // _MOST_POINTS
+    """A pair's matches with their depth, or None if the cameras contradict them, as with a façade's wrong windows."""
+    every = 1 + len(found.points) // _CLOUD_POINTS
     p, q, weight = found.points[::every], found.view_points[::every], every * found.weight[::every]
     inverse_depth, speed, residual = cameras.measure(*pair, p, q)
-    keep = residual < 1.5
-    return (
-        _Cloud(pair, (p[keep], q[keep]), weight[keep], inverse_depth[keep], speed[keep])
-        if np.median(residual) < 1
-        else None
-    )
+    if not np.median(residual) < _PAIR_RESIDUAL:
+        return None
+    keep = residual < _POINT_RESIDUAL
+    return _Cloud(pair, (p[keep], q[keep]), weight[keep], inverse_depth[keep], speed[keep])
 
 
 def _join(parts: Sequence[_Points]) -> _Points:
@@ -118,6 +118,6 @@ def _apart(points: np.ndarray, others: np.ndarray, photo: View) -> np.ndarray:
     return ~dilate(taken, 3)[nearest_pixels(points, photo.shape)]
 
 
-def _inside(points: np.ndarray, photo: View) -> np.ndarray:
+def _in_frame(points: np.ndarray, photo: View) -> np.ndarray:
     x, y = points.T
     return (x >= 0) & (y >= 0) & (x <= photo.shape[1] - 1) & (y <= photo.shape[0] - 1)

@@ -11,9 +11,11 @@ from .segments import find_segments
 
 WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""
-_CORNER_PIXELS = 360 * 360
-CORNER = 0.002
-"""The smaller eigenvalue of the gradients from which a place counts as textured."""
+MIN_SIDE = 32  # Pixels. A narrower picture is not matched.
+MIN_EIGENVALUE = 0.002  # Of the gradients at a textured place. Less counts noise as texture.
+_ORB_PIXELS, _ORB_POINTS = 360 * 360, 700  # More of either is slower, for every view.
+_FULL_DETAIL = 1.25  # Pixels between samples that lose no detail. More is faster and softer.
+_ALIASING = 1.5  # Pixels between samples from which the source is reduced first.
 
 
 def working_shape(shape: tuple[int, ...], pixels: int) -> tuple[int, int]:
@@ -21,7 +23,7 @@ def working_shape(shape: tuple[int, ...], pixels: int) -> tuple[int, int]:
 
 
 class View:
-    """`rgb`, `known` and `shape` are at working size. `render` also reads the photo as it was given."""
+    """A photo, with `rgb`, `known` and `shape` at working size. `render` also reads it at its full size."""
 
     def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None, pixels: int = WORKING_PIXELS) -> None:
         """Nothing that a view hands out depends on its `unknown` pixels."""
@@ -50,14 +52,14 @@ class View:
 
     @cached_property
     def textured(self) -> np.ndarray:
-        """Where a match holds in both directions. One on a plain edge can slide along it."""
-        return cv2.cornerMinEigenVal(self.contrast, 7) > CORNER
+        """Where a match is fixed in both directions. A match on a plain edge can slide along it."""
+        return cv2.cornerMinEigenVal(self.contrast, 7) > MIN_EIGENVALUE
 
     @cached_property
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
         """ORB points (N, 2) and their descriptors: a tenth of the cost of SIFT, and enough between similar shots."""
-        small = working_shape(self.shape, _CORNER_PIXELS)
-        orb = cv2.ORB.create(700, nlevels=3, edgeThreshold=16, fastThreshold=7)
+        small = working_shape(self.shape, _ORB_PIXELS)
+        orb = cv2.ORB.create(_ORB_POINTS, nlevels=3, edgeThreshold=16, fastThreshold=7)
         keys, descriptors = orb.detectAndCompute(resize(self.contrast, small), resize(self.known.view(np.uint8), small))
         return rescale(np.array([key.pt for key in keys], np.float32).reshape(-1, 2), small, self.shape), descriptors
 
@@ -75,7 +77,8 @@ class View:
         steps = [length(positions[1::8, ::8] - sparse[: len(positions[1::8])]).ravel()]
         steps.append(length(positions[::8, 1::8] - sparse[:, : len(positions[0, 1::8])]).ravel())
         spacing = min(float(np.median(step)) if step.size else 0.0 for step in steps)
-        is_coarse = spacing * len(self._medium) / self.shape[0] >= 1.25 or self._medium.shape == self._original.shape
+        is_small = self._medium.shape == self._original.shape
+        is_coarse = is_small or spacing * len(self._medium) / self.shape[0] >= _FULL_DETAIL
         photo = self._medium if is_coarse else self._original
         positions, spacing = rescale(positions, self.shape, photo.shape), spacing * len(photo) / self.shape[0]
 
@@ -89,7 +92,7 @@ class View:
             covered = np.ascontiguousarray(self._unknown[window]).view(np.uint8)
             cv2.copyTo(resize_window(self.rgb, photo.shape, window), covered, source)
         positions = cv2.subtract(positions, (float(x0), float(y0), 0.0, 0.0))  # type: ignore[call-overload]
-        if spacing > 1.5:  # Reading sparsely would alias.
-            shape = reduced(source.shape, spacing / 1.25)
+        if spacing > _ALIASING:
+            shape = reduced(source.shape, spacing / _FULL_DETAIL)
             source, positions = resize(source, shape), rescale(positions, source.shape, shape)
         return sample(source, positions, interpolation)

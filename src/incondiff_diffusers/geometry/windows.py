@@ -10,12 +10,12 @@ from ..images import bounds
 
 Box = tuple[slice, slice]
 
-_CELL = 8
-_MOST_GROUPS, _MOST_WINDOWS = 64, 12
-_MARGIN, _LEAST_MARGIN = 0.7, 112
+_HOLE_CELL = 8  # Holes are grouped in cells of these pixels.
+_MOST_GROUPS, _MOST_WINDOWS = 64, 12  # More keep scattered holes sharper, and are slower.
+_MARGIN_SHARE, _LEAST_MARGIN = 0.7, 112
 """The surroundings, for alignment and as a source of patches: a share of the root of the holes' area, or pixels."""
-_BUDGET = 5
-"""All windows together have at most this many times the working area."""
+_BUDGET = 5  # All windows together have at most this many times the working area. More is sharper, and slower.
+_MERGED_AREA = 1.3  # Two boxes are joined up to this multiple of the working area. More is faster, and softer.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Window:
     """The largest area at which it is worked on."""
 
     def tightened(self) -> "Window":
-        """With half the margin, at the same scale."""
+        """The window with half the margin, at the same scale."""
         inner = bounds(self.own, int(_margin(self.own.sum()) / 2))
         rows, columns = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.box, inner, strict=True))
         return Window((rows, columns), self.own[inner], -(-self.pixels * self.own[inner].size // self.own.size))
@@ -43,19 +43,19 @@ def plan_windows(hole: np.ndarray, pixels: int) -> list[Window]:
     """Windows that share out the `hole`, each as near to the photo's own resolution as a working area allows."""
     if hole.size <= pixels or not hole.any():
         return [window_around(hole, None, pixels)]
-    padded = np.pad(hole, [(0, -side % _CELL) for side in hole.shape])
-    cells, reach = touched(padded, reduced(padded.shape, _CELL)), 1
+    padded = np.pad(hole, [(0, -side % _HOLE_CELL) for side in hole.shape])
+    cells, reach = touched(padded, reduced(padded.shape, _HOLE_CELL)), 1
     while (found := cv2.connectedComponentsWithStats(dilate(cells, reach).view(np.uint8)))[0] > _MOST_GROUPS + 1:
         reach *= 2
     labels, stats = found[1] * cells, found[2][1:]
-    margins = _margin(_CELL**2 * np.bincount(labels.ravel())[1:])[:, None]
-    corners = _CELL * np.c_[stats[:, 1::-1], stats[:, 1::-1] + stats[:, 3:1:-1]] + margins * [-1, -1, 1, 1]
+    margins = _margin(_HOLE_CELL**2 * np.bincount(labels.ravel())[1:])[:, None]
+    corners = _HOLE_CELL * np.c_[stats[:, 1::-1], stats[:, 1::-1] + stats[:, 3:1:-1]] + margins * [-1, -1, 1, 1]
     boxes, groups = _merged(corners.clip(0, 2 * hole.shape).astype(int), pixels)
 
     areas = np.minimum(_area(boxes), pixels)
     windows = []
     for (top, left, bottom, right), group, area in zip(boxes.tolist(), groups, areas, strict=True):
-        rows, columns = (np.arange(start, stop) // _CELL for start, stop in ((top, bottom), (left, right)))
+        rows, columns = (np.arange(start, stop) // _HOLE_CELL for start, stop in ((top, bottom), (left, right)))
         box = np.s_[top:bottom, left:right]
         own = hole[box] & np.isin(labels, group)[rows][:, columns]
         windows.append(Window(box, own, int(area * min(1, _BUDGET * pixels / areas.sum()))))
@@ -63,17 +63,17 @@ def plan_windows(hole: np.ndarray, pixels: int) -> list[Window]:
 
 
 def _margin(hole_area: np.ndarray | np.integer) -> np.ndarray:
-    return np.maximum(_MARGIN * np.sqrt(hole_area), _LEAST_MARGIN)
+    return np.maximum(_MARGIN_SHARE * np.sqrt(hole_area), _LEAST_MARGIN)
 
 
 def _merged(boxes: np.ndarray, pixels: int) -> tuple[np.ndarray, list[list[int]]]:
-    """Join boxes while that saves work and costs little resolution, or while there are too many. Also their labels."""
+    """The boxes and their labels, joined while that saves work and costs little resolution, or they are too many."""
     groups = [[label] for label in range(1, len(boxes) + 1)]
     while len(boxes) > 1:
         a, b = np.triu_indices(len(boxes), 1)
         unions = np.c_[np.minimum(boxes[a, :2], boxes[b, :2]), np.maximum(boxes[a, 2:], boxes[b, 2:])]
         areas = _area(boxes)
-        allowed = np.minimum(areas[a] + areas[b], 1.3 * np.maximum(np.minimum(areas[a], areas[b]), pixels))
+        allowed = np.minimum(areas[a] + areas[b], _MERGED_AREA * np.maximum(np.minimum(areas[a], areas[b]), pixels))
         pair = (_area(unions) / allowed).argmin()
         if _area(unions[pair]) > allowed[pair] and len(boxes) <= _MOST_WINDOWS:
             break
