@@ -41,16 +41,27 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
     usable = [index for index in usable if not (index and is_mirrored(detected[0], detected[index]))]
     detected = {index: detected[index] for index in usable}
 
-    def pair(index: int) -> tuple[View, View, Keypoints, Keypoints]:
-        return image, photos[index], detected[0], detected[index]
+    def fit(index: int) -> Correspondences | None:
+        plain = match_keypoints(detected[0], detected[index])
+        return match_sparsely(image, photos[index], detected[0], plain, proposed.get(index))
 
-    sparse = _found(for_each(lambda index: match_sparsely(*pair(index), proposed.get(index)), usable[1:]))
+    sparse = _found(for_each(fit, usable[1:]))
     links = _match_views(photos, detected, sorted(sparse, key=lambda index: -len(sparse[index].points))[:_PARTNERS])
     pairs = _from_image(sparse) | links
     cameras = place_cameras([photo.shape for photo in photos], pairs) if links else None
     # What the views share with each other is a better start than what each shares with the image.
     guesses = _verifiable(image, triangulate(photos, cameras, pairs)) if cameras else {}
-    matches = _found(for_each(lambda index: _grow(*pair(index), sparse.get(index), guesses.get(index)), usable[1:]))
+
+    def grow(index: int) -> Correspondences | None:
+        """From the cameras' guess, or else from the view's own sparse matches, which are the last resort."""
+        pair, own = (image, photos[index], detected[0], detected[index]), sparse.get(index)
+        if index in guesses and (dense := _match_densely(*pair, guesses[index].sample(image.known, _SEEDS))):
+            return dense
+        if own and len(own.points) >= _AMPLE_INLIERS:
+            return densify(image, photos[index], own) or own
+        return own and (_match_densely(*pair, own) or own)
+
+    matches = _found(for_each(grow, usable[1:]))
     if cameras:
         pairs = _from_image(matches) | links
         matches |= _verifiable(image, triangulate(photos, refine_cameras(cameras, pairs), pairs))
@@ -59,17 +70,6 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
 
 def _found(results: dict[_Key, Correspondences | None]) -> dict[_Key, Correspondences]:
     return {key: found for key, found in results.items() if found}
-
-
-def _grow(
-    image: View, view: View, a: Keypoints, b: Keypoints, sparse: Correspondences | None, guess: Correspondences | None
-) -> Correspondences | None:
-    """Dense matches, grown from the cameras' `guess` or else from the `sparse` ones, which are the last resort."""
-    if guess and (dense := _match_densely(image, view, a, b, guess.sample(image.known, _SEEDS))):
-        return dense
-    if sparse and len(sparse.points) >= _AMPLE_INLIERS:
-        return densify(image, view, sparse) or sparse
-    return sparse and (_match_densely(image, view, a, b, sparse) or sparse)
 
 
 def _match_densely(

@@ -9,8 +9,21 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ..base.fields import bin_points, blur, length, nearest_pixels, pixel_grid, plane_of, project, reduced, resize
+from ..base.fields import (
+    bin_points,
+    blur,
+    grey,
+    length,
+    nearest_pixels,
+    pixel_grid,
+    plane_of,
+    project,
+    reduced,
+    rescale,
+    resize,
+)
 from ..images import bounds
+from .segments import find_segments
 from .view import View
 
 _SHORTEST = 24  # Pixels. Shorter segments are mostly texture, and a bend in one does not show.
@@ -60,8 +73,12 @@ def segments_through(view: View, homography: np.ndarray, shape: tuple[int, ...])
     return ends[overlaps & (lengths > _SHORTEST) & (lengths < 100 * max(shape))]
 
 
-def depth_along_edges(values: np.ndarray, weight: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Cells of parallax and their weights, continued along the edges that are matched in part, where it is linear."""
+def depth_along_edges(
+    values: np.ndarray, weight: np.ndarray, rgb: np.ndarray, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cells of parallax and their weights, continued linearly along a picture's edges that are matched in part."""
+    ends = find_segments(grey(rgb), known)
+    ends = rescale(ends[length(ends[:, 1] - ends[:, 0]) > _SHORTEST], known.shape, values.shape)
     if not len(ends):
         return values, weight
     span = ends[:, 1:] - ends[:, :1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base.fields import lookup
 from .epipolar import fit_epipolar
-from .keypoints import Keypoints, Matches, match_keypoints, match_tilted, match_warped, pool
+from .keypoints import Keypoints, Matches, match_tilted, match_warped, pool
 from .stereo import Correspondences
 from .structure import match_structure
 from .view import View
@@ -17,16 +17,16 @@ _RECTIFIED_RADIUS = 100  # Pixels searched around a keypoint in the rectified vi
 
 
 def match_sparsely(
-    image: View, view: View, a: Keypoints, b: Keypoints, proposed: Matches | None
+    image: View, view: View, keypoints: Keypoints, plain: Matches, proposed: Matches | None
 ) -> Correspondences | None:
-    """The largest set of inliers. `a` and `b` are the photos' keypoints, and a user's matcher `proposed` matches."""
+    """The most inliers, starting from those `proposed` by a user's matcher and the `plain` matches of `keypoints`."""
 
     def widened(matches: Matches) -> Correspondences | None:
         """A few matches are enough to rectify the view, after which more are found."""
         found = verified(image, view, matches)
         if found is None or len(found.points) >= _ENOUGH_INLIERS:
             return found
-        more = match_warped(a, view, found.geometry.plane, image.shape, _RECTIFIED_RADIUS)
+        more = match_warped(keypoints, view, found.geometry.plane, image.shape, _RECTIFIED_RADIUS)
         return verified(image, view, pool(matches, more))
 
     def attempts() -> Iterator[Correspondences | None]:
@@ -34,10 +34,9 @@ def match_sparsely(
             p, q = (np.asarray(points, np.float32).reshape(1, -1, 2) for points in proposed)
             keep = lookup(image.known, p) & lookup(view.known, q)
             yield verified(image, view, (p[keep], q[keep]))
-        plain = match_keypoints(a, b)
         yield widened(pool(plain))
         yield verified(image, view, match_structure(image, view))
-        yield widened(pool(plain, match_tilted(a, view)))
+        yield widened(pool(plain, match_tilted(keypoints, view)))
 
     best, count = None, MIN_INLIERS - 1
     for found in attempts():

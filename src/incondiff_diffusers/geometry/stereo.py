@@ -8,18 +8,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..base.fields import (
-    contrast,
-    correlation,
-    erode,
-    interpolate,
-    length,
-    lookup,
-    nearest_pixels,
-    pixel_grid,
-    project,
-    sample,
-)
+from ..base.fields import contrast, correlation, erode, interpolate, length, lookup, nearest_pixels, pixel_grid, sample
 from .epipolar import Epipolar, fit_epipolar
 from .view import View
 
@@ -28,8 +17,7 @@ WINDOW = 9  # The side of a correlation window. More is surer on weak texture, a
 _SMOOTHNESS = {"blockSize": 5, "P1": 300, "P2": 5000, "preFilterCap": 63}
 """The settings of semi-global matching. Larger ones bridge plain surfaces, and round off depth edges."""
 _CHECKS = {"disp12MaxDiff": 1, "uniquenessRatio": 10, "speckleWindowSize": 100, "speckleRange": 2}
-_MAX_PARALLAX, _RANGE_MARGIN = 98, 16
-"""The pixels searched around the plane at most, and beyond the depths found so far. More is slower."""
+_MAX_PARALLAX, _RANGE_MARGIN = 98, 16  # Pixels searched at most, and beyond the depths found so far. More is slower.
 _SEED_OUTLIER = 10  # A seed whose parallax is this far from its neighbours' is ignored. Less drops thin things.
 _CORNERS, _CORNER_CORRELATION = 800, 0.75  # The dense matches that refit the geometry. More are slower.
 _MAX_RESIDUAL, _MAX_ADDED_RESIDUAL = 2, 1.5  # Pixels off the epipolar line. More forgives distortion, and motion.
@@ -100,7 +88,7 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
     # Search from the plane, which finds depth edges; then from the surface so far, which follows slanted surfaces.
     for from_plane in (True, False):
         if from_plane:
-            start, span = project(grid, geometry.plane), (low - _RANGE_MARGIN, high + _RANGE_MARGIN)
+            start, span = geometry.locate(0 * score), (low - _RANGE_MARGIN, high + _RANGE_MARGIN)
         else:
             sure, span = score[::2, ::2] > MIN_CORRELATION, (-_RANGE_MARGIN, _RANGE_MARGIN)
             start = geometry.locate(interpolate(grid[::2, ::2][sure], parallax[::2, ::2][sure], image.shape))

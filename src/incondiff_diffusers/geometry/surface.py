@@ -5,7 +5,7 @@ import numpy as np
 from scipy.linalg.lapack import dptsv
 
 from ..base.fields import bin_points, lookup, pixel_grid, project, reduced, rescale, resize, sample, spread
-from .lines import depth_along_edges, segments_through
+from .lines import depth_along_edges
 from .stereo import Correspondences
 from .view import View
 
@@ -14,8 +14,9 @@ _SMOOTH_LINK = 0.9  # The stiffness between the cells of the smooth surface. Mor
 _COLOUR_LINK, _COLOUR_STEP = 300, 3.5  # The stiffness within one colour, and the Lab difference that weakens it.
 _TEXTURE_LINK, _TEXTURE_STEP = 0.5, 25  # The stiffness and difference for one texture. More carries depth over edges.
 _CUT_SLOPE = 0.6  # Parallax between cells that cuts their link. Less turns slanted ground into steps.
+_SHARP_STEP = 8  # Parallax between cells that stays a step when enlarged. More smears depth edges.
 _RIDGE = 0.8  # In cells squared. It flattens a plane that rests on a single spot, and more flattens true slopes.
-_PASSES = 0.85, 0.15  # The share of the stiffness in each pass over rows and columns. More passes leave fewer streaks.
+_PASSES = 0.85, 0.15  # The share of the stiffness in each pass over rows and columns. Fewer leave streaks.
 
 
 def smooth_surface(image: View, matches: Correspondences) -> np.ndarray:
@@ -44,15 +45,14 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
     colours = cv2.cvtColor(resize(picture, cells), cv2.COLOR_RGB2Lab) * np.array([1, 2, 2], np.float32)
     across, down = (_stiffness(np.linalg.norm(np.diff(colours, axis=axis), axis=2)) for axis in (1, 0))
     values, weight = bin_points(rescale(rectified + margin, canvas.shape, cells), parallax, matches.weight, cells)
-    segments = segments_through(view, geometry.plane @ [[1, 0, -margin], [0, 1, -margin], [0, 0, 1]], seen.shape)
-    values, weight = depth_along_edges(values, weight, rescale(segments, canvas.shape, cells))
+    values, weight = depth_along_edges(values, weight, picture, seen)
     coarse = _fit_planes(values, weight, across, down)
     # Where that fit is steep there is a depth edge. Cutting the links there turns the ramp into a step.
     for links, axis in ((across, 1), (down, 0)):
         links /= (1 + (np.diff(coarse, axis=axis) / _CUT_SLOPE) ** 2) ** 2
     coarse = cv2.medianBlur(_fit_planes(values, weight, across, down), 3)
     start = canvas[seen]
-    end = geometry.shift(start, resize(coarse, canvas.shape)[seen])
+    end = geometry.shift(start, _enlarge_with_steps(coarse, canvas.shape, _SHARP_STEP)[seen])
 
     x, y = np.round(end).astype(int).T
     inside = (x >= 0) & (y >= 0) & (x < image.shape[1]) & (y < image.shape[0])
@@ -66,6 +66,14 @@ def layered_surface(image: View, view: View, matches: Correspondences) -> tuple[
 def _stiffness(step: np.ndarray) -> np.ndarray:
     """Cells of one colour are tied firmly, those of one texture loosely, and those across a strong edge hardly."""
     return _COLOUR_LINK * np.exp(-step / _COLOUR_STEP) + _TEXTURE_LINK / (1 + (step / _TEXTURE_STEP) ** 4)
+
+
+def _enlarge_with_steps(field: np.ndarray, shape: tuple[int, ...], step: float) -> np.ndarray:
+    """Enlarge smoothly, but keep differences of more than `step` as edges."""
+    size = shape[1], shape[0]
+    steep = cv2.morphologyEx(field, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > step
+    edges, stepped = (cv2.resize(x, size, interpolation=cv2.INTER_NEAREST_EXACT) for x in (steep.view(np.uint8), field))
+    return np.where(edges > 0, stepped, cv2.resize(field, size))
 
 
 def _fit_planes(values: np.ndarray, weight: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
