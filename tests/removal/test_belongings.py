@@ -91,6 +91,17 @@ def test_a_group_of_people_gets_no_box():
     assert hole[80, 55 + 20] and not hole[80, 55 + 12] and not hole[105:].any()
 
 
+def test_in_a_burst_a_clip_that_sticks_out_of_a_large_outline_goes():
+    street = cv2.resize(STREET, None, fx=6, fy=6)
+    photo, clip = street[:1300, 300:1500].copy(), np.s_[300:316, 700:708]
+    photo[200:1100, 500:700], photo[clip] = (20, 20, 60), 255
+    figure = Found("person", np.s_[150:1150, 450:750], np.pad(np.ones((90, 20), bool), 5))
+    views = [(street[:1300, left : left + 1200], None) for left in (280, 330)]
+    assert not figure.region(photo.shape)[150:166, 250:258].all()
+    hole = mask(Alignment().scene(photo, views), [figure]).hole
+    assert hole[clip].all() and not hole[200:1000, 730:].any()
+
+
 def test_a_slit_between_the_feet_goes_with_its_owner():
     photo, outline = shot(60, scene=STREET), np.ones((110, 40), bool)
     outline[70:, 17:24] = False

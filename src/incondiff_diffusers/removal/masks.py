@@ -12,9 +12,12 @@ from ..detection.objects import Found, Window, paint, window_of
 from ..geometry.threads import for_each
 from ..scene import Scene
 from ..scene.extents import extents, in_front, reach_of
+from .things import VIEWS_FOR_MOVING
 
 _SLIT = 2
 """Gaps of up to twice this many cells are closed: one between the feet holds scraps of shadow too small to be found."""
+_COARSE = 3
+"""The side of a cell, in pixels, from which it is wider than the margin that every outline has."""
 _BESIDE_KEPT = 0.01
 """Within this share of the photo's side of something that is kept, whatever else moved is a part of it."""
 
@@ -48,9 +51,14 @@ def mask(scene: Scene, taken: Sequence[Found], kept: Sequence[Found] = (), prote
             owners[touched(paint([figures[number]], size)[box], shape)] = number + 1
         own, *views = scene.pictures(guide, box, shape)
         outside, owners = owners == 0, extents([own._replace(known=~touched(outlines[box], shape)), *views], owners)
-        wholes = (owners > 0) & (owners <= len(going)), owners > len(going)
-        # The outlines themselves are finer than the cells.
-        cells = *(whole & dilate(whole & outside, 1) for whole in wholes), in_front([own, *views], ~outside)
+        goes, stays = (owners > 0) & (owners <= len(going)), owners > len(going)
+        # The outlines themselves are finer than the cells, so only the cells beyond them count.
+        more, more_spared = (whole & dilate(whole & outside, 1) for whole in (goes, stays))
+        if hole[box].shape[0] > _COARSE * shape[0]:
+            # Such cells hide a hair clip that sticks out of an outline, and a burst fills one more without a trace.
+            is_burst = np.sum([view.known & view.is_exact for view in views], 0) >= VIEWS_FOR_MOVING
+            more |= dilate(goes & ~outside, 1) & is_burst
+        cells = more, more_spared, in_front([own, *views], ~outside)
         return [resize(part.astype(np.float32), hole[box].shape) > 0.5 for part in cells]
 
     posts = np.zeros_like(hole)
