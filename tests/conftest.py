@@ -11,16 +11,21 @@ from incondiff_diffusers import (
     bundled_checkpoint,
 )
 from incondiff_diffusers.data.rendering import procedural_textures, render_scene
+from incondiff_diffusers.scene import strangers
 from incondiff_diffusers.training.options import RECIPES
 
 torch.set_num_threads(1)  # The models are small, and two threads collapse on a busy machine.
 
 
-@pytest.fixture(autouse=True)
-def without_the_detector(request, monkeypatch):
-    """Most tests have no people in their views, and need not wait for the search."""
-    if not request.node.get_closest_marker("detector"):
-        monkeypatch.setattr("incondiff_diffusers.scene.strangers._shared_segmenter", lambda device: None)
+@pytest.fixture
+def replace_segmenter(monkeypatch):
+    """Takes a new `Segmenter.__init__`, which then also makes the segmenter that calls share by default."""
+
+    def replace(initialise):
+        monkeypatch.setattr(Segmenter, "__init__", initialise)
+        monkeypatch.setattr(strangers, "_shared_segmenter", strangers._shared_segmenter.__wrapped__)
+
+    return replace
 
 
 @pytest.fixture(scope="session")

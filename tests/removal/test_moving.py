@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from incondiff_diffusers import InputError, Segmenter, remove_objects
+from incondiff_diffusers import InputError, remove_objects
 from incondiff_diffusers.base.fields import dilate, pixel_grid, sample
 from incondiff_diffusers.cli import main
 from incondiff_diffusers.geometry import alignment, view
@@ -21,8 +21,8 @@ FIGURES = pure(PHOTO) | pure(PHOTO, "car")
 
 
 @pytest.fixture
-def offline(monkeypatch):
-    monkeypatch.setattr(Segmenter, "__init__", lambda *_, **__: pytest.fail("a model was loaded"))
+def offline(replace_segmenter):
+    replace_segmenter(lambda *_, **__: pytest.fail("a model was loaded"))
 
 
 @pytest.fixture
@@ -34,7 +34,6 @@ def inpaint(bundled, tmp_path, monkeypatch):
     return lambda line: main(["inpaint", *line.split()])
 
 
-@pytest.mark.detector
 def test_whatever_moved_goes_without_any_model(bundled, offline):
     result = remove_objects(bundled, PHOTO, "moving", VIEWS)
     assert result.mask[FIGURES].all() and not result.mask[~dilate(FIGURES, 10)].any()
@@ -54,7 +53,6 @@ def test_it_combines_with_names_and_points(bundled):
     assert not mask("car,moving", keep=[(170, 80)])[dilate(passing, 2)].any()
 
 
-@pytest.mark.detector
 def test_a_thing_that_moved_is_kept_by_a_point_without_any_model(bundled, offline):
     mask = remove_objects(bundled, PHOTO, "moving", VIEWS, keep=[(50, 80)]).mask
     assert not mask[:, :100].any() and mask[pure(PHOTO, "car")].all()

@@ -54,10 +54,10 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def segmented(monkeypatch):
+def segmented(replace_segmenter):
     """Replaces the networks with a colour key, and lists the whole pictures that it is shown."""
     model = ColourKey()
-    monkeypatch.setattr(Segmenter, "__init__", lambda self, *_, **__: vars(self).update(_model=model, _default=model))
+    replace_segmenter(lambda self, *_, **__: vars(self).update(_model=model, _default=model))
     return model.shown
 
 

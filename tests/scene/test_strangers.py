@@ -31,7 +31,6 @@ def unwanted():
     return Unwanted(keyed_segmenter())
 
 
-@pytest.mark.detector
 def test_by_default_a_real_person_in_a_lone_view_stays_out(bundled):
     truth = data.rocket()
     (view, body), hole = with_astronaut(truth, 380, 130, 170), np.zeros(truth.shape[:2], bool)
@@ -67,7 +66,6 @@ def test_a_statue_is_restored_unless_its_class_is_unwanted(bundled, unwanted):
     )
 
 
-@pytest.mark.detector
 def test_each_call_that_cannot_search_says_so_and_a_later_one_tries_again(bundled, monkeypatch):
     tries = []
 
@@ -134,7 +132,6 @@ def test_an_alignment_is_kept_for_a_second_pass_and_for_nothing_else(tiny_pipe, 
         assert_array_equal(fill(tiny_pipe, photo, HOLE, view, alignment=kept), fill(tiny_pipe, photo, HOLE, view))
 
 
-@pytest.mark.detector
 def test_a_box_does_where_only_the_detector_can_be_loaded(monkeypatch):
     def refuse(device):
         raise InputError("There is no network.")
@@ -236,7 +233,6 @@ def test_an_umbrella_that_no_detector_knows_stays_out_with_its_owner(bundled, un
     assert (filled[..., ::2].min(2) - filled[..., 1] < 50)[HOLE].all()
 
 
-@pytest.mark.detector
 def test_by_default_a_blink_is_swapped_from_another_frame(bundled):
     truth, eyes = data.astronaut()[:320, 60:420], np.s_[90:114, 128:202]
     photo, hole = truth.copy(), np.zeros(truth.shape[:2], bool)
