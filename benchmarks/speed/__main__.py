@@ -51,7 +51,6 @@ def main() -> None:
     )
     parser.add_argument("--removal", type=Path, help="the folder of the removal benchmark, with its score.py")
     parser.add_argument("--clips", type=Path, nargs="+", default=[], help="videos for `incondiff video`")
-    parser.add_argument("--yardstick", type=Path, help="the `incondiff` of another release, to compare commands with")
     options = parser.parse_args()
     options.call_seconds = None  # Set by the first section, for the ratios of the second.
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from incondiff_diffusers.app.engine import Engine
 from incondiff_diffusers.app.orders import Order
-from incondiff_diffusers.app.remover import Remover
+from incondiff_diffusers.app.runner import JobRunner
 from incondiff_diffusers.app.storage import Store
 
 JOBS = "masked", "intruder", "named"
@@ -68,17 +68,13 @@ def commands(options: Namespace) -> Iterator[Row]:
             )
             lines[f"`incondiff video --remove person`, {clip.stem}"] = "video", clip, "--remove", "person", *output
         for name, line in lines.items():
-            ours, compared = seconds(_run, Path(sys.executable).with_name("incondiff"), *line, "--force"), ""
-            if options.yardstick:
-                theirs = seconds(_run, options.yardstick, *line, "--force")
-                compared = f"{ours / theirs:.2f} of the yardstick's {duration(theirs)}"
-            yield Row(name, duration(ours), compared)
+            yield Row(name, duration(seconds(_run, Path(sys.executable).with_name("incondiff"), *line, "--force")))
 
 
 def second_pass(options: Namespace) -> Iterator[Row]:
     """A figure is painted out of a photo of 3 megapixels with two views, and then a spot beside it."""
     with tempfile.TemporaryDirectory() as folder:
-        remover = Remover(Engine(load(options)), store := Store(Path(folder)))
+        runner = JobRunner(Engine(load(options)), store := Store(Path(folder)))
 
         def upload(picture: Image.Image) -> str:
             key, path = store.new("photo.tif", "page")
@@ -94,9 +90,9 @@ def second_pass(options: Namespace) -> Iterator[Row]:
                 {"width": 220, "points": [(1200, 600), (1200, 1100)]},
                 {"width": 50, "points": [(1050, 1150)]},
             ):
-                marks = remover.run("mark", Order(photo=photo, strokes=[stroke]), str)["id"]
+                marks = runner.run("mark", Order(photo=photo, strokes=[stroke]), str)["id"]
                 order, results = Order(photo=photo, views=views, marks=marks), []
-                times.append(seconds(lambda order=order, out=results: out.append(remover.run("remove", order, str))))
+                times.append(seconds(lambda order=order, out=results: out.append(runner.run("remove", order, str))))
                 photo = results[0]["id"]
             return times[0], times[1]
 

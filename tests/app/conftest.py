@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from incondiff_diffusers.app.api import make_api
 from incondiff_diffusers.app.engine import Engine
-from incondiff_diffusers.app.remover import Remover
+from incondiff_diffusers.app.runner import JobRunner
 from incondiff_diffusers.app.server import listen, own_page_only
 from incondiff_diffusers.app.storage import Store
 from incondiff_diffusers.images import Photo, save_photo
@@ -34,14 +34,14 @@ class App:
 
     def __init__(self, pipe, folder):
         self.engine, self.store, self.holes, self.go = Engine(pipe), Store(folder), [], threading.Event()
-        self.remover, self.engine.segmenter = Remover(self.engine, self.store), keyed_segmenter()
-        run, fill = self.remover.run, self.engine.fill
-        self.remover.run = lambda job, order, report: run(job, order, lambda stage: (report(stage), self.go.wait()))
+        self.runner, self.engine.segmenter = JobRunner(self.engine, self.store), keyed_segmenter()
+        run, fill = self.runner.run, self.engine.fill
+        self.runner.run = lambda job, order, report: run(job, order, lambda stage: (report(stage), self.go.wait()))
         self.engine.fill = lambda *given, **options: (self.holes.append(given[1]), fill(*given, **options))[1]
         self.go.set()
 
     def start(self, token, port=0):
-        listener, api = listen(port), own_page_only(make_api(self.remover), token)
+        listener, api = listen(port), own_page_only(make_api(self.runner), token)
         self.server = uvicorn.Server(uvicorn.Config(api, log_level="critical", timeout_graceful_shutdown=0))
         self.port = listener.getsockname()[1]
         self.address = f"http://127.0.0.1:{self.port}/{token}/"

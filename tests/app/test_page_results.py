@@ -170,8 +170,8 @@ def test_reloading_asks_first_and_leaving_deletes_the_pictures(page, files, app)
         page.once("dialog", lambda dialog: dialog.dismiss())
         page.evaluate("setTimeout(() => location.reload())")
     assert asked.value.type == "beforeunload" and marks(page).any() and len(app.store.entries) == 2
-    closed, close = threading.Event(), app.remover.close
-    app.remover.close = lambda page: (close(page), closed.set())
+    closed, close = threading.Event(), app.runner.close
+    app.runner.close = lambda page: (close(page), closed.set())
     page.once("dialog", lambda dialog: dialog.accept())
     page.context.unroute_all()  # Playwright drops the requests that it holds when their page goes.
     page.reload()

@@ -31,7 +31,7 @@ from incondiff_diffusers.app.folder import private_folder
 from incondiff_diffusers.app.marks import painted
 from incondiff_diffusers.app.orders import Stroke
 from incondiff_diffusers.app.previews import INVENTED, SEEN, coverage_map, preview
-from incondiff_diffusers.app.remover import Remover
+from incondiff_diffusers.app.runner import JobRunner
 from incondiff_diffusers.app.storage import Store
 from incondiff_diffusers.cli import main
 from incondiff_diffusers.images import Photo, read_photo, save_photo
@@ -45,8 +45,8 @@ DOT = [{"width": 9, "points": [[20.5, 100.5]]}]
 class Session:
     def __init__(self, folder, kind="guided", **settings):
         (folder / "store").mkdir()
-        self.folder, self.remover = folder, Remover(Engine(make_pipe(kind), **settings), Store(folder / "store"))
-        self.client = TestClient(make_api(self.remover))
+        self.folder, self.runner = folder, JobRunner(Engine(make_pipe(kind), **settings), Store(folder / "store"))
+        self.client = TestClient(make_api(self.runner))
 
     def upload(self, picture, name="a.png", page="tab"):
         save_photo(read_photo(picture), path := self.folder / f"saved{name}", force=True)
@@ -69,7 +69,7 @@ class Session:
 
 def test_removing_by_name_equals_the_call(tmp_path):
     session, photo, view = Session(tmp_path), shot(60, [150]), shot(70, [160])
-    session.remover.engine.segmenter = keyed_segmenter()
+    session.runner.engine.segmenter = keyed_segmenter()
     order = {"photo": session.upload(photo), "views": [session.upload(view)], "names": ["people"]}
     things = [{"id": thing["id"]} for thing in session.job("find", **order)["things"]]
     expected = remove_objects(
@@ -94,7 +94,7 @@ def test_the_inpainter_gets_what_no_view_saw(tmp_path):
 def test_errors_name_no_folder_of_the_server(tmp_path, caplog):
     session = Session(tmp_path, segmenter=str(tmp_path))
     photo, gone = session.upload(shot(60)), session.upload(shot(70), "gone.png")
-    shutil.rmtree(session.remover.store.path(gone))
+    shutil.rmtree(session.runner.store.path(gone))
     messages = {
         "cut.png is damaged": session.client.post("/pictures?page=a&name=cut.png", content=b"no picture").json()[
             "error"
@@ -103,7 +103,7 @@ def test_errors_name_no_folder_of_the_server(tmp_path, caplog):
         "could not be loaded": session.job("find", photo=photo, names=["person"]),
         "no longer has": session.job("mark", photo="unknown", strokes=DOT),
     }
-    session.remover.engine.pipe = Mock(side_effect=lambda *pictures, **options: (tmp_path / "weights").read_bytes())
+    session.runner.engine.pipe = Mock(side_effect=lambda *pictures, **options: (tmp_path / "weights").read_bytes())
     messages["Something went wrong"] = session.remove(photo=photo, strokes=DOT)
     assert all(expected in message and tmp_path.name not in message for expected, message in messages.items())
     assert str(tmp_path / "weights") in caplog.text
@@ -135,7 +135,7 @@ def test_the_map_tints_the_hole_alone():
 
 def test_a_page_keeps_its_results_until_it_is_closed(tmp_path):
     session = Session(tmp_path)
-    store, photo, other = session.remover.store, session.upload(shot(60)), session.upload(shot(70), page="other")
+    store, photo, other = session.runner.store, session.upload(shot(60)), session.upload(shot(70), page="other")
     first = session.remove(photo=photo, strokes=DOT)
     second = session.remove(photo=first["id"], strokes=[{"width": 20, "points": [[90, 90]]}])
     held, store.held_pixels = [session.download(own) for own in (first, second)], 0
@@ -149,7 +149,7 @@ def test_a_page_keeps_its_results_until_it_is_closed(tmp_path):
 
 def test_few_large_photos_stay_in_memory_after_a_job(tmp_path):
     session, decoded = Session(tmp_path), []
-    store = session.remover.store
+    store = session.runner.store
     store.held_pixels, read = 220 * 160, store.photo
 
     def noted(key):

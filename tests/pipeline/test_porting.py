@@ -134,7 +134,6 @@ def example(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("example"))
         others.sdxl().save_pretrained("sdxl")
-        patch.setattr("incondiff_diffusers.scene.strangers._shared_segmenter", lambda device: None)
         patch.setattr("sys.argv", ["modular_blocks.py", str(folder / "sdxl"), "48"])
         return runpy.run_path(str(ROOT / "examples/modular_blocks.py"))
 

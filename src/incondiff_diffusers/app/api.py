@@ -18,12 +18,12 @@ from ..images.save import FORMATS
 from .jobs import explained, lines
 from .location import without_location
 from .orders import Order
-from .remover import Job, Remover
+from .runner import Job, JobRunner
 from .storage import MAX_UPLOAD_MB
 
 
-def make_api(remover: Remover) -> FastAPI:
-    api, store, turn = FastAPI(openapi_url=None), remover.store, threading.Lock()
+def make_api(runner: JobRunner) -> FastAPI:
+    api, store, turn = FastAPI(openapi_url=None), runner.store, threading.Lock()
 
     @api.exception_handler(InputError)
     @api.exception_handler(OSError)
@@ -42,7 +42,7 @@ def make_api(remover: Remover) -> FastAPI:
 
     @api.get("/choices")
     def choices() -> dict[str, Any]:
-        return remover.choices
+        return runner.choices
 
     @api.post("/pictures")
     async def upload(name: str, page: str, request: Request) -> dict[str, Any]:
@@ -79,11 +79,11 @@ def make_api(remover: Remover) -> FastAPI:
 
     @api.post("/jobs/{job}")
     def start(job: Job, order: Order) -> StreamingResponse:
-        return StreamingResponse(lines(partial(remover.run, job, order), turn), media_type="application/x-ndjson")
+        return StreamingResponse(lines(partial(runner.run, job, order), turn), media_type="application/x-ndjson")
 
     @api.post("/pages/{page}/close")
     def close(page: str) -> None:
-        remover.close(page)
+        runner.close(page)
 
     api.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return api

@@ -20,7 +20,7 @@ from ..images import Photo
 from ..images.border import Border, read_extend
 from ..images.signature import signed
 from ..pipeline.extent import border_for
-from ..pipeline.request import read_view
+from ..pipeline.image_processor import read_view
 from ..removal.masks import Masks, mask
 from ..removal.remove import fill
 from ..removal.things import Query, check_points, find

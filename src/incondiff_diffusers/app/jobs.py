@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from ..base import InputError
-from .remover import OnStage
+from .runner import OnStage
 
 
 def explained(error: Exception) -> str:

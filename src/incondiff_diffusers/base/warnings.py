@@ -2,7 +2,7 @@
 
 
 class DroppedDataWarning(UserWarning):
-    """A result lacks the motion photo's video, the gain map or the depth map that its photo had."""
+    """A result lacks something that its photo had: a video, a gain map, a depth map or damaged metadata."""
 
 
 class IgnoredArgumentWarning(UserWarning):

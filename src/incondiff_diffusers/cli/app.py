@@ -23,8 +23,8 @@ def run(options: argparse.Namespace) -> None:
     with listen(options.port) as listener:  # A taken port is refused before torch is loaded.
         from ..app.api import make_api
         from ..app.engine import Engine
-        from ..app.remover import Remover
+        from ..app.runner import JobRunner
 
         pipe = model.load_pipeline(options)
         engine = Engine(pipe, options.seed, options.segmenter, options.device, **model.load_handover(options))
-        serve(lambda store: make_api(Remover(engine, store)), listener)
+        serve(lambda store: make_api(JobRunner(engine, store)), listener)

@@ -14,7 +14,7 @@ from ..base.warnings import UnextendedWarning, UnmatchedContextWarning
 from ..images import Photo, grow_mask, read_mask, read_photo
 from ..images.border import Border, Extend
 from ..pipeline.extent import border_for
-from ..pipeline.request import read_view
+from ..pipeline.image_processor import read_view
 from ..removal.choice import Album
 from ..removal.masks import Masks, mask
 from ..removal.remove import fill

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
+from ..base.warnings import DroppedDataWarning
 from .texts import holds_picture
 
 # The main directory also holds previews, XMP, Photoshop layers and a TIFF's layout, so it is kept by name.
@@ -51,7 +52,7 @@ def clean_exif(exif: Image.Exif, label: str) -> bytes | None:
                 kept[directory] = tags
         return kept.tobytes() if kept else None
     except (AttributeError, TypeError, ValueError, struct.error):  # a tag of the wrong type cannot be written back
-        warnings.warn(f"{label} has damaged EXIF data, which the result will not carry", stacklevel=2)
+        warnings.warn(f"{label} has damaged EXIF data, which the result will not carry", DroppedDataWarning, 2)
         return None
 
 

@@ -7,6 +7,7 @@ from xml.sax.saxutils import escape
 
 from PIL import IptcImagePlugin
 
+from ..base.warnings import DroppedDataWarning
 from .texts import holds_picture
 from .xmp import RDF, nodes_in, parse, serialised
 
@@ -49,7 +50,7 @@ def iptc_of(image: Any, label: str) -> Iptc:
     try:
         found = IptcImagePlugin.getiptcinfo(image) or {}
     except (OSError, SyntaxError, struct.error):
-        warnings.warn(f"{label} has damaged IPTC data, which the result will not carry", stacklevel=2)
+        warnings.warn(f"{label} has damaged IPTC data, which the result will not carry", DroppedDataWarning, 2)
         return {}
     iptc = Iptc(image.info.get("iptc", {}))
     for (record, number), values in found.items():

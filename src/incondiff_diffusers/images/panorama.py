@@ -11,7 +11,7 @@ _NEAR = 1 / 32
 """A hole this near to the join, as a share of the width, needs what lies beyond it."""
 
 
-class Cut(NamedTuple):
+class Seam(NamedTuple):
     start: float
     """Where the opened picture begins, as a share of the width."""
     overlap: float

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 from xml.parsers.expat import ExpatError
 
+from ..base.warnings import DroppedDataWarning
 from .xmp import nodes_in, parse, remove, serialised, text_of
 
 _PICTURE_SPACES = re.compile(
@@ -28,7 +29,7 @@ def clean_xmp(packet: bytes | str | None, label: str) -> bytes | None:
     try:
         document = parse(packet)
     except ExpatError:
-        warnings.warn(f"{label} has damaged XMP data, which the result will not carry", stacklevel=2)
+        warnings.warn(f"{label} has damaged XMP data, which the result will not carry", DroppedDataWarning, 2)
         return None
     for node in [node for node in nodes_in(document) if _is_picture(node)]:
         remove(node)

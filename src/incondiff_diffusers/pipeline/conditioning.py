@@ -12,7 +12,7 @@ from ..geometry import Guide, Matcher, View, quilted
 from ..geometry.view import working_shape
 from ..geometry.windows import plan_windows, window_around
 from ..images.border import Border
-from ..images.panorama import Cut
+from ..images.panorama import Seam
 from ..model.architecture import Architecture
 from ..model.conditions import Conditions, build_conditions, pack_layers, to_signal
 from ..scene import Alignment, Unwanted
@@ -51,7 +51,7 @@ class PreparedPhoto:
         crop_pixels: int | None = None,
         alignment: Alignment | None = None,
     ) -> None:
-        self.given, self.seam = given, Cut.for_hole(given.photo, given.hole)
+        self.given, self.seam = given, Seam.for_hole(given.photo, given.hole)
         self.opened = given.opened_at(self.seam) if self.seam else given
         self.architecture, self.is_guided = transformer.architecture, transformer.is_guided
         self._config = transformer.config
@@ -77,7 +77,7 @@ class PreparedPhoto:
             self.reports = [ContextReport(used=not self.is_guided) for _ in given.views]
         self.parts = [part._replace(guide=guide_for(self.architecture, part.guide)) for part in parts]
         for (view, _), report in zip(given.views, self.reports, strict=True):
-            report.shape, report.cut = view.shape[:2], self.seam if given.has_aspect_ratio_of(view) else None
+            report.shape, report.seam = view.shape[:2], self.seam if given.has_aspect_ratio_of(view) else None
         self.is_one_window = len(parts) == 1 and parts[0].window.box == self.frame.box
 
     def conditions(self, device: torch.device) -> list[Conditions]:
@@ -137,7 +137,7 @@ def _on_canvas(unwanted: Unwanted, border: Border) -> Unwanted:
     return replace(unwanted, things=things, hidden=hidden)
 
 
-def _opened_at(unwanted: Unwanted, seam: Cut, width: int) -> Unwanted:
+def _opened_at(unwanted: Unwanted, seam: Seam, width: int) -> Unwanted:
     """Move what is `unwanted` in a 360° photo of this `width` to its place in the photo that is opened at `seam`."""
     things = []
     for found in unwanted.things:  # The seam may run through a thing, so its new window spans the whole width.

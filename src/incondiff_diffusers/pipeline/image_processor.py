@@ -10,7 +10,7 @@ from ..base import InputError
 from ..images import Photo, grow_mask, read_context, read_mask, read_photo, split_batch, split_mask_batch
 from ..images.border import Border, read_extend
 from ..images.canvas import on_canvas
-from ..images.panorama import Cut
+from ..images.panorama import Seam
 from ..scene.copies import is_copy
 from .extent import border_for
 
@@ -40,15 +40,15 @@ class InpaintInput:
         sought = hole if hole.any() else ~hole
         return [(self.photo.rgb, None) if is_copy(rgb, sought, view[0]) else view for view in self.views]
 
-    def opened_at(self, cut: Cut) -> "InpaintInput":
+    def opened_at(self, seam: Seam) -> "InpaintInput":
         """Cut a 360° photo open, and its views of the same aspect ratio in the same place."""
         views = [
-            (cut.opened(rgb), ignored if ignored is None else cut.opened(ignored))
+            (seam.opened(rgb), ignored if ignored is None else seam.opened(ignored))
             if self.has_aspect_ratio_of(rgb)
             else (rgb, ignored)
             for rgb, ignored in self.views
         ]
-        return InpaintInput(Photo(cut.opened(self.photo.rgb)), cut.opened(self.hole), views, self.border)
+        return InpaintInput(Photo(seam.opened(self.photo.rgb)), seam.opened(self.hole), views, self.border)
 
     def has_aspect_ratio_of(self, view: np.ndarray) -> bool:
         return abs(view.shape[1] / view.shape[0] * self.hole.shape[0] / self.hole.shape[1] - 1) < 0.01

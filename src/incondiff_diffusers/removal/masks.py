@@ -72,9 +72,14 @@ def mask(scene: Scene, taken: Sequence[Found], kept: Sequence[Found] = (), prote
     for found in kept:
         spared[found.window] |= resize(found.outline.astype(np.float32), hole[found.window].shape) >= 0.25
     if others := [found for found in taken if found.label == MOVING]:
-        hole |= paint(others, size) & ~dilate(spared, round(_BESIDE_KEPT * np.sqrt(hole.size)) if kept else 0)
+        hole |= apart_from(paint(others, size), spared)
     masks = Masks(hole & ~posts, spared if kept else None, protect)
     return masks._replace(hole=masks.spare(masks.hole))
+
+
+def apart_from(moved: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """What `moved`, without whatever is so close to a `kept` thing that it is a part of it."""
+    return moved & ~dilate(kept, round(_BESIDE_KEPT * np.sqrt(kept.size))) if kept.any() else moved
 
 
 def _groups(figures: Sequence[Found], size: tuple[int, ...]) -> Iterator[tuple[Window, tuple[int, int], list[int]]]:

@@ -15,7 +15,7 @@ from ..geometry.refinement import zoom
 from ..geometry.view import working_shape
 from ..geometry.windows import Window
 from ..images import bounds
-from ..images.panorama import Cut
+from ..images.panorama import Seam
 from .comparison import Picture
 from .extents import shadow_of
 from .scene import Scene
@@ -58,15 +58,15 @@ class ContextReport:
     unsearched: str | None = None
     """Why it could not be searched for strangers, if that was needed."""
     shape: tuple[int, ...] = 0, 0
-    cut: Cut | None = None
+    seam: Seam | None = None
     """Where the view was opened, if it goes all the way round."""
 
     def mask(self) -> np.ndarray:
         """(H, W) bool: the strangers."""
-        if self.cut is None:
+        if self.seam is None:
             return paint(self.strangers, self.shape, generous=True)
-        opened = self.cut.opened(np.zeros(self.shape, bool)).shape
-        return self.cut.joined(paint(self.strangers, opened, generous=True).astype(np.float32), self.shape[1]) > 0
+        opened = self.seam.opened(np.zeros(self.shape, bool)).shape
+        return self.seam.joined(paint(self.strangers, opened, generous=True).astype(np.float32), self.shape[1]) > 0
 
 
 def bare_parts(rgb: np.ndarray, unknown: np.ndarray, windows: Sequence[Window]) -> list[Part]:

@@ -42,7 +42,7 @@ class Background:
         """What was attached to the figures of the frame before."""
 
     def attached(self, number: int, rgb: np.ndarray, hole: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """A frame's `hole` with the shadows, reflections and loads of its figures. Call it frame after frame."""
+        """A frame's `hole` with its figures' shadows, reflections and carried things. Call it frame after frame."""
         more = np.zeros_like(hole)
         if hole.any():
             still = self.survey.nearest_still(number)

@@ -11,6 +11,7 @@ from ..base.fields import dilate, erode, rescale, resize
 from ..detection.objects import paint
 from ..geometry.windows import Box
 from ..images import bounds
+from ..removal.masks import apart_from
 from ..removal.things import Query, check_points
 from .background import Background
 from .clip import Clip, progress_bar
@@ -26,8 +27,6 @@ FramePoint = tuple[int, int, int]
 
 _OUTLINE_SECONDS = 0.2
 """How often something that was pointed at is outlined afresh. Less follows its shape better, and takes longer."""
-_RIM = 6
-"""Within this many pixels of something that is kept, whatever else moved is a part of it."""
 
 
 def check_spots(spots: Any, name: str, clip: Clip) -> list[FramePoint]:
@@ -58,11 +57,11 @@ class Finder:
             yield (hole | dilate(self._union(self._pointed, number), 3)) & ~self._union(self._kept, number)
 
     def add_attached(self, survey: Survey) -> None:
-        """Grow the survey's holes by their shadows and loads, and by whatever moved if that is sought."""
+        """Grow the survey's holes by their shadows and carried things, and by whatever moved if that is sought."""
         clip, background, grown = self.clip, Background(survey), Shelf(self.file)
         for number, frame in enumerate(clip.frames("Finding shadows")):
             rgb, kept = resize(clip.rgb(frame.planes), clip.small_shape), self._union(self._kept, number)
-            hole = survey.holes[number] | (self.moving and background.moved(number, rgb) & ~dilate(kept, _RIM))
+            hole = survey.holes[number] | (self.moving and apart_from(background.moved(number, rgb), kept))
             grown[number] = background.attached(number, rgb, hole, kept)
         for number in range(clip.count):
             survey.holes[number] = background.steadied(grown, number) & ~self._union(self._kept, number)

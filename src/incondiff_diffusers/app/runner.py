@@ -26,7 +26,7 @@ _HELD_MASKS = 8
 """Masks of things that are remembered, at a bit a pixel, so that a stroke need not wait for one to be made again."""
 
 
-class Remover:
+class JobRunner:
     def __init__(self, engine: Engine, store: Store) -> None:
         self.engine, self.store = engine, store
         self._things: dict[str, tuple[str, Thing]] = {}
