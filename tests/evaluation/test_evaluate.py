@@ -266,6 +266,7 @@ def test_stable_diffusion_is_scored_on_the_same_cases(cases, pair, channels):
     assert two["psnr"] == pytest.approx(two["hole_psnr"] - 10 * np.log10(pair[1].mean()))
 
 
+@pytest.mark.filterwarnings("ignore:The preprocess method is deprecated")  # RePaint calls it itself.
 def test_repaint_fills_the_hole_and_keeps_its_place(pair, tmp_path):
     import diffusers
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, ImageCms
 from PIL.ExifTags import GPS, IFD, Base
 
+from incondiff_diffusers import DroppedDataWarning
 from incondiff_diffusers.base import InputError
 from incondiff_diffusers.images import Photo, check_output, read_photo, save_photo
 
@@ -45,7 +46,8 @@ def camera_file(tmp_path):
 
 @pytest.mark.parametrize("deep", [False, True])
 def test_metadata_is_kept_and_previews_are_not(camera_file, output, deep):
-    photo = read_photo(camera_file)
+    with pytest.warns(DroppedDataWarning, match="damaged XMP"):
+        photo = read_photo(camera_file)
     save_photo(Photo(photo.to_float(), None, photo.info) if deep else photo, output)
     assert PREVIEW not in output.read_bytes() and PREVIEW.decode() not in repr(photo.to_pil().info)
     with Image.open(output) as saved:
@@ -63,7 +65,8 @@ def test_metadata_is_kept_and_previews_are_not(camera_file, output, deep):
 
 
 def test_print_resolution_is_kept(camera_file, tmp_path):
-    save_photo(read_photo(camera_file), tmp_path / "out.jpg")
+    with pytest.warns(DroppedDataWarning, match="damaged XMP"):
+        save_photo(read_photo(camera_file), tmp_path / "out.jpg")
     assert read_photo(tmp_path / "out.jpg").info["dpi"] == (300, 300)
 
 

@@ -292,7 +292,8 @@ def test_a_batch_aligns_each_image_once_and_lets_go_of_it(small, monkeypatch):
         return guide
 
     monkeypatch.setattr(scene, "build_guide", counted)
-    assert len(make_pipe("guided")([small[0]] * 4, small[1], small[0], num_images_per_prompt=2).images) == 8
+    with pytest.warns(UnmatchedContextWarning, match="is a copy"):
+        assert len(make_pipe("guided")([small[0]] * 4, small[1], small[0], num_images_per_prompt=2).images) == 8
     assert len(guides) == 4 and max(alive) <= 1
 
 

@@ -216,7 +216,8 @@ def test_a_tripod_shot_is_no_copy():
     assert choose_views(photo, pure(photo), ".") == [Path("same_place.png")]
 
 
-def test_memory_does_not_grow_with_the_folder():
+def test_memory_does_not_grow_with_the_folder(monkeypatch):
+    monkeypatch.setattr("cv2.getNumThreads", lambda: 1)  # With more, the peak depends on how the threads coincide.
     photo, peaks = shot(60, [150]), []
     for count in (5, 25):
         write(**{f"view{index}": shot(40 + 2 * index) for index in range(count)})
