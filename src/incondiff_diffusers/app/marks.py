@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from ..base.fields import Box
 from ..images import bounds
 from .orders import Choice, Stroke
 
@@ -36,7 +37,7 @@ class Patch(NamedTuple):
         return [self.left, self.top, *self.values.shape[::-1]]
 
     @property
-    def window(self) -> tuple[slice, slice]:
+    def window(self) -> Box:
         return np.s_[self.top : self.top + self.values.shape[0], self.left : self.left + self.values.shape[1]]
 
     def whole(self, shape: tuple[int, ...]) -> np.ndarray:

@@ -3,6 +3,9 @@
 import cv2
 import numpy as np
 
+Box = tuple[slice, slice]
+"""The rows and the columns of a rectangle of pixels."""
+
 
 def pixel_grid(shape: tuple[int, ...]) -> np.ndarray:
     """The position (H, W, 2) of every pixel."""
@@ -92,7 +95,7 @@ def resize(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(values, (shape[1], shape[0]), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
-def resize_window(values: np.ndarray, shape: tuple[int, ...], window: tuple[slice, slice]) -> np.ndarray:
+def resize_window(values: np.ndarray, shape: tuple[int, ...], window: Box) -> np.ndarray:
     """The `window` of `values` enlarged to `shape`, without making the rest."""
     (top, bottom, _), (left, right, _) = (part.indices(side) for part, side in zip(window, shape, strict=False))
     x, y = values.shape[1] / shape[1], values.shape[0] / shape[0]

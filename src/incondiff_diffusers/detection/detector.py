@@ -11,10 +11,11 @@ import torch
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
+from ..base.fields import Box
 from .classes import CARRIED, RIDDEN
 from .hub import DETECTOR, pretrained
 from .networks import exactly, inference, load_weights, loading, normalized, tuned
-from .objects import Window, area, shared_area, window_of
+from .objects import area, shared_area, window_of
 
 _SMALL_PHOTO_PIXELS, _OVERVIEW_PIXELS, _TILE_PIXELS = 640 * 850, 420 * 560, 500 * 660
 """The area in pixels of a look: the only one at a small photo, that at all of a large one, and that at a tile of it."""
@@ -103,7 +104,7 @@ class Detector:
         score = _FROM_AFAR * box.score + (1 - _FROM_AFAR) * best.score**2
         return Detection(box.label, best.corners if whole and best.sure else box.corners, score)
 
-    def _look(self, rgb: np.ndarray, window: Window, classes: Sequence[str], scale: float) -> Iterator[Detection]:
+    def _look(self, rgb: np.ndarray, window: Box, classes: Sequence[str], scale: float) -> Iterator[Detection]:
         crop = rgb[window]
         height, width = crop.shape[:2]
         pixels = normalized(crop, (max(32, round(height * scale)), max(32, round(width * scale))), self.device)
@@ -135,7 +136,7 @@ def _distinct(boxes: Iterable[Detection]) -> list[Detection]:
     return [boxes[index] for index in sorted(kept)]
 
 
-def _is_whole_in(box: Detection, tile: Window, shape: tuple[int, ...], largest: float) -> bool:
+def _is_whole_in(box: Detection, tile: Box, shape: tuple[int, ...], largest: float) -> bool:
     """Whether it is small enough for a tile, and not cut off by an edge that only the tile has."""
     edges, margin = (
         np.array([tile[1].start, tile[0].start, tile[1].stop, tile[0].stop]),
@@ -152,7 +153,7 @@ def _is_in_a_crowd(box: Detection, surer: Sequence[Detection]) -> bool:
     return bool(np.count_nonzero(shared) > 1 and shared.sum() > 0.7 * area(box.corners))
 
 
-def _whole(shape: tuple[int, ...]) -> Window:
+def _whole(shape: tuple[int, ...]) -> Box:
     return np.s_[0 : shape[0], 0 : shape[1]]
 
 
@@ -161,7 +162,7 @@ def _scale(shape: Sequence[float], pixels: int) -> float:
     return min(np.sqrt(pixels / (shape[0] * shape[1])), _LONGEST_SIDE / max(shape[:2]), 2)
 
 
-def _looks(shape: tuple[int, ...]) -> Iterator[tuple[Window, int, float]]:
+def _looks(shape: tuple[int, ...]) -> Iterator[tuple[Box, int, float]]:
     """The whole photo, then tiles of a large one; each with the area of the look and the largest object to accept.
 
     A tile is trusted only with what is too small for the whole: with less around them, statues pass for people.

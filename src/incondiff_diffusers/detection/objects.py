@@ -6,10 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..base.fields import reduced, resize
+from ..base.fields import Box, reduced, resize
 from .classes import CARRIED, RIDDEN
-
-Window = tuple[slice, slice]
 
 _OUTLINE_PIXELS = 512 * 512
 _HALO = 0.0012
@@ -22,7 +20,7 @@ class Found(NamedTuple):
     """A thing in a photo. Its outline is small whatever the photo's size, so that many can be kept."""
 
     label: str
-    window: Window
+    window: Box
     outline: np.ndarray
     """Bool, stretched over the window."""
     sure: bool = True
@@ -76,20 +74,20 @@ def paint(objects: Iterable[Found], shape: tuple[int, ...], generous: bool = Fal
     return mask
 
 
-def surroundings(box: np.ndarray, shape: tuple[int, ...]) -> Window:
+def surroundings(box: np.ndarray, shape: tuple[int, ...]) -> Box:
     """A box (left, top, right, bottom) with room for its background and the growth of its mask."""
     sides = box[2:] - box[:2]
     margin = max(0.12 * sides.max() + 0.06 * sides.min(), 6, 3 * _HALO * np.sqrt(shape[0] * shape[1]))
     return window_of(box + margin * np.array([-1, -1, 1, 1]), shape)
 
 
-def window_of(box: np.ndarray, shape: tuple[int, ...]) -> Window:
+def window_of(box: np.ndarray, shape: tuple[int, ...]) -> Box:
     left, top = np.maximum(box[:2], 0).astype(int).tolist()
     right, bottom = np.minimum(box[2:] + 1, shape[1::-1]).astype(int).tolist()
     return np.s_[top:bottom, left:right]
 
 
-def cut_out(rgb: np.ndarray, window: Window) -> np.ndarray:
+def cut_out(rgb: np.ndarray, window: Box) -> np.ndarray:
     """The window's pixels at the size at which outlines are kept."""
     crop = rgb[window]
     return resize(crop, reduced(crop.shape, max(1, np.sqrt(crop[..., 0].size / _OUTLINE_PIXELS))))

@@ -9,10 +9,10 @@ import torch
 from scipy import ndimage
 from transformers import Sam2Model
 
-from ..base.fields import resize
+from ..base.fields import Box, resize
 from .hub import OUTLINER
 from .networks import exactly, inference, load_weights, loading, normalized, tuned
-from .objects import Found, Window, area, cut_out, surroundings
+from .objects import Found, area, cut_out, surroundings
 
 _SMALL_SIDE, _LARGE_SIDE = 224, 448
 """Input sides that its attention windows divide evenly. The second takes 3.5 times as long, and is for large things."""
@@ -93,11 +93,11 @@ def _at_size(model: Any, side: int) -> Any:
     return sized
 
 
-def _area(window: Window) -> int:
+def _area(window: Box) -> int:
     return (window[0].stop - window[0].start) * (window[1].stop - window[1].start)
 
 
-def _within(window: Window, points: np.ndarray) -> np.ndarray:
+def _within(window: Box, points: np.ndarray) -> np.ndarray:
     """Points (N, 2), from 0 to 1 across the window."""
     start, stop = np.array([[window[1].start, window[0].start], [window[1].stop, window[0].stop]])
     return (points - start) / (stop - start)

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from ..base.fields import (
+    Box,
     blur,
     contrast,
     correlation,
@@ -29,7 +30,7 @@ from .lines import straightened
 from .stereo import WINDOW, optical_flow
 from .threads import for_each
 from .view import MIN_SIDE, View
-from .windows import Box, Window
+from .windows import Window
 
 _FINER = 4  # A window with over this many times its working area is aligned again at that multiple. More is slower.
 _FLOW_MARGIN = 56  # Flow is measured within these pixels of the holes' box. More is steadier, and slower.

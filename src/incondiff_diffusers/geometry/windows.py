@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ..base.fields import dilate, reduced, touched
+from ..base.fields import Box, dilate, reduced, touched
 from ..images import bounds
-
-Box = tuple[slice, slice]
 
 _HOLE_CELL = 8  # Holes are grouped in cells of these pixels.
 _MOST_GROUPS, _MOST_WINDOWS = 64, 12  # More keep scattered holes sharper, and are slower.

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import InputError, check_size
+from ..base.fields import Box
 
 CHANNELS = (1, 2, 3, 4)  # grey, grey with alpha, RGB, RGBA
 
@@ -40,7 +41,7 @@ def channels_last(value: Any, label: str) -> np.ndarray:
     return value.astype(value.dtype.newbyteorder("="), copy=False)
 
 
-def bounds(mask: np.ndarray, margin: int = 0) -> tuple[slice, slice]:
+def bounds(mask: np.ndarray, margin: int = 0) -> Box:
     """The rows and columns that hold the true pixels of `mask`, and `margin` more where it has them."""
     rows = np.flatnonzero(mask.any(1))
     if not len(rows):

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from ..base.errors import InputError
+from ..base.fields import Box
 
 _LONGEST = 10
 """The most extreme aspect ratio. A larger number is more likely meant as pixels."""
@@ -34,7 +35,7 @@ class Border(NamedTuple):
         """The part of a widened `picture` that is the photo."""
         return picture[self.top : len(picture) - self.bottom, self.left : picture.shape[1] - self.right]
 
-    def shifted(self, rows: slice, columns: slice) -> tuple[slice, slice]:
+    def shifted(self, rows: slice, columns: slice) -> Box:
         """Where a window of the photo lies in the widened picture."""
         top, left = self.top, self.left
         return np.s_[rows.start + top : rows.stop + top, columns.start + left : columns.stop + left]

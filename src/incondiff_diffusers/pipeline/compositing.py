@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..base.fields import (
+    Box,
     bin_points,
     blur,
     channel_mean,
@@ -147,7 +148,7 @@ def enlarge_fill(
     return result
 
 
-def _tiles(mask: np.ndarray) -> Iterator[tuple[slice, slice]]:
+def _tiles(mask: np.ndarray) -> Iterator[Box]:
     """Yield small boxes that together hold all of `mask`."""
     for top in range(0, mask.shape[0], _TILE):
         for left in range(0, mask.shape[1], _TILE):

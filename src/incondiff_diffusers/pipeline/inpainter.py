@@ -15,13 +15,13 @@ from PIL import Image
 
 from ..base import InputError
 from ..base.devices import has_bfloat16
-from ..base.fields import resize, touched
+from ..base.fields import Box, resize, touched
 from ..base.files import local
 from ..base.warnings import InpainterWarning
 from ..geometry import View
 from ..geometry.grain import Grain
 from ..geometry.layers import harmonize
-from ..geometry.windows import Box, plan_windows
+from ..geometry.windows import plan_windows
 from ..images import bounds, read_photo
 from .compositing import match_grain
 from .loaders import PIPELINE, without_stubs

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from ..base.fields import closed, dilate, reduced, resize, touched
+from ..base.fields import Box, closed, dilate, reduced, resize, touched
 from ..detection.classes import MOVING
-from ..detection.objects import Found, Window, paint, window_of
+from ..detection.objects import Found, paint, window_of
 from ..geometry.threads import for_each
 from ..scene import Scene
 from ..scene.extents import extents, in_front, reach_of
@@ -82,7 +82,7 @@ def apart_from(moved: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return moved & ~dilate(kept, round(_BESIDE_KEPT * np.sqrt(kept.size))) if kept.any() else moved
 
 
-def _groups(figures: Sequence[Found], size: tuple[int, ...]) -> Iterator[tuple[Window, tuple[int, int], list[int]]]:
+def _groups(figures: Sequence[Found], size: tuple[int, ...]) -> Iterator[tuple[Box, tuple[int, int], list[int]]]:
     """Figures of like height whose surroundings overlap are cut together: their box, its shape in cells, and which."""
     bodies = [window_of(found.corners, size) for found in figures]
     boxes, shapes = zip(*(reach_of(body, size) for body in bodies), strict=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..base.fields import blur, channel_mean, dilate, local_mean, reduced, resize, spread, touched
+from ..base.fields import Box, blur, channel_mean, dilate, local_mean, reduced, resize, spread, touched
 from ..geometry.layers import Layer, are_twins
 from ..images import bounds
 
@@ -47,7 +47,7 @@ class Picture(NamedTuple):
         """What a view's two layers show."""
         return cls(layers[0].untinted, layers[0].prior > 0, are_twins(layers))
 
-    def part(self, box: tuple[slice, slice], shape: tuple[int, int]) -> "Picture":
+    def part(self, box: Box, shape: tuple[int, int]) -> "Picture":
         return self._replace(colours=resize(self.colours[box], shape), known=~touched(~self.known[box], shape))
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from ..base.fields import blur, channel_mean, dilate, erode, opened, resize, touched
-from ..geometry.windows import Box
+from ..base.fields import Box, blur, channel_mean, dilate, erode, opened, resize, touched
 from ..images import bounds
 from .comparison import Comparison, Picture, outline_owner
 from .cut import cut

@@ -7,14 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ..base.fields import resize
+from ..base.fields import Box, resize
 from ..detection.objects import Found
 from ..geometry import Guide, Matcher, View, build_guide
 from ..geometry.layers import Layer, are_twins, each_warp
 from ..geometry.refinement import laid_over
 from ..geometry.threads import for_each
 from ..geometry.view import WORKING_PIXELS
-from ..geometry.windows import Box
 from .comparison import Picture
 from .copies import is_copy
 from .overlay import Sketch

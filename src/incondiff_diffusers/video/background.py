@@ -6,8 +6,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from ..base.fields import channel_mean, closed, dilate, grey, lookup, reduced, resize, sample, spread, touched
-from ..geometry.windows import Box
+from ..base.fields import Box, channel_mean, closed, dilate, grey, lookup, reduced, resize, sample, spread, touched
 from ..images import bounds
 from ..scene.comparison import Picture
 from ..scene.extents import extents, moving, reach_of

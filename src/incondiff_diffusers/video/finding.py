@@ -7,9 +7,8 @@ from typing import IO, Any
 import numpy as np
 
 from ..base import InputError
-from ..base.fields import dilate, erode, rescale, resize
+from ..base.fields import Box, dilate, erode, rescale, resize
 from ..detection.objects import paint
-from ..geometry.windows import Box
 from ..images import bounds
 from ..removal.masks import apart_from
 from ..removal.things import Query, check_points

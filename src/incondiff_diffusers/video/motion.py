@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from ..base.fields import (
+    Box,
     blur,
     correlation,
     dilate,
@@ -24,7 +25,6 @@ from ..base.fields import (
     spread,
     weighted,
 )
-from ..geometry.windows import Box
 from ..images import bounds
 
 BLACK = 16

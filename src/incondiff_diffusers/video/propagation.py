@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 import cv2
 import numpy as np
 
-from ..base.fields import blur, length, pixel_grid, rescale, resize, sample, spread, weighted
-from ..geometry.windows import Box
+from ..base.fields import Box, blur, length, pixel_grid, rescale, resize, sample, spread, weighted
 from ..images import bounds
 from .clip import Planes, YuvFrame
 from .motion import BLACK, BackgroundStep, flow, positions_in, shifted

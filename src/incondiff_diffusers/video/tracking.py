@@ -7,8 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from ..base.fields import blur, dilate, erode, reduced, resize
-from ..geometry.windows import Box
+from ..base.fields import Box, blur, dilate, erode, reduced, resize
 from ..images import bounds
 from .changes import find_changes
 from .clip import Clip, Planes, progress_bar
