@@ -129,6 +129,8 @@ def with_planes(image: View, view: View, matches: Correspondences) -> Correspond
         free = ring & ~image.known & seen & ~dilate(off & proven, _RING // 2)
         free[at] = False
         weight = _EXACT_WEIGHT / (1 + relief**_RELIEF_POWER)
-        points = grid[::2, ::2][free[::2, ::2]]
-        matches = matches.only(~doubted).plus(points, project(points, plane), weight)
+        # Far from its matches a homography drifts off the epipolar lines, so only its depth is taken.
+        points, geometry = grid[::2, ::2][free[::2, ::2]], matches.geometry
+        on_plane = geometry.shift(points, geometry.parallax(points, geometry.rectify(project(points, plane)))[0])
+        matches = matches.only(~doubted).plus(points, project(on_plane, geometry.plane), weight)
     return matches
