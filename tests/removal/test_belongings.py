@@ -9,6 +9,8 @@ from incondiff_diffusers import Alignment, remove_objects
 from incondiff_diffusers.base.fields import closed, dilate
 from incondiff_diffusers.detection.objects import Found, is_carried
 from incondiff_diffusers.removal.masks import mask
+from incondiff_diffusers.scene.comparison import Comparison, Picture
+from incondiff_diffusers.scene.extents import _faint_shade, extents
 
 from helpers.figures import SCENE, ColourKey, keyed_segmenter, pure, shot
 from helpers.pipelines import difference, fill
@@ -52,6 +54,25 @@ def test_a_shadow_goes_to_its_tip_where_the_view_has_another_one(tiny_pipe):
     view = shot(72, scene=changed(region(slice(135, 141), slice(226, 290)), darken))
     hole = remove_objects(tiny_pipe, photo, "person", view, segmenter=keyed_segmenter()).mask
     assert hole[where[40:200, 60:280]].mean() > 0.97
+
+
+def test_a_shadow_that_leaves_the_feet_along_a_larger_one_goes_from_its_root():
+    street, bodies = np.full((200, 300, 3), 180, np.uint8), np.zeros((200, 300), np.int32)
+    street[:, :174] = 90  # A building's shadow, in which the figure stands.
+    photo = street.copy()
+    photo[138:148, 165:250], bodies[36:146, 140:165] = 90, 1
+    grown = extents([Picture(own, np.ones(bodies.shape, bool)) for own in (photo, street)], bodies)
+    assert grown[139:145, 165:250].all()
+
+
+def test_a_shadow_that_was_found_on_a_riser_is_followed_onto_the_tread():
+    steps, (shadow, found, nothing) = np.full((100, 200, 3), 200, np.uint8), np.zeros((3, 100, 200), bool)
+    steps[np.arange(100) % 24 < 12] = 130
+    shadow[40:56, 60:120], found[48:56, 60:120] = True, True
+    photo = np.where(shadow[..., None], 0.6 * steps, steps)
+    comparison = Comparison([Picture(own, ~nothing) for own in (photo, steps, steps)])
+    more = _faint_shade(comparison, found, nothing, nothing)
+    assert more[42:48, 62:118].all() and not more[~dilate(shadow, 4)].any()
 
 
 def test_a_shadow_beside_a_mask_does_not_darken_the_fill(bundled):

@@ -65,6 +65,8 @@ def extents(pictures: Sequence[Picture], bodies: np.ndarray, only_shade: bool = 
         ground[rows.start + 3 * height // 5 :] = 1
 
     shade = _shade(comparison, ground, feet, is_bold=not only_shade)
+    if not only_shade:
+        shade = np.maximum(shade, _faint_shade(comparison, shade > 0.5, inside, feet) & ground)
     attached, change = (0 * shade, 0 * shade) if only_shade else _attached(comparison, inside, arms | (shade > 0))
     costs = _SHADE_COST * shade + _OUTVOTED_COST * attached
     labels, near = np.where(inside | known, inside, -1), dilate(inside | (costs > 0), 4) & known
@@ -133,6 +135,15 @@ def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray, is_bold
     is_new = np.bincount(streaks[shade > 0.5], minlength=count) > _MOSTLY * np.bincount(streaks.ravel())
     shade[is_new[streaks] & (streaks > 0)] = 1
     return shade * (_reached(shade > 0.2, feet) & _reached(shade > 0.2, is_seen))  # It may go on where the views end.
+
+
+def _faint_shade(comparison: Comparison, shadows: np.ndarray, bodies: np.ndarray, feet: np.ndarray) -> np.ndarray:
+    """The parts of these `shadows` that are no darker than their sides, and so were not found as streaks."""
+    # Where a shadow leaves the feet along a larger one, it seems to start some way off.
+    gaps = opened(~bodies, 1, 2 * _FOOT) & ~opened(~bodies & ~shadows, 1, 2 * _FOOT) & feet
+    # On steps it hides among the risers, but the views still agree that the place is brighter.
+    darker = (comparison.outvoted[0] > 0.9) & (comparison.agreed(comparison.light[1:]) > comparison.light[0])
+    return gaps | _reached(opened(darker, 3, 3), shadows) & dilate(shadows, _FOOT)
 
 
 def _attached(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
