@@ -142,7 +142,7 @@ def _faint_shade(comparison: Comparison, shadows: np.ndarray, bodies: np.ndarray
     # Where a shadow leaves the feet along a larger one, it seems to start some way off.
     gaps = opened(~bodies, 1, 2 * _FOOT) & ~opened(~bodies & ~shadows, 1, 2 * _FOOT) & feet
     # On steps it hides among the risers, but the views still agree that the place is brighter.
-    darker = (comparison.outvoted[0] > 0.9) & (comparison.agreed(comparison.light[1:]) > comparison.light[0])
+    darker = (comparison.outvoted[0] > 0.5) & (comparison.agreed(comparison.light[1:]) > comparison.light[0])
     return gaps | _reached(opened(darker, 3, 3), shadows) & dilate(shadows, _FOOT)
 
 
