@@ -5,6 +5,7 @@ import shutil
 import tracemalloc
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -189,6 +190,14 @@ def test_views_in_which_others_stand_in_the_way_come_last():
     write(**{name: shot(61 + step, [147 + 3 * step], top=41 + step) for step, name in enumerate(names)})
     write(clear=shot(100), clear_too=shot(20))
     assert {path.stem for path in choose_views(photo, pure(photo, "car"), ".", 2)} == {"clear", "clear_too"}
+
+
+def test_the_one_view_that_someone_has_left_is_not_outvoted_by_those_in_which_they_still_stand():
+    dark, hole = SCENE.copy(), pure(shot(60, [150]))
+    dark[100:140, 150:170] = 10  # The figure differs plainly from all that it hides.
+    write(**{f"still{step}": shot(62 + 3 * step, [150], [220 + step], 41 + step, dark) for step in range(4)})
+    write(clear=cv2.resize(shot(100, scene=dark), None, fx=0.8, fy=0.8))
+    assert choose_views(shot(60, [150], scene=dark), hole, ".", 1) == [Path("clear.png")]
 
 
 def test_what_else_lies_in_a_folder_is_left_out(inpaint, segmented, capsys):

@@ -34,7 +34,7 @@ class Album:
         sources: Iterable[str | os.PathLike],
         skip: Iterable[Path] = (),
         keep: int = 0,
-        warn: Callable[[str], None] = lambda message: warnings.warn(message, SkippedFileWarning, stacklevel=5),
+        warn: Callable[[str], None] = lambda message: warnings.warn(message, SkippedFileWarning, stacklevel=7),
     ) -> None:
         paths = [local(source) for source in sources]
         if absent := [path for path in paths if not path.exists()]:

@@ -33,7 +33,9 @@ _LARGEST_PARTS, _SMALLEST_PART = 16, 12
 
 class _Candidate(NamedTuple):
     visibility: np.ndarray
-    """How well the view sees each sample of the hole, from 0 to 1."""
+    """How well the view would see each sample of the hole if nothing stood in the way, from 0 to 1."""
+    blocked: np.ndarray
+    """At which samples it shows the masked thing too."""
     grey: np.ndarray
     """What it shows at each sample, at the photo's exposure."""
     thumbnail: np.ndarray
@@ -73,7 +75,7 @@ class Shortlist(Generic[_Key]):
                 return None
             exposure = np.median((laid.grey.astype(np.int16) - self._image.grey)[laid.seen]) if laid.seen.any() else 0
             grey = laid.grey.ravel()[self._samples] - np.float32(exposure)
-            return _Candidate(self._visibility(laid, view), grey, small)
+            return _Candidate(self._visibility(laid, view), self._blocked(laid), grey, small)
 
         remaining = iter(views)
         while batch := dict(islice(remaining, thread_count())):
@@ -102,18 +104,21 @@ class Shortlist(Generic[_Key]):
         return [key for rank, key in enumerate(self.ranking) if rank < usual or is_needed[rank]][:MOST_VIEWS]
 
     def _visibility(self, laid: Overlay, view: Sketch) -> np.ndarray:
-        """A view sees a place well if it is in its frame, clear of what is masked, sharp, and close to matches."""
-        visibility, samples = laid.seen.astype(np.float32), self._samples
-        parts = ndimage.label(self._hole)[0]
+        """A view sees a place well if it is in its frame, sharp, and close to matches."""
+        samples, shape = self._samples, self._hole.shape
+        (xy, yy), (xx, yx) = (np.moveaxis(step, -1, 0) for step in np.gradient(laid.positions, axis=(0, 1)))
+        sharpness = np.sqrt((xx * yy - xy * yx).ravel()[samples].clip(0)) * view.zoom / self._image.zoom
+        gap = KDTree(laid.points).query(pixel_grid(shape).reshape(-1, 2)[samples], 8)[0].mean(1)
+        return laid.seen.ravel()[samples] * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(np.prod(shape))))
+
+    def _blocked(self, laid: Overlay) -> np.ndarray:
+        blocked, parts = np.zeros_like(self._hole), ndimage.label(self._hole)[0]
         sizes = np.bincount(parts[self._hole])
         for index in (index for index in np.argsort(-sizes)[:_LARGEST_PARTS] if sizes[index] >= _SMALLEST_PART):
             shift = find_region(self._image.grey, laid.grey, part := parts == index, int(np.sqrt(sizes[index])))
             if shift is not None:
-                visibility[ndimage.shift(part, shift, order=0)] *= _OCCLUDED
-        (xy, yy), (xx, yx) = (np.moveaxis(step, -1, 0) for step in np.gradient(laid.positions, axis=(0, 1)))
-        sharpness = np.sqrt((xx * yy - xy * yx).ravel()[samples].clip(0)) * view.zoom / self._image.zoom
-        gap = KDTree(laid.points).query(pixel_grid(parts.shape).reshape(-1, 2)[samples], 8)[0].mean(1)
-        return visibility.ravel()[samples] * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(parts.size)))
+                blocked |= ndimage.shift(part, shift, order=0)
+        return blocked.ravel()[self._samples]
 
 
 def _samples_of(hole: np.ndarray) -> np.ndarray:
@@ -126,11 +131,11 @@ def _samples_of(hole: np.ndarray) -> np.ndarray:
 
 
 def _unoccluded(candidates: dict[_Key, _Candidate]) -> dict[_Key, np.ndarray]:
-    """Each view's visibility, lowered where it shows something that no other does while two others agree."""
-    grey = np.array([np.where(own.visibility > 0, own.grey, np.nan) for own in candidates.values()])
+    """Each view's visibility, lowered where it is blocked, or differs from two unblocked views that agree."""
+    grey = np.array([np.where((own.visibility > 0) & ~own.blocked, own.grey, np.nan) for own in candidates.values()])
     is_confirmed = np.array([(np.abs(grey - own) < _OTHER_GREY).sum(0) > 1 for own in grey])
     return {
-        key: own.visibility * np.where(is_confirmed.any(0) & ~confirmed, _OCCLUDED, 1)
+        key: own.visibility * np.where(own.blocked | is_confirmed.any(0) & ~confirmed, _OCCLUDED, 1)
         for (key, own), confirmed in zip(candidates.items(), is_confirmed, strict=True)
     }
 
