@@ -75,7 +75,7 @@ def test_a_mask_drawn_on_the_upright_phone_photo(pair, expected):
 
 
 @pytest.mark.parametrize(("mode", "result_mode"), [("L", "L"), ("P", "RGB"), ("CMYK", "RGB"), ("RGBA", "RGBA")])
-def test_modes_keep_their_colours(pair, expected, mode, result_mode):
+def test_modes_keep_their_colours(pair, expected, mode, result_mode, without_the_detector):
     photo, hole, context = Image.fromarray(pair[0]).convert(mode), pair[1], Image.fromarray(pair[2]).convert(mode)
     (result,) = GUIDED(photo, hole, context, generator=seeded()).images
     assert result.mode == result_mode
