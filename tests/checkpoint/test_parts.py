@@ -73,7 +73,7 @@ def test_flat_attention_looks_worse_on_a_real_pair(on_a_real_pair):
     assert flat["lpips"] > usual["lpips"] and flat["hole_lpips"] > usual["hole_lpips"], (usual, flat)
 
 
-@pytest.mark.xfail(reason="The bundled weights fall short: a view that is right everywhere leaves little to decide.")
+@pytest.mark.xfail(reason="The bundled weights are at this bound, and another seed or processor falls short of it.")
 def test_flat_attention_costs_as_much_on_a_real_pair(on_a_real_pair):
     usual, flat = on_a_real_pair
     assert flat["hole_psnr"] < usual["hole_psnr"] - 0.3 or flat["lpips"] > 1.03 * usual["lpips"], (usual, flat)
