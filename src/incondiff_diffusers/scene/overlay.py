@@ -9,11 +9,10 @@ from ..base.fields import dilate, interpolate, length, lookup, pixel_grid, proje
 from ..geometry.alignment import align
 from ..geometry.epipolar import fit_epipolar
 from ..geometry.keypoints import Keypoints, detect, match_keypoints
+from ..geometry.sparse import MIN_INLIERS
 from ..geometry.view import View
 
 _SKETCH_PIXELS = 400 * 300
-_FEWEST_MATCHES = 18
-"""Unrelated photos stay below this many consistent matches."""
 
 
 class Sketch:
@@ -56,14 +55,14 @@ def overlay(image: Sketch, view: Sketch, hole: np.ndarray, thorough: bool = Fals
         plane, p, q = dense.geometry.plane, dense.points[::every], dense.view_points[::every]
     else:
         p, q = match_keypoints(image.keypoints(), view.keypoints())
-        if len(p) < _FEWEST_MATCHES:
+        if len(p) < MIN_INLIERS:
             return None
         outside = ~lookup(dilate(hole, 1), p[None])[0]
         fitted = fit_epipolar(p[outside], q[outside], image.shape, view.shape)
-        if fitted is None or fitted[1].sum() < _FEWEST_MATCHES:
+        if fitted is None or fitted[1].sum() < MIN_INLIERS:
             return None
         plane, p, q = fitted[0].plane, p[outside][fitted[1]], q[outside][fitted[1]]
-    if len(p) < _FEWEST_MATCHES:
+    if len(p) < MIN_INLIERS:
         return None
     offsets = np.median((project(q, np.linalg.inv(plane)) - p)[KDTree(p).query(p, 7)[1]], 1)
     shift = np.dstack([interpolate(p, offsets[:, axis], image.shape) for axis in (0, 1)])

@@ -137,9 +137,10 @@ class _Grid:
         """
         comparison, known = self.comparison, self.comparison.known[1:]
         evidence = np.zeros(known.shape, np.float32)
-        for a, b in combinations(range(len(evidence)), 2):
+        undecided = self.hole & ~self.confirmed.any(0)
+        for a, b in combinations(np.flatnonzero(comparison.exact), 2):
             changed = opened(comparison.differs[a + 1, b + 1] > 0.5, 2, 2)
-            if comparison.exact[[a, b]].all() and (changed & self.hole & ~self.confirmed.any(0)).any():
+            if (changed & undecided).any():
                 border = dilate(changed, 1) & ~erode(changed, 2) & erode(known[a] & known[b], 1)
                 owner = outline_owner(comparison.logs[a + 1], comparison.logs[b + 1], changed, border)
                 evidence[a], evidence[b] = np.maximum(evidence[a], owner), np.maximum(evidence[b], -owner)
