@@ -15,6 +15,8 @@ from ..geometry import View, build_guide
 from ..model.conditions import pack_layers
 from ..model.transformer import ARCHITECTURES
 from ..pipeline.conditioning import guide_for
+from ..scene.sources import choose_sources
+from ..scene.strangers import Unwanted
 from ..sources.collection import Collection, lot
 from . import augment
 from .masks import large_hole, random_hole
@@ -41,7 +43,7 @@ class Example(NamedTuple):
 
 
 class Examples(torch.utils.data.Dataset):
-    """An endless data set. With a `guide_kind`, each example goes through the same alignment as a user's photos.
+    """An endless data set. With a `guide_kind`, each example gets the same alignment and cut as a user's photos.
 
     `mix` gives the odds of each kind in `MIX`. By default an unguided model sees real pairs only, as in the paper.
     `cutouts` are RGBA pictures of people and cars, which become holes, and strangers in the views.
@@ -142,6 +144,7 @@ class Examples(torch.utils.data.Dataset):
         planes = [truth.transpose(2, 0, 1), image.rgb.transpose(2, 0, 1), hole[None].astype(np.uint8)]
         if self.guided:
             guide = build_guide(image, [View(view) for view in views])
+            guide = choose_sources(guide, hole, {}, Unwanted(searches=False)).guide  # The detector would be too slow.
             planes += list(pack_layers(guide_for(self.architecture, guide)).numpy())
             views = [view for view, matched in zip(views, guide.matched, strict=True) if matched]
         shape = self.reference_size, self.reference_size
