@@ -23,7 +23,7 @@ def result(page):
     return read_photo(download(page).path()).rgb
 
 
-def test_it_goes_as_far_as_was_seen_and_back(page, files, app, without_the_detector):
+def test_it_goes_as_far_as_was_seen_and_back(page, files, app):
     start(page, files, views=("left.png",))
     app.store.held_pixels = 0  # The download is then put together from the disk.
     remove(page, "#extend")

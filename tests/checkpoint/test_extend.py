@@ -92,5 +92,5 @@ def test_a_mask_is_filled_too_and_a_copy_of_the_photo_does_not_bring_it_back(bun
     assert_array_equal(BORDER.inside(result)[~hole], photo[~hole])
 
 
-def test_the_texture_of_a_busy_photo_is_not_stamped_over_the_border_as_grain(bundled, without_the_detector):
+def test_the_texture_of_a_busy_photo_is_not_stamped_over_the_border_as_grain(bundled):
     assert difference(fill(bundled, shot(60), None, shot(20), extend=(30, 0, 0, 0))[:, :30], shot(30)[:, :30]) < 2

@@ -81,8 +81,14 @@ class Detector:
         return _distinct(boxes)
 
     def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> list[Detection]:
-        """The things that a single look, at the picture's own size, is sure of."""
+        """The things that a quick look, at the picture's own size, is sure of.
+
+        Someone in plain sight is found with certainty, so a doubtful one must pass a closer look: it may be a post.
+        """
         boxes = _distinct(self._look(rgb, _whole(rgb.shape), classes, 1))
+        for index, box in enumerate(boxes):
+            if box.label == "person" and _SURE <= box.score < _CERTAIN and _is_in_plain_sight(box, boxes[:index], rgb):
+                boxes[index] = box._replace(score=self._looked_at(rgb, box).score)
         return [
             box for box in boxes if box.score >= (_SURE if box.label in ("person", *CARRIED) else _SURE_AT_A_GLANCE)
         ]
@@ -151,6 +157,14 @@ def _is_in_a_crowd(box: Detection, surer: Sequence[Detection]) -> bool:
     others = np.array([other.corners for other in surer if other.label == box.label == "person" and other.sure])
     shared = shared_area(box.corners, others.reshape(-1, 4))
     return bool(np.count_nonzero(shared) > 1 and shared.sum() > 0.7 * area(box.corners))
+
+
+def _is_in_plain_sight(box: Detection, surer: Sequence[Detection], rgb: np.ndarray) -> bool:
+    """Whether it is large, and neither the picture's edge nor a `surer` thing hides a part of it."""
+    start, stop = box.corners.reshape(2, 2)
+    is_inside = (start > 1).all() and (stop + 1 < rgb.shape[1::-1]).all()
+    others = np.array([other.corners for other in surer if other.sure]).reshape(-1, 4)
+    return bool(is_inside and (stop - start).max() >= _SMALLEST_THING and not shared_area(box.corners, others).any())
 
 
 def _whole(shape: tuple[int, ...]) -> Box:
