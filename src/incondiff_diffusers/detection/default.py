@@ -11,7 +11,7 @@ import torch
 from ..base import InputError
 from .classes import DEFAULT_CLASSES
 from .detector import Detection, Detector
-from .objects import Found, Glimpse, area, is_carried, surroundings, window_of
+from .objects import Found, Glimpse, area, is_carried, paint, surroundings, window_of
 from .outliner import Outliner
 
 _LIKELY = 0.5
@@ -55,7 +55,8 @@ class DefaultModel:
             if (size := np.ptp(box.corners.reshape(2, 2), axis=0).max()) >= _TINY:
                 return self.outliner.around(rgb, box.label, corners, quick=True)
             window = surroundings(box.corners - [0, size / 5, 0, 0], rgb.shape)
-            return Found(box.label, window, np.ones((1, 1), bool))
+            core = paint([_boxed(box, rgb)], rgb.shape)[window]
+            return Found(box.label, window, np.ones_like(core), core=core)
 
         for box, *carried in _with_carried(self.detector.glance(rgb, classes)):
             if box.label in classes:

@@ -89,6 +89,9 @@ def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Po
     """What goes and what stays. The thing at each point to `keep` stays, and that at each point `at` goes."""
     photo = scene.photo
     named = [found for found in query.named(photo) if found.sure]
+    if (doubtful := [x for x in query.named(photo) if not x.sure]) and len(scene.views) >= VIEWS_FOR_MOVING:
+        # A lamp that passes for a distant figure does not move.
+        named += [found._replace(sure=True) for found in moved(scene, scene.guide(query.outlines(photo, at)), doubtful)]
     pointed, taken = [query.at(photo, point, named) for point in at], named
     if query.only_moving and named:
         taken = moved(scene, scene.guide(query.outlines(photo, at)), named)

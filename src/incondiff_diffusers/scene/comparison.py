@@ -117,7 +117,9 @@ class Comparison:
     def are_alike(self, a: int, b: int, region: np.ndarray) -> bool:
         """Whether picture `a` has the thing that `b` shows in a `region`, which may hold much wall around it."""
         differs = self.differs[a, b][region].mean()
-        foreign = (self.foreign(b, a, 4 + int(np.sqrt(region.sum()) / 12)) > _OTHER_THING)[region].mean()
+        has_parallax = not np.r_[True, self.exact][[a, b]].all()
+        reach = 4 + int(np.sqrt(region.sum()) / 12) if has_parallax else 1
+        foreign = (self.foreign(b, a, reach) > _OTHER_THING)[region].mean()
         return bool(differs < _MOST_CHANGED and foreign <= _MOST_FOREIGN * differs + 0.01)
 
     def foreign(self, a: int, b: int, reach: int) -> np.ndarray:

@@ -35,6 +35,8 @@ _MOST_BLAME = 0.6
 """The blame from which a view with parallax drops out. Less leaves the denoiser too little to choose from."""
 _BESIDE = 8
 """The cells around a stranger in which a difference is his, and around a hole in which one would tint the fill."""
+_CLOSE_BY = 20
+"""The pixels around a doubtful place that a close look takes in. Fewer show too little of a figure."""
 _EVIDENCE, _FEWEST_CELLS = 0.12, 20
 """How much of a thing's place another picture must show, to tell whether it is there too."""
 _NEARLY_ALL_SEEN = 0.98
@@ -56,27 +58,35 @@ class Sources(NamedTuple):
 def choose_sources(guide: Guide, hole: np.ndarray, frames: dict[View, Frame], unwanted: Unwanted) -> Sources:
     """Cut the `hole` among the views of a `guide`.
 
-    The detector looks at a view only where it would be used, and only if no other view confirms it there.
+    The detector looks at a view only where it would be used, and only if no other view confirms it there. That look
+    misses small figures in a crowd, so it looks again, closely, at what a view from the same spot still brings in
+    against the others.
     """
     views = guide.by_view()
     if not views or not hole.any():
         return Sources(guide, {}, [], np.zeros_like(hole), False)
     grid, strangers = _Grid(guide, hole), {view: list[Found]() for view in views}
     covers, judged = np.zeros((len(views), 2, *hole.shape), bool), set[int]()
-    has_changed = True
-    while has_changed:  # Each stranger changes the cut, which may then use a place that has not been searched.
-        labels, has_changed = grid.cut(covers[:, 0]), False
-        for index, (view, layers) in enumerate(views.items() if unwanted.searches else []):
-            known = frames[view].found.get((unwanted.segmenter, tuple(unwanted.classes)))
-            used = (labels == index + 1) | (grid.differs(index, labels) > 0.5) & ~grid.ruled_out(index, labels, covers)
-            if known is not None or not unwanted.classes:
-                used &= ~grid.confirmed[index]
-            for found in [*(known or []), *unwanted.search(frames[view], layers, hole, grid.enlarged(used) & hole)]:
-                if id(found) not in judged and (cover := grid.cover(found, index, hole, unwanted)):
-                    strangers[view].append(found)
-                    covers[index] |= cover
-                    has_changed = True
-                judged.add(id(found))
+
+    def finds_more(index: int, view: View, closely: bool) -> bool:
+        known, count = frames[view].found.get((unwanted.segmenter, tuple(unwanted.classes))), len(strangers[view])
+        used = (labels == index + 1) | (grid.differs(index, labels) > 0.5) & ~grid.ruled_out(index, labels, covers)
+        if closely or known is not None or not unwanted.classes:
+            used &= ~grid.confirmed[index]
+        copied = grid.enlarged(opened(used & grid.disputed, 2, 2) & are_twins(views[view]) if closely else used) & hole
+        around = dilate(copied, _CLOSE_BY) if closely else hole
+        for found in [*(known or []), *unwanted.search(frames[view], views[view], around, copied)]:
+            if id(found) not in judged and (cover := grid.cover(found, index, hole, unwanted)):
+                strangers[view].append(found)
+                covers[index] |= cover
+            judged.add(id(found))
+        return len(strangers[view]) > count
+
+    labels = grid.cut(covers[:, 0])
+    for closely in (False, True) if unwanted.searches else ():
+        # Each stranger changes the cut, which may then use a place that has not been searched.
+        while sum(finds_more(index, view, closely) for index, view in enumerate(views)):
+            labels = grid.cut(covers[:, 0])
 
     def without(layer: Layer, cover: np.ndarray) -> Layer:
         return layer.without(cover, guide.image) if cover.any() else layer
@@ -198,15 +208,16 @@ class _Grid:
         if not ((first := shown(layers[0], found, generous=True)) & hole).any():
             return []
         wide = [first, first if are_twins(layers) else shown(layers[1], found, generous=True)]
-        # What it seems to carry may be a bin that is always there.
-        core = found if found.core is None else found._replace(outline=found.core)
-        body = erode(self.small(shown(layers[0], core)), 2) & known[own]
+        # What it seems to carry may be a bin that is always there, and the ground in a loose box is always there.
+        core = shown(layers[0], found if found.core is None else found._replace(outline=found.core))
+        body = erode(self.small(core), 2) & known[own]
         others, least = [at for at in range(1, len(known)) if at != own], max(_EVIDENCE * body.sum(), _FEWEST_CELLS)
-        for asked in ([0], [] if found.label in unwanted.classes else others):
-            if witnesses := [at for at in asked if (body & known[at]).sum() >= least]:
-                if any(self.comparison.are_alike(at, own, body & known[at]) for at in witnesses):
-                    return []
-                break
+        witnesses = (at for at in (0, *others) if (body & known[at]).sum() >= least)
+        shows = {at: self.comparison.are_alike(at, own, body & known[at]) for at in witnesses}
+        if shows.get(0, found.label not in unwanted.classes and any(shows.values())):
+            return []
+        if self.pictures[own].is_exact and shows and not any(shows.values()):  # It moved: what stayed is ground.
+            wide = [part & (core | ~self.enlarged(erode(self.confirmed[index], 1))) for part in wide]
         if len(others) > 1:  # They outvote its shadow.
             return wide
         # Where no picture shows the ground, the photo's smooth continuation tells whether the view is darker.
