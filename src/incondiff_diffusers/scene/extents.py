@@ -33,6 +33,8 @@ _SWAY, _RESTLESS = 3, 0.3
 """The cells by which leaves may move, and the share of a place in which any two views differ if it is water."""
 _OUT_OF_PLACE = 5
 """The cells by which a view with parallax may be off."""
+_SHEEN = 0.25
+"""How much lighter, as a log, a place may look from another spot. Less takes glare and flare along with a figure."""
 _POST, _UNCHANGED = 11, 10
 """A post is thinner than this many cells, and differs between the pictures by less than this many grey levels."""
 
@@ -155,7 +157,9 @@ def _attached(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> 
     alone &= outline_owner(comparison.logs[0], comparison.agreed(comparison.logs[1:]), alone, border) >= 0
     foreign = np.maximum(comparison.outvoted[0], _UNCONFIRMED * alone)
     if not comparison.exact.all():  # An edge that is out of place has its colours close by.
-        foreign *= dilate(_is_foreign(comparison, _OUT_OF_PLACE) > 0.5, 2)
+        is_lighter = comparison.light[0] > comparison.agreed(comparison.light[1:])
+        least = np.where(is_lighter, _SHEEN, _PENUMBRA)
+        foreign *= dilate(_is_foreign(comparison, _OUT_OF_PLACE, least) > 0.5, 2)
 
     attached = _reached(foreign > 0.2, rim)
     parts, count = ndimage.label(dilate(attached, 1))
@@ -163,10 +167,10 @@ def _attached(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> 
     return foreign * (attached & reach & (beyond < _BEYOND * whole)[parts]), change * np.maximum(foreign, 0.3)
 
 
-def _is_foreign(comparison: Comparison, reach: int) -> np.ndarray:
-    """From 0 to 1: whether the first picture has a colour that the views lack within `reach`."""
+def _is_foreign(comparison: Comparison, reach: int, least: np.ndarray | float = _PENUMBRA) -> np.ndarray:
+    """From 0 to 1: whether the first picture has a colour at `least` this far from all the views' within `reach`."""
     views = range(1, len(comparison.known))
-    return comparison.agreed(np.stack([comparison.foreign(0, view, reach) > _PENUMBRA for view in views]))
+    return comparison.agreed(np.stack([comparison.foreign(0, view, reach) > least for view in views]))
 
 
 def _cut(costs: np.ndarray, visible: np.ndarray, labels: np.ndarray, free: np.ndarray) -> np.ndarray:
