@@ -169,3 +169,12 @@ def test_a_bicycle_goes_with_its_rider_and_not_with_a_passer_by():
     bicycle = np.array([80, 100, 180, 160])
     assert is_carried("bicycle", bicycle, np.array([[110, 50, 150, 145]]))
     assert not is_carried("bicycle", bicycle, np.array([[110, 60, 160, 200], [190, 60, 220, 160]]))
+
+
+@pytest.mark.parametrize(("colour", "goes"), [((125, 125, 125), False), ((230, 230, 120), True)])
+def test_from_another_spot_a_light_bag_goes_and_a_sheen_stays(colour, goes):
+    wall, bodies = np.full((200, 200, 3), 100, np.uint8), np.zeros((200, 200), np.int32)
+    photo = wall.copy()
+    photo[70:100, 110:135], bodies[40:150, 85:110] = colour, 1
+    grown = extents([Picture(own, np.ones(bodies.shape, bool)) for own in (photo, wall, wall)], bodies)
+    assert grown[72:98, 112:133].mean() == goes

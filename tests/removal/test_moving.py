@@ -129,3 +129,13 @@ def test_an_unknown_class_suggests_the_other_ways(inpaint, capsys):
     assert inpaint("a.png --remove fence -o out.png") == 1
     error = capsys.readouterr().err
     assert all(way in error for way in ("moving", "--at", "--mask"))
+
+
+def test_a_doubtful_figure_goes_only_if_the_views_show_that_it_moved(tiny_pipe, monkeypatch):
+    segmenter = keyed_segmenter()
+    monkeypatch.setattr(
+        segmenter, "find", lambda *given, find=segmenter.find: [own._replace(sure=False) for own in find(*given)]
+    )
+    photo, views = shot(60, [100, 200]), [shot(66, [200]), shot(52, [200])]
+    hole = remove_objects(tiny_pipe, photo, "person", views, segmenter=segmenter).mask
+    assert hole[pure(shot(60, [100]))].all() and not hole[pure(shot(60, [200]))].any()

@@ -6,17 +6,18 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from skimage import data
 
 from incondiff_diffusers import Alignment, InputError, Segmenter, StrangerCheckWarning, UnmatchedContextWarning
 from incondiff_diffusers.base.fields import dilate
+from incondiff_diffusers.detection.detector import Detection, Detector
 from incondiff_diffusers.detection.objects import Found, Glimpse, paint
 from incondiff_diffusers.scene import Unwanted, scene, strangers
 from incondiff_diffusers.scene.comparison import Comparison, Picture
 
-from helpers.figures import keyed_segmenter, pure, shot, with_astronaut
+from helpers.figures import SCENE, keyed_segmenter, pure, shot, with_astronaut
 from helpers.pipelines import difference, fill, seeded
 
 HOLE = np.pad(np.ones((56, 40), bool), ((52, 52), (80, 100)))  # Around a figure at column 150 of the scene.
@@ -268,3 +269,46 @@ def test_a_view_that_fits_far_worse_than_another_is_not_asked(bundled, monkeypat
     real, views = scene.build_guide, [shot(66), shot(45), shot(70)]
     monkeypatch.setattr(scene, "build_guide", with_parallax)
     assert bundled(shot(60), HOLE, views, ignore_strangers=False).context_used == [[True, False, True]]
+
+
+def test_the_leg_of_a_bench_is_no_stranger(bundled):
+    result = bundled(shot(60), None, shot(20), extend=(30, 0, 0, 0))
+    assert result.coverage[0][:, :30].min() > 0.5 and not result.context_reports[0][0].mask()[:, :30].any()
+
+
+def test_from_the_same_spot_no_shift_explains_a_stranger_away():
+    photo, region = np.full((60, 60, 3), 40, np.float32), np.pad(np.ones((40, 10), bool), ((10, 10), (25, 25)))
+    photo[:, 24:26] = photo[:, 34:36] = 200  # Two bright posts, between which stands someone as bright.
+    stranger = photo.copy()
+    stranger[10:32, 26:34] = 200
+    pictures = [Picture(own, np.ones_like(region), is_exact=True) for own in (photo, 0.8 * photo, stranger)]
+    comparison = Comparison(pictures)
+    assert comparison.are_alike(0, 1, region) and not comparison.are_alike(0, 2, region)
+
+
+def test_the_ground_around_a_distant_figure_is_not_taken_for_the_figure(segmenter, monkeypatch):
+    box = Detection("person", np.array([50.0, 40, 60, 70]), 0.9)
+    monkeypatch.setattr(Detector, "glance", lambda *_: [box])
+    (found,) = (glimpse.outline() for glimpse in segmenter.glance(shot(60), ["person"]))
+    assert found.corners[1] < 30, "its box may lack the head"
+    assert_allclose(found._replace(outline=found.core).corners, box.corners, atol=3)
+
+
+def test_a_figure_too_small_for_the_first_look_is_found_by_a_closer_one(bundled, unwanted, monkeypatch):
+    def only_what_is_large(rgb, classes, glance=unwanted.segmenter.glance):
+        return [own for own in glance(rgb, classes) if own.corners[3] - own.corners[1] > 22]
+
+    monkeypatch.setattr(unwanted.segmenter, "glance", only_what_is_large)
+    photo, hole = SCENE[:, 10:360], np.pad(np.ones((50, 320), bool), ((95, 105), (15, 15)))
+    with_figure, with_car = SCENE.copy(), SCENE.copy()
+    with_figure[112:128, 156:164], with_car[104:136, 150:170] = (0, 255, 0), (0, 0, 255)
+    filled = fill(bundled, photo, hole, [with_figure[:, 16:366], with_car[:, 2:352]], ignore_strangers=unwanted)
+    assert greenness(filled, pure(with_figure[:, 10:360])) < 20
+
+
+def test_of_many_views_the_one_that_someone_has_left_is_used(bundled):
+    dark, figure = SCENE.copy(), pure(shot(60, [150]))
+    dark[100:140, 150:170] = 10
+    still = [shot(62 + 3 * step, [150], [220 + step], 41 + step, dark) for step in range(7)]
+    clear = cv2.resize(shot(100, scene=dark), None, fx=0.8, fy=0.8)
+    assert bundled(shot(60, [150], scene=dark), figure, [*still, clear]).context_used[0][-1]

@@ -14,6 +14,7 @@ from incondiff_diffusers.data.batches import Batch
 from incondiff_diffusers.data.examples import Examples
 from incondiff_diffusers.data.masks import random_hole, read_cutouts
 from incondiff_diffusers.mining.opening import open_collection
+from incondiff_diffusers.model.conditions import Layers
 from incondiff_diffusers.model.presets import PRESETS
 from incondiff_diffusers.scheduler import InConDiffScheduler, signal_and_noise
 from incondiff_diffusers.training.objective import draw, predict_guided, predict_unguided, variance_loss
@@ -21,6 +22,7 @@ from incondiff_diffusers.training.options import parse_options
 from incondiff_diffusers.training.start import start
 from incondiff_diffusers.training.validation import has_plateaued
 
+from helpers.figures import SCENE, pure, shot
 from helpers.hub import Hub
 from helpers.training import arguments, distance, run, save_small_model, weights
 
@@ -270,3 +272,13 @@ def test_push_to_hub_sends_the_model_and_its_card_and_nothing_private(scenes_dir
     card = files["README.md"].decode()
     assert "license: cc-by-sa-4.0" in card and "fine-tuned for 3 steps on 6 examples" in card
     assert json.loads(files["model_index.json"])["num_inference_steps"] == 2
+
+
+def test_an_example_is_cut_among_its_views_as_a_call_is(scenes_dir, monkeypatch):
+    truth, examples = SCENE[40:200, 60:220], Examples(open_collection(scenes_dir), 160, 16, "attention")
+    views = [shot(66, [150]), shot(45), shot(52)]
+    monkeypatch.setattr(examples, "_pictures", lambda rng: (truth, views))
+    monkeypatch.setattr("incondiff_diffusers.data.examples.random_hole", lambda *_: pure(shot(60, [150]))[:, :160])
+    _, conditions = batches.collate([examples[0]]).unpack(16)
+    trust = Layers.of(conditions.layers).trust[0, :, 0, 65:95, 93:107].mean((1, 2))
+    assert (trust > 0).tolist() == [False] * 2 + [True] * 4, "the first view's passer-by is outvoted"

@@ -100,7 +100,7 @@ def _match_views(
 
     def fit(pair: tuple[int, int]) -> Correspondences | None:
         a, b = pair
-        found = verified(photos[a], photos[b], match_keypoints(keypoints[a], keypoints[b]))
+        found = verified(photos[a].shape, photos[b].shape, match_keypoints(keypoints[a], keypoints[b]))
         return found if found and len(found.points) >= MIN_INLIERS else None
 
     def grow(pair: tuple[int, int]) -> Correspondences:

@@ -23,19 +23,19 @@ def match_sparsely(
 
     def widened(matches: Matches) -> Correspondences | None:
         """A few matches are enough to rectify the view, after which more are found."""
-        found = verified(image, view, matches)
+        found = verified(image.shape, view.shape, matches)
         if found is None or len(found.points) >= _ENOUGH_INLIERS:
             return found
         more = match_warped(keypoints, view, found.geometry.plane, image.shape, _RECTIFIED_RADIUS)
-        return verified(image, view, pool(matches, more))
+        return verified(image.shape, view.shape, pool(matches, more))
 
     def attempts() -> Iterator[Correspondences | None]:
         if proposed is not None and len(proposed[0]):
             p, q = (np.asarray(points, np.float32).reshape(1, -1, 2) for points in proposed)
             keep = lookup(image.known, p) & lookup(view.known, q)
-            yield verified(image, view, (p[keep], q[keep]))
+            yield verified(image.shape, view.shape, (p[keep], q[keep]))
         yield widened(pool(plain))
-        yield verified(image, view, match_structure(image, view))
+        yield verified(image.shape, view.shape, match_structure(image, view))
         yield widened(pool(plain, match_tilted(keypoints, view)))
 
     best, count = None, MIN_INLIERS - 1
@@ -47,9 +47,9 @@ def match_sparsely(
     return best
 
 
-def verified(image: View, view: View, matches: Matches) -> Correspondences | None:
-    """The inliers among the `matches`, with their geometry."""
-    if (fitted := fit_epipolar(*matches, image.shape, view.shape)) is None:
+def verified(shape: tuple[int, int], view_shape: tuple[int, int], matches: Matches) -> Correspondences | None:
+    """The inliers among the `matches` between pictures of these shapes, with their geometry."""
+    if (fitted := fit_epipolar(*matches, shape, view_shape)) is None:
         return None
     geometry, inliers = fitted
     return Correspondences(geometry, matches[0][inliers], matches[1][inliers], np.ones(inliers.sum(), np.float32))

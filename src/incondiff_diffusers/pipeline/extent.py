@@ -44,7 +44,7 @@ def warn_of_unextended(extend: Any, borders: list[Border]) -> None:
 def _seen_by(view: Sketch, image: Sketch, hole: np.ndarray) -> np.ndarray:
     """Return the cells that a `view` sees in three by three frames around the `image`, if the scene is one plane."""
     cells = pixel_grid((3 * _CELLS, 3 * _CELLS))
-    laid = overlay(image, view, hole) or overlay(image, view, hole, thorough=True)
+    laid = overlay(image, view, hole, image.matches(view)) or overlay(image, view, hole, None)
     plane = None
     if laid is not None:
         plane = cv2.findHomography(laid.points, laid.positions[nearest_pixels(laid.points, image.shape)])[0]

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..base.fields import dilate, interpolate, length, lookup, pixel_grid, project, sample
+from ..base.fields import dilate, interpolate, length, lookup, nearest_pixels, pixel_grid, project, sample
 from ..geometry.alignment import align
-from ..geometry.epipolar import fit_epipolar
-from ..geometry.keypoints import Keypoints, detect, match_keypoints
-from ..geometry.sparse import MIN_INLIERS
+from ..geometry.keypoints import Keypoints, Matches, detect, match_keypoints
+from ..geometry.sparse import MIN_INLIERS, verified
 from ..geometry.view import View
 
 _SKETCH_PIXELS = 400 * 300
@@ -30,6 +29,9 @@ class Sketch:
             self._keypoints = detect(self.grey, self.known)
         return self._keypoints
 
+    def matches(self, view: "Sketch") -> Matches:
+        return match_keypoints(self.keypoints(), view.keypoints())
+
 
 @dataclass(frozen=True)
 class Overlay:
@@ -45,25 +47,17 @@ class Overlay:
     """How far, in pixels, parts of the background lie off its mean plane."""
 
 
-def overlay(image: Sketch, view: Sketch, hole: np.ndarray, thorough: bool = False) -> Overlay | None:
-    """Match around `hole`, which is at the sketch's size. `thorough` tries all that the pipeline would."""
-    if thorough:
-        (dense,) = align(View(image.rgb, hole | ~image.known), [View(view.rgb, ~view.known)])
-        if dense is None:
-            return None
-        every = 1 + len(dense.points) // 1000
-        plane, p, q = dense.geometry.plane, dense.points[::every], dense.view_points[::every]
+def overlay(image: Sketch, view: Sketch, hole: np.ndarray, matches: Matches | None) -> Overlay | None:
+    """Fit the `matches` around a `hole` of the sketch's size. Without any, try all that the pipeline would."""
+    if matches is None:
+        (found,) = align(View(image.rgb, hole | ~image.known), [View(view.rgb, ~view.known)])
     else:
-        p, q = match_keypoints(image.keypoints(), view.keypoints())
-        if len(p) < MIN_INLIERS:
-            return None
-        outside = ~lookup(dilate(hole, 1), p[None])[0]
-        fitted = fit_epipolar(p[outside], q[outside], image.shape, view.shape)
-        if fitted is None or fitted[1].sum() < MIN_INLIERS:
-            return None
-        plane, p, q = fitted[0].plane, p[outside][fitted[1]], q[outside][fitted[1]]
-    if len(p) < MIN_INLIERS:
+        outside = ~dilate(hole, 1)[nearest_pixels(matches[0], hole.shape)]
+        found = verified(image.shape, view.shape, (matches[0][outside], matches[1][outside]))
+    if found is None or len(found.points) < MIN_INLIERS:
         return None
+    every = 1 + len(found.points) // 1000
+    plane, p, q = found.geometry.plane, found.points[::every], found.view_points[::every]
     offsets = np.median((project(q, np.linalg.inv(plane)) - p)[KDTree(p).query(p, 7)[1]], 1)
     shift = np.dstack([interpolate(p, offsets[:, axis], image.shape) for axis in (0, 1)])
     positions = project(pixel_grid(image.shape) + shift, plane)

@@ -108,7 +108,7 @@ class Scene:
 
     def _shortlist(self, hole: np.ndarray, numbers: list[int]) -> list[int]:
         """Of many views, those to align. Some whose sketches do not match are tried if there are too few others."""
-        shortlist = Shortlist[int](Sketch(self.photo.rgb, hole), hole if hole.any() else ~hole)
+        shortlist = Shortlist[int](self.photo.sketch, hole if hole.any() else ~hole)
         shortlist.add((number, self.views[number].sketch) for number in numbers)
         chosen, unmatched = shortlist.chosen(), shortlist.unmatched
         tries = MOST_VIEWS - len(chosen) if len(chosen) < USUAL_VIEWS else 0

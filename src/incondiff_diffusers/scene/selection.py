@@ -9,7 +9,6 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from ..base.fields import pixel_grid, touched
-from ..geometry.keypoints import match_keypoints
 from ..geometry.threads import for_each, thread_count
 from .comparison import find_region
 from .copies import is_reframed, look_alike, thumbnail
@@ -68,8 +67,9 @@ class Shortlist(Generic[_Key]):
         def judge(key: _Key) -> _Candidate | int | None:
             """A candidate, or the number of keypoint matches of a view that cannot be placed, or None for a copy."""
             view, small = batch[key], thumbnail(batch[key].rgb)
-            if (laid := overlay(self._image, view, hidden, thorough)) is None:
-                return len(match_keypoints(self._image.keypoints(), view.keypoints())[0])
+            matches = None if thorough else self._image.matches(view)
+            if (laid := overlay(self._image, view, hidden, matches)) is None:
+                return len(matches[0]) if matches else 0
             # A view from the very same spot has been through `is_copy`, which looks closer.
             if not look_alike(small, self._thumbnail) and is_reframed(laid, self._hole):
                 return None

@@ -58,7 +58,7 @@ class Unwanted:
         view, classes = layers[0].source, tuple(dict.fromkeys([*self.classes, *self.passing, *STRANGERS]))
         looks, parked = frame.looks.setdefault((self.segmenter, view, classes), []), set(RIDDEN) - {*self.passing}
         copied = dilate(erode(copied, 1), 1)
-        for part in (part for part in _groups(hole & (layers[0].prior > 0)) if (part & copied).any()):
+        for part in (part for part in _clusters(hole & (layers[0].prior > 0)) if (part & copied).any()):
             points, wanted = (
                 np.concatenate([layer.positions[own] for layer in layers]) for own in (part, part & copied)
             )
@@ -87,7 +87,7 @@ def shown(layer: Layer, found: Found, generous: bool = False) -> np.ndarray:
     return lookup(found.region(view.full_shape, generous), points)
 
 
-def _groups(mask: np.ndarray) -> list[np.ndarray]:
+def _clusters(mask: np.ndarray) -> list[np.ndarray]:
     """The mask in a few parts, so that a small hole is not searched at the scale of a large one."""
     _, labels, stats, _ = cv2.connectedComponentsWithStats(dilate(mask, 6).view(np.uint8))
     groups: list[tuple[np.ndarray, list[int]]] = []

@@ -48,7 +48,7 @@ class Background:
             plate = self._warped(self._plate(still), number, still)
             if self.survey.is_one_shot(number, number - 1):
                 plate = _without_shadow(plate, rgb, lookup(self._before, self.survey.positions(number, number - 1)))
-            for box, bodies in _groups(hole):
+            for box, bodies in _surroundings(hole):
                 pictures = [picture.part(box, bodies.shape) for picture in (Picture(rgb, ~(hole | kept)), plate)]
                 more[box] |= resize((extents(pictures, bodies) > 0).astype(np.float32), more[box].shape) > 0.4
         self._before = more & ~dilate(hole, 2)
@@ -90,7 +90,7 @@ class Background:
         return Picture(sample(picture.colours, there), lookup(picture.known, there))
 
 
-def _groups(hole: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
+def _surroundings(hole: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
     """Figures of a similar size are compared together. Yield each group's box, and its numbered figures in cells."""
     parts = ndimage.label(hole, np.ones((3, 3)))[0]
     boxes, shapes = zip(*(reach_of(body, hole.shape, _LONGEST) for body in ndimage.find_objects(parts)), strict=True)
