@@ -5,6 +5,7 @@ import pytest
 from skimage import data
 
 from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
+from incondiff_diffusers.model import patches
 
 from helpers.pipelines import difference, fill, seeded
 
@@ -53,3 +54,22 @@ def test_a_low_strength_keeps_the_layout_under_the_mask(pipe, landscape):
     hill[56:112, 200:320] = landscape[156:212, 200:320]
     assert fill(pipe, hill, HOLE, strength=0.5)[68:104, 212:308, 2].mean() < 80
     assert fill(pipe, hill, HOLE)[60:96, 212:308, 2].mean() > 200
+
+
+def test_along_a_drafted_skyline_fewer_neighbours_repeat_one_patch(pipe, landscape, monkeypatch):
+    ragged, hole = landscape.copy(), HOLE.copy()
+    for column, height in enumerate(np.random.default_rng(0).integers(0, 14, 128)):
+        ragged[112 - height : 112, 3 * column : 3 * column + 3] = landscape[130, 3 * column]
+    hole[80:144, 40:] = True
+
+    def repeats():
+        outputs = []
+        with pipe.transformer.register_forward_hook(lambda *call: outputs.append(call[2])):
+            for seed in range(4):
+                fill(pipe, ragged, hole, generator=seeded(seed))
+        steps = np.diff([output.offsets[0, :, 11:17, 16:].numpy() for output in outputs[3::4]])
+        return ((np.abs(steps[:, 0]) <= 4) & (np.abs(steps[:, 1] + 8) <= 4)).sum()
+
+    usual = repeats()
+    monkeypatch.setattr(patches, "_DRAFTED_DUPLICATE_COST", 0)
+    assert usual < 0.8 * repeats()

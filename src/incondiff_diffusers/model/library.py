@@ -58,6 +58,8 @@ class Library(NamedTuple):
     """(Q, 4): the texture of the surroundings."""
     nudges: torch.Tensor
     """(Q, 1, 2): what is added to the places that the search finds, so that a patch repeats at uneven distances."""
+    drafted: torch.Tensor
+    """(Q, 1): how far each query follows a draft."""
 
 
 class Search(NamedTuple):
@@ -130,6 +132,7 @@ def build_library(
         fits=fits,
         expected=at_blocks(spread(textures[None], clear)[0], blocks),
         nudges=torch.zeros_like(blocks[:, None]),
+        drafted=torch.zeros_like(reach),
     )
     return library, continued, clues
 

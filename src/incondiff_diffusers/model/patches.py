@@ -37,6 +37,8 @@ _ROUNDS = 2
 """The rounds in which half of the queries try what their neighbours chose. More join patches better, and cost time."""
 _DUPLICATE_COST = 6.0
 """The logit that a patch loses if a neighbour shows it too. Less lets a grid form, and more breaks up fine stripes."""
+_DRAFTED_DUPLICATE_COST = 14.0
+"""What it loses besides in a draft, whose skylines few patches fit. Less repeats one of them as a comb."""
 _SLOPE_SHARE = 0.6
 """How far a patch's slope is corrected, against its mean. More hides the steps between blocks, and softens edges."""
 _ERROR_FLOOR = 2e-4
@@ -96,9 +98,7 @@ def attend(library: Library, belief: Belief) -> tuple[torch.Tensor, torch.Tensor
     with torch.no_grad():
         places, fits, votes, reuse, duplicates = scores.candidates()
     temps = scores.temperatures
-    weights = (
-        scores.logits(places, fits) + temps.coherence * votes - temps.reuse * reuse - _DUPLICATE_COST * duplicates
-    ).softmax(1)
+    weights = (scores.logits(places, fits) + temps.coherence * votes - temps.reuse * reuse - duplicates).softmax(1)
 
     patches = cut(library.colours, places)  # (Q, candidates, 3, SIDE, SIDE)
     mixed = (weights[:, None] @ patches.flatten(2)).view(-1, 3, SIDE, SIDE)
@@ -206,7 +206,7 @@ class _Scores:
                 (self.flat_indices(places)[:, :, None] == self.flat_indices(continued)[:, None]).sum(2).float().sqrt()
             )
             reuse, duplicates = self.reuse(places, chosen), self.duplicates(places, chosen)
-            logits = alone + temps.coherence * votes - temps.reuse * reuse - _DUPLICATE_COST * duplicates
+            logits = alone + temps.coherence * votes - temps.reuse * reuse - duplicates
             chosen = torch.where(turn == number % 2, take(places, logits.argmax(1, keepdim=True)), chosen)
         flat_indices = self.flat_indices(places)
         order = (logits - 1e4 * (flat_indices[:, :, None] == flat_indices[:, None]).tril(-1).any(2)).topk(_BLENDED)[1]
@@ -223,11 +223,12 @@ class _Scores:
         return (counts[wanted] + (wanted != taken)).log()
 
     def duplicates(self, places: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
-        """Return the root of how many neighbours copy almost the same patch as each of `places`."""
+        """Return the logit that each of `places` loses to the neighbours that copy almost the same patch."""
         rows = self.library.neighbours
         others = rows != torch.arange(len(rows), device=rows.device)[:, None]
         down, across = ((places[:, :, None, axis] - chosen[rows, 0, axis][:, None]).abs() for axis in (0, 1))
-        return ((torch.maximum(down, across) <= STRIDE // 2) & others[:, None]).sum(2).float().sqrt()
+        count = ((torch.maximum(down, across) <= STRIDE // 2) & others[:, None]).sum(2)
+        return (_DUPLICATE_COST + _DRAFTED_DUPLICATE_COST * self.library.drafted) * count.float().sqrt()
 
 
 def _recoloured(patches: torch.Tensor, cells: torch.Tensor, share: torch.Tensor) -> torch.Tensor:

@@ -69,7 +69,7 @@ def drafted(sources: PixelSources, sample: torch.Tensor, noise: torch.Tensor) ->
         expected = torch.cat([torch.lerp(library.expected[:, :2], expected, share), library.expected[:, 2:]], 1)
         sideways = (share * (block_hash(library.blocks, 2 * _NUDGE + 1)[:, None] - _NUDGE)).round().long()
         reach, nudges = library.reach * (1 + _EXTRA_REACH * share), F.pad(sideways, (1, 0))[:, None]
-        libraries[item] = library._replace(expected=expected, reach=reach, nudges=nudges)
+        libraries[item] = library._replace(expected=expected, reach=reach, nudges=nudges, drafted=share)
     return sources._replace(image=torch.cat(images), energy=torch.cat(energies), libraries=libraries)
 
 
