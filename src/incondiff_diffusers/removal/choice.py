@@ -58,7 +58,7 @@ class Album:
         if not hole.any() or not self.paths:
             return []
         image = Sketch(rgb)
-        shortlist, own_thumbnail = Shortlist[Path](image, hole, count), thumbnail(image.rgb)
+        shortlist, own_thumbnail = Shortlist[Path](image, hole, count, has_copies=True), thumbnail(image.rgb)
 
         def is_made_from_photo(path: Path, view: Sketch) -> bool:
             if not is_from_same_spot(thumbnail(view.rgb), own_thumbnail):

@@ -48,13 +48,14 @@ class Shortlist(Generic[_Key]):
 
     Args:
         count: How many views to choose. By default, as many as the hole needs.
+        has_copies: Whether cropped or graded copies of the photo may be among the views, as in a folder.
 
     Attributes:
         ranking: The best views, each the one that adds most to those before it. It is longer than the choice.
     """
 
-    def __init__(self, image: Sketch, hole: np.ndarray, count: int | None = None) -> None:
-        self._image, self._hole, self._count = image, touched(hole, image.shape), count
+    def __init__(self, image: Sketch, hole: np.ndarray, count: int | None = None, has_copies: bool = False) -> None:
+        self._image, self._hole, self._count, self._has_copies = image, touched(hole, image.shape), count, has_copies
         self._samples, self._thumbnail = _samples_of(self._hole), thumbnail(image.rgb)
         self._keypoint_matches: dict[_Key, int] = {}
         self.ranking: dict[_Key, _Candidate] = {}
@@ -71,7 +72,7 @@ class Shortlist(Generic[_Key]):
             if (laid := overlay(self._image, view, hidden, matches)) is None:
                 return len(matches[0]) if matches else 0
             # A view from the very same spot has been through `is_copy`, which looks closer.
-            if not look_alike(small, self._thumbnail) and is_reframed(laid, self._hole):
+            if self._has_copies and not look_alike(small, self._thumbnail) and is_reframed(laid, self._hole):
                 return None
             exposure = np.median((laid.grey.astype(np.int16) - self._image.grey)[laid.seen]) if laid.seen.any() else 0
             grey = laid.grey.ravel()[self._samples] - np.float32(exposure)
