@@ -11,13 +11,11 @@ import torch
 from ..base import InputError
 from .classes import DEFAULT_CLASSES
 from .detector import Detection, Detector
-from .objects import Found, Glimpse, area, is_carried, paint, surroundings, window_of
+from .objects import Found, Glimpse, area, is_carried, is_tiny, paint, surroundings, window_of
 from .outliner import Outliner
 
 _LIKELY = 0.5
 """The score that is enough for something that a person carries."""
-_TINY = 48
-"""A quick look takes all around and above a thing of fewer pixels than this, since its box may lack the head."""
 _RETRY_SECONDS = 60
 """How long boxes stand in for outlines after a failed download. Each new try can hold a call up for seconds."""
 
@@ -52,9 +50,10 @@ class DefaultModel:
         def outline(box: Detection, corners: np.ndarray) -> Found:
             if not self._can_outline():
                 return _boxed(box, rgb)
-            if (size := np.ptp(box.corners.reshape(2, 2), axis=0).max()) >= _TINY:
+            if not is_tiny(box.corners):
                 return self.outliner.around(rgb, box.label, corners, quick=True)
-            window = surroundings(box.corners - [0, size / 5, 0, 0], rgb.shape)
+            head = (box.corners[2:] - box.corners[:2]).max() / 5  # So small a box may lack it.
+            window = surroundings(box.corners - [0, head, 0, 0], rgb.shape)
             core = paint([_boxed(box, rgb)], rgb.shape)[window]
             return Found(box.label, window, np.ones_like(core), core=core)
 

@@ -14,6 +14,8 @@ _HALO = 0.0012
 """Blur, sharpening and JPEG ringing reach this share of the photo's side beyond an edge."""
 _ROUGHNESS = 0.007
 """An outline may be off by this share of the thing's size."""
+_TINY = 48
+"""The side in pixels below which a box does for an outline."""
 
 
 class Found(NamedTuple):
@@ -95,6 +97,10 @@ def cut_out(rgb: np.ndarray, window: Box) -> np.ndarray:
 
 def area(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
+
+
+def is_tiny(box: np.ndarray) -> bool:
+    return bool((box[2:] - box[:2]).max() < _TINY)
 
 
 def shared_area(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:

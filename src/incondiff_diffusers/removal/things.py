@@ -11,7 +11,7 @@ from scipy import ndimage
 from ..base import InputError
 from ..detection import Segmenter
 from ..detection.classes import MOVING, split_names
-from ..detection.objects import Found, area, is_carried, paint, shared_area, surroundings
+from ..detection.objects import Found, area, is_carried, is_tiny, paint, shared_area, surroundings
 from ..geometry.view import working_shape
 from ..scene import Alignment, Frame, Scene
 from ..scene.extents import moving
@@ -89,8 +89,8 @@ def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Po
     """What goes and what stays. The thing at each point to `keep` stays, and that at each point `at` goes."""
     photo = scene.photo
     named = [found for found in query.named(photo) if found.sure]
-    if (doubtful := [x for x in query.named(photo) if not x.sure]) and len(scene.views) >= VIEWS_FOR_MOVING:
-        # A lamp that passes for a distant figure does not move.
+    doubtful = [found for found in query.named(photo) if not found.sure and is_tiny(found.corners)]
+    if doubtful and len(scene.views) >= VIEWS_FOR_MOVING:  # A lamp that passes for a distant figure does not move.
         named += [found._replace(sure=True) for found in moved(scene, scene.guide(query.outlines(photo, at)), doubtful)]
     pointed, taken = [query.at(photo, point, named) for point in at], named
     if query.only_moving and named:
