@@ -11,7 +11,7 @@ import torch
 from ..base import InputError
 from .classes import DEFAULT_CLASSES
 from .detector import Detection, Detector
-from .objects import Found, Glimpse, area, is_carried, is_tiny, paint, surroundings, window_of
+from .objects import Found, Glimpse, area, is_carried, is_tiny, paint, shared_area, surroundings, window_of
 from .outliner import Outliner
 
 _LIKELY = 0.5
@@ -42,9 +42,12 @@ class DefaultModel:
 
     def __call__(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Found]:
         """Find and outline each thing of these classes, together with what it carries."""
-        for box, *carried in _with_carried(self.detector(rgb, classes)):
-            if box.label in classes:
-                yield self.outliner.around(rgb, box.label, _corners(box, *carried)) if box.sure else _boxed(box, rgb)
+        for index, (box, *carried) in enumerate(_with_carried(boxes := self.detector(rgb, classes))):
+            if box.label in classes and box.sure:
+                is_new = not any(_is_second_find(box, surer) for surer in boxes[:index])
+                yield self.outliner.around(rgb, box.label, _corners(box, *carried), sure=is_new)
+            elif box.label in classes:
+                yield _boxed(box, rgb)
 
     def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> Iterator[Glimpse]:
         def outline(box: Detection, corners: np.ndarray) -> Found:
@@ -75,6 +78,12 @@ class DefaultModel:
         for box, *carried in sorted(_with_carried(boxes), key=lambda parts: area(parts[0].corners)):
             if (box.corners[:2] <= point).all() and (point <= box.corners[2:]).all():
                 yield self.outliner.around(rgb, box.label, _corners(box, *carried))
+
+
+def _is_second_find(box: Detection, surer: Detection) -> bool:
+    """Whether it may be a looser box around the `surer` thing. The outline in such a box is that of the ground."""
+    shared = shared_area(box.corners, surer.corners[None])[0]
+    return bool(box.label == surer.label and shared > 0.75 * area(surer.corners) and 2 * shared > area(box.corners))
 
 
 def _corners(*boxes: Detection) -> np.ndarray:

@@ -25,7 +25,7 @@ _ROOM = 0.045
 _SLACK = 0.1
 """How far a thing may reach out of its box, as a share of the box's size."""
 _LEAST_SCORE = 0.7
-"""The overlap that the network must predict for its own outline of something unnamed."""
+"""The overlap that the network must predict for its own outline of something unnamed or doubted."""
 
 
 class Outliner:
@@ -35,19 +35,23 @@ class Outliner:
         tuned(model.vision_encoder, device)
         self.models, self.device = {side: _at_size(model, side) for side in (_SMALL_SIDE, _LARGE_SIDE)}, device
 
-    def around(self, rgb: np.ndarray, label: str, boxes: np.ndarray, quick: bool = False) -> Found:
-        """One thing made of the things in `boxes` (N, 4), such as a person and a bag."""
+    def around(self, rgb: np.ndarray, label: str, boxes: np.ndarray, quick: bool = False, sure: bool = True) -> Found:
+        """One thing made of the things in `boxes` (N, 4), such as a person and a bag.
+
+        One that is not `sure` becomes so if the network believes in its own outline.
+        """
         window = surroundings(np.r_[boxes[:, :2].min(0), boxes[:, 2:].max(0)], rgb.shape)
         roomy = boxes[0] + _ROOM * np.sqrt(area(boxes[0])) * np.array([-1, -1, 1, 1])
         crop, corners = cut_out(rgb, window), _within(window, np.r_[[roomy], boxes].reshape(-1, 2)).reshape(-1, 4)
         side = _LARGE_SIDE if max(crop.shape) >= _LARGE_FROM and not quick else _SMALL_SIDE
-        logits = self._run(crop, side, "input_boxes", corners)[0][:, 0]
+        logits, scores = (part[:, 0] for part in self._run(crop, side, "input_boxes", corners))
         wide, *outlines = (
             _tidied(resize(own, crop.shape) > _EDGE_LOGIT, box) for own, box in zip(logits, corners, strict=True)
         )
         if (wide & ~outlines[0]).sum() < 0.15 * outlines[0].sum():  # More is the background, in place of the thing.
             outlines[0] |= wide
-        return Found(label, window, np.any(outlines, 0), core=outlines[0] if len(outlines) > 1 else None)
+        core = outlines[0] if len(outlines) > 1 else None
+        return Found(label, window, np.any(outlines, 0), sure or bool(scores[1] >= _LEAST_SCORE), core)
 
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
         """The whole thing at a point (x, y): the largest clear outline in the first surroundings that hold one."""
