@@ -10,6 +10,7 @@ from skimage import data
 from incondiff_diffusers import InputError, Segmenter
 from incondiff_diffusers.base.fields import dilate
 from incondiff_diffusers.detection import DEFAULT_CLASSES
+from incondiff_diffusers.detection.detector import Detection, Detector
 from incondiff_diffusers.detection.objects import paint
 
 from helpers.figures import with_astronaut
@@ -153,3 +154,12 @@ def test_other_models_are_refused(tmp_path):
     for name, cause in (("trunk", "no weights for decode_head"), ("resnet", "does not segment"), ("absent", "absent")):
         with pytest.raises(InputError, match=cause):
             Segmenter(tmp_path / name)
+
+
+def test_a_second_box_around_a_figure_counts_only_if_its_outline_is_good(segmenter, monkeypatch):
+    photo, _ = with_astronaut(cv2.resize(data.rocket(), (900, 600)), 150, 280, 320)
+    boxes = [160, 290, 380, 600], [170, 200, 440, 590], [600, 200, 700, 500]
+    monkeypatch.setattr(Detector, "__call__", lambda *_: [Detection("person", np.array(box), 0.99) for box in boxes])
+    assert [own.sure for own in segmenter.find(photo, "person")] == [True, True, True]
+    monkeypatch.setattr("incondiff_diffusers.detection.outliner._LEAST_SCORE", 1)
+    assert [own.sure for own in segmenter.find(photo, "person")] == [True, False, True]

@@ -178,3 +178,11 @@ def test_from_another_spot_a_light_bag_goes_and_a_sheen_stays(colour, goes):
     photo[70:100, 110:135], bodies[40:150, 85:110] = colour, 1
     grown = extents([Picture(own, np.ones(bodies.shape, bool)) for own in (photo, wall, wall)], bodies)
     assert grown[72:98, 112:133].mean() == goes
+
+
+def test_someone_who_stands_beside_the_figure_in_most_views_adds_little_to_its_mask():
+    wall, bodies = np.full((200, 200, 3), 160, np.uint8), np.zeros((200, 200), np.int32)
+    view = wall.copy()
+    view[60:140, 110:135], bodies[40:150, 85:110] = 60, 1
+    grown = extents([Picture(own, np.ones(bodies.shape, bool), True) for own in (wall, view, view)], bodies)
+    assert (grown > bodies)[60:140, 110:135].mean() < 0.25

@@ -25,6 +25,8 @@ _OUTVOTED_COST, _SHADE_COST = 0.25, 0.3
 """The costs of keeping a cell in which the views outvote the picture, and one that lies in a shadow."""
 _UNCONFIRMED = 0.4
 """What a change counts for where no second view confirms it. More takes misaligned ground along."""
+_THEIR_OUTLINE = 0.2
+"""How clearly views that agree must have a change's outline for it to be theirs. Less leaves a dark bag behind."""
 _PENUMBRA, _SHADOW = 0.08, 0.2
 """The darkening, as a log, from which a cell starts to count as shadow, and counts in full."""
 _MOSTLY = 0.7
@@ -151,11 +153,12 @@ def _faint_shade(comparison: Comparison, shadows: np.ndarray, bodies: np.ndarray
 def _attached(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From 0 to 1: the changes that hang on the `bodies` within their `reach`, and how plainly any seam would show."""
     change, rim = comparison.agreed(comparison.differs[0, 1:]), dilate(bodies, 2)
-    # Where only one view sees a change, it may as well be something that stands in that view.
     alone = (change > 0.5) & (comparison.votes[1:].sum(0) < 1.2)
-    border = alone & dilate(~alone, 4) & ~rim
-    alone &= outline_owner(comparison.logs[0], comparison.agreed(comparison.logs[1:]), alone, border) >= 0
     foreign = np.maximum(comparison.outvoted[0], _UNCONFIRMED * alone)
+    # A change may as well be someone who stands in the only view, or in most of them. Then they have its outline.
+    border = dilate(changed := foreign > 0.2, 1) & ~erode(changed, 4) & ~rim
+    owner = outline_owner(comparison.logs[0], comparison.agreed(comparison.logs[1:]), changed, border)
+    foreign *= owner >= np.where(alone, 0, -_THEIR_OUTLINE)
     if not comparison.exact.all():  # An edge that is out of place has its colours close by.
         is_lighter = comparison.light[0] > comparison.agreed(comparison.light[1:])
         least = np.where(is_lighter, _SHEEN, _PENUMBRA)
