@@ -38,7 +38,7 @@ _ROUNDS = 2
 _DUPLICATE_COST = 6.0
 """The logit that a patch loses if a neighbour shows it too. Less lets a grid form, and more breaks up fine stripes."""
 _DRAFTED_DUPLICATE_COST = 14.0
-"""What it loses besides in a draft, whose skylines few patches fit. Less repeats one of them as a comb."""
+"""What it loses besides to a neighbour in its row of a draft. Few patches fit a skyline, and less makes one a comb."""
 _SLOPE_SHARE = 0.6
 """How far a patch's slope is corrected, against its mean. More hides the steps between blocks, and softens edges."""
 _ERROR_FLOOR = 2e-4
@@ -227,8 +227,10 @@ class _Scores:
         rows = self.library.neighbours
         others = rows != torch.arange(len(rows), device=rows.device)[:, None]
         down, across = ((places[:, :, None, axis] - chosen[rows, 0, axis][:, None]).abs() for axis in (0, 1))
-        count = ((torch.maximum(down, across) <= STRIDE // 2) & others[:, None]).sum(2)
-        return (_DUPLICATE_COST + _DRAFTED_DUPLICATE_COST * self.library.drafted) * count.float().sqrt()
+        is_same = (torch.maximum(down, across) <= STRIDE // 2) & others[:, None]
+        in_row = is_same & (self.library.blocks[rows, 0] == self.library.blocks[:, :1])[:, None]
+        more = _DRAFTED_DUPLICATE_COST * self.library.drafted * in_row.sum(2).float().sqrt()
+        return _DUPLICATE_COST * is_same.sum(2).float().sqrt() + more
 
 
 def _recoloured(patches: torch.Tensor, cells: torch.Tensor, share: torch.Tensor) -> torch.Tensor:
