@@ -82,11 +82,13 @@ def paper(options: Namespace) -> Iterator[Row]:
         plain = seconds(model, picture, picture.new_zeros(1), conditions, repeats=3)
         yield Row("**`paper` step**, 256 px: float32, the view encoded each time", duration(plain))
         if device.type == "cuda":
+            model.compile_repeated_blocks(dynamic=False)
             pipe = InConDiffInpaintPipeline(model, scheduler, **REPAINT)
             pipe.set_progress_bar_config(disable=True)
             image, view = scene(0, (256, 256), 2)
             first, whole = (seconds(pipe, image, ellipse(image.shape), view) for _ in range(2))
-            step, total = whole / REPAINT_CALLS, f"{duration(whole)}; {duration(first)} when it first compiles"
+            step = whole / REPAINT_CALLS
+            total = f"{duration(whole)}; {duration(first)} when it first compiles"
         else:
             scheduler.set_timesteps(**REPAINT)
             window = fastest_start(model, scheduler, 0, device, has_callback=False)(conditions)

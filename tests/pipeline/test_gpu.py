@@ -6,8 +6,6 @@ import torch
 from diffusers import DPMSolverMultistepScheduler
 
 from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
-from incondiff_diffusers.pipeline import acceleration
-from incondiff_diffusers.pipeline.acceleration import GraphedWindowState
 
 from helpers.training import distance, run, save_small_model
 
@@ -73,31 +71,9 @@ def test_training_learns_and_resumes(scenes_dir, tmp_path):
     assert distance(tmp_path / "parts", tmp_path / "whole") < 0.01 * distance(base, tmp_path / "whole")
 
 
-LONG = {"num_inference_steps": 20, "jump_length": 5, "jump_n_sample": 3}
-
-
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_graphed_loop_matches_the_ordinary_one(pair, tmp_path, monkeypatch, compiled):
+def test_compiled_blocks_match_the_plain_ones(pair, tmp_path):
     pipe = load(save_small_model(tmp_path, "v_prediction")).to(DEVICE)
-    expected = fill(pipe, pair, DEVICE, **LONG, callback_on_step_end=lambda *_: None)
-    replays, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    if compiled:
-        monkeypatch.setattr(acceleration, "COMPILED_CALLS", 0)
-    assert_close(fill(pipe, pair, DEVICE, **LONG), expected, pair, 2)
-    assert len(replays) == pipe.num_timesteps - 2
-
-
-def test_a_graphed_loop_never_waits_for_the_gpu(pair, tmp_path, monkeypatch):
-    step = GraphedWindowState.static_step
-
-    def strict_step(window):
-        torch.cuda.set_sync_debug_mode("default" if window._graph is None else "error")
-        try:
-            step(window)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(GraphedWindowState, "static_step", strict_step)
-    pipe = load(save_small_model(tmp_path, "v_prediction"), dtype=torch.float32).to(DEVICE)
-    assert_close(fill(pipe, pair, **LONG), fill(pipe.to("cpu"), pair, **LONG), pair, 1)
+    jumping = {"num_inference_steps": 20, "jump_length": 5, "jump_n_sample": 3}
+    expected = fill(pipe, pair, DEVICE, **jumping)
+    pipe.transformer.compile_repeated_blocks(dynamic=False)
+    assert_close(fill(pipe, pair, DEVICE, **jumping), expected, pair, 2)

@@ -1,15 +1,14 @@
 """The fast paths give what the plain ones give, and skip the work that they claim to skip."""
 
 import threading
-from collections import namedtuple
 
 import cv2
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from diffusers import DDIMScheduler
 from numpy.testing import assert_array_equal
+from torch._dynamo.testing import CompileCounterWithBackend
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InConDiffTransformer2DModel
 from incondiff_diffusers.data.rendering import render_scene
@@ -20,8 +19,7 @@ from incondiff_diffusers.pipeline.acceleration import FrozenLinear
 
 from helpers.pipelines import KINDS, difference, fill, make_pipe, seeded
 
-CPU, CUDA = torch.device("cpu"), torch.device("cuda")
-Choice = namedtuple("Choice", "transformer autocast graphed")
+CPU = torch.device("cpu")
 LONG = {"num_inference_steps": 10, "jump_length": 5, "jump_n_sample": 3}
 
 
@@ -95,25 +93,38 @@ def test_the_frozen_copy_of_a_long_call_gives_the_same_picture(kind, autocast, l
     assert len(copies) == 1 and isinstance(copies[0].encoder[0].ff.net[0], FrozenLinear)
 
 
-def test_graphs_are_for_long_fixed_loops_of_an_untouched_model_on_a_gpu():
+def test_only_a_long_loop_of_an_untouched_model_runs_on_a_copy():
     pipe = make_pipe("unguided")
-    ours, model = pipe.scheduler, pipe.transformer.to(torch.float32)
 
-    def tune(model=model, scheduler=ours, device=CUDA, calls=50, has_callback=False):
-        scheduler.timesteps = torch.zeros(calls)
-        start = acceleration.fastest_start(model, scheduler, 0, device, has_callback)
-        return Choice(start.args[0], start.keywords["autocast"], start.func is acceleration.GraphedWindowState)
+    def is_copied(model=pipe.transformer, calls=50, has_callback=False):
+        pipe.scheduler.set_timesteps(calls)
+        start = acceleration.fastest_start(model, pipe.scheduler, 0, CPU, has_callback)
+        return start.args[0] is not model
 
-    assert tune().graphed and tune().transformer.encoder[0]._compiled_call_impl is None
-    assert tune(calls=2410).transformer.encoder[0]._compiled_call_impl is not None
-    assert model.encoder[0]._compiled_call_impl is None
-    adaptive, stock = type(ours).from_config(ours.config, jump_tolerance=0.1), DDIMScheduler.from_config(ours.config)
-    for other in ({"device": CPU}, {"calls": 20}, {"scheduler": adaptive}, {"scheduler": stock}):
-        assert not tune(**other).graphed
-    assert tune(has_callback=True) == tune(calls=2) == (model, False, False)
-    assert not tune(torch.compile(model)).graphed
+    assert is_copied()
+    assert not is_copied(calls=2)
+    assert not is_copied(has_callback=True)
+    assert not is_copied(torch.compile(pipe.transformer, backend="eager"))
     pipe.enable_group_offload(CPU, offload_type="leaf_level")
-    assert tune() == (model, False, False)
+    assert not is_copied()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("autocast", "levels"), [(False, 0.01), (True, 1)])
+def test_the_blocks_of_the_papers_kind_compile_once_and_keep_the_picture(autocast, levels, pair, native):
+    torch.compiler.reset()
+    pipe = make_pipe("unguided")
+    pipe.autocast = autocast
+    hole = pair[1]
+    expected = fill(pipe, *pair, **LONG)
+    compiler = CompileCounterWithBackend("aot_eager")
+    pipe.transformer.compile_repeated_blocks(fullgraph=True, dynamic=False, backend=compiler)
+
+    fill(pipe, *pair, num_inference_steps=1)
+    compiled_by_one_step = compiler.frame_count
+    assert compiled_by_one_step > 0
+    assert difference(fill(pipe, *pair, **LONG)[hole], expected[hole]) < levels
+    assert compiler.frame_count == compiled_by_one_step
 
 
 def counted(monkeypatch, owner, name):

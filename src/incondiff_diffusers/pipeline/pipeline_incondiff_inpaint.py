@@ -22,7 +22,7 @@ from ..scene import Alignment, Unwanted
 from ..scene.parts import ContextReport
 from ..scheduler import InConDiffScheduler
 from . import loaders, sampling
-from .acceleration import StaticWindowState, fastest_start
+from .acceleration import fastest_start
 from .call_state import CallState, CallStateMixin, with_call_state
 from .compositing import composite
 from .conditioning import PreparedPhoto, unwanted_in_call
@@ -424,9 +424,6 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
 def denoising_step(window: WindowState) -> None:
     """Take one step: impose the known pixels, predict with the transformer, and let the scheduler step or jump."""
-    if isinstance(window, StaticWindowState):  # A long loop on a GPU replays this same step from a CUDA graph.
-        window.static_step()
-        return
     scheduler, timestep = window.scheduler, window.timestep
     known = scheduler.add_noise(window.image, window.draw_noise(), timestep[None])
     latents = torch.lerp(known, window.latents, window.hole)  # Eq. 8
