@@ -145,11 +145,11 @@ def _checked(files: Files, options: argparse.Namespace) -> Input:
     picture = read_input(files.photo, files.mask)
     protected(options, picture.photo)
     photo = _labelled(picture.photo, options)
+    size = photo.size
     if options.extend not in (None, "auto"):
         check_border(picture.photo, border := planned_border(options.extend, photo))
-        shape = *border.around(photo.size)[::-1], photo.colour.shape[2]
-        photo = Photo(np.broadcast_to(photo.colour[:1, :1], shape), None, photo.info)
-    check_format(photo, files.outputs["--output"])
+        size = border.around(photo.size)
+    check_format(photo, files.outputs["--output"], size)
     return picture
 
 

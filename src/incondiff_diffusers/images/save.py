@@ -46,9 +46,9 @@ def check_output(path: str | os.PathLike, *, inputs: Iterable = (), force: bool 
         raise InputError(f"{describe(path, 'output')} holds {pages} pictures, which would be lost; choose another name")
 
 
-def check_format(photo: Photo, path: str | os.PathLike) -> None:
-    """Refuse, before any work, a format that cannot hold this photo's size, colours or metadata."""
-    _check_size(photo, _kind(path), describe(path, "output"))
+def check_format(photo: Photo, path: str | os.PathLike, size: tuple[int, int] | None = None) -> None:
+    """Refuse, before any work, a format that cannot hold this photo, or the `size` that it is going to have."""
+    _check_size(size or photo.size, _kind(path), describe(path, "output"))
     _encode(Photo(photo.colour[:16, :16], None, photo.info), _kind(path), describe(path, "output"))
 
 
@@ -75,13 +75,13 @@ def _kind(path: str | os.PathLike) -> str:
     return FORMATS[Path(path).suffix.lower()]
 
 
-def _check_size(photo: Photo, kind: str, label: str) -> None:
-    if kind in MAX_SIDE and max(photo.size) > MAX_SIDE[kind]:
+def _check_size(size: tuple[int, int], kind: str, label: str) -> None:
+    if kind in MAX_SIDE and max(size) > MAX_SIDE[kind]:
         raise InputError(f"{label}: {kind} holds at most {MAX_SIDE[kind]} pixels a side; save as .png")
 
 
 def _encode(photo: Photo, kind: str, label: str) -> bytes:
-    _check_size(photo, kind, label)
+    _check_size(photo.size, kind, label)
     if (curve := HDR.get(photo.info.get("cicp", (0, 0))[1])) and kind not in ("PNG", "HEIF"):
         raise InputError(f"{label}: {kind} cannot hold the photo's HDR colour ({curve}); save as .png or .heic")
     is_deep = photo.colour.dtype != np.uint8 and kind in ("PNG", "TIFF", "HEIF")
