@@ -3,10 +3,28 @@
 import re
 
 import pytest
-from app.driver import CAR, FRIEND, STRANGER, click, cover, download, find, idle, marks, paint, remove, start, ticks
+from app.driver import (
+    CAR,
+    FRIEND,
+    STRANGER,
+    click,
+    cover,
+    download,
+    find,
+    idle,
+    marks,
+    on_desktop,
+    paint,
+    remove,
+    start,
+    ticks,
+)
+from app.pictures import DOOR_MIDDLE, wall_with_a_door
 from numpy.testing import assert_array_equal
+from PIL import Image
 from playwright.sync_api import expect
 
+from incondiff_diffusers.app import api
 from incondiff_diffusers.images import read_photo
 
 from helpers.figures import pure
@@ -113,6 +131,41 @@ def test_a_stopped_and_a_restarted_app_are_told_apart(page, files, app, tmp_path
     page.on("dialog", lambda dialog: dialog.accept())
     page.goto(app.address)
     start(page, files)
+
+
+@pytest.mark.slow
+@on_desktop
+def test_select_marks_a_thing_without_a_class_with_the_real_models(page, app, segmenter, tmp_path):
+    app.engine.segmenter = segmenter
+    photo, door = wall_with_a_door()
+    Image.fromarray(photo).save(tmp_path / "wall.png")
+    start(page, tmp_path, "wall.png", views=())
+    click(page, *DOOR_MIDDLE)
+    ticks(page, True)
+    marked = marks(page)
+    assert marked[door].all()
+    assert marked.sum() < 1.5 * door.sum()
+
+
+@pytest.mark.slow
+@on_desktop
+@pytest.mark.parametrize("crashes", [True, False])
+def test_an_answer_that_breaks_off_is_no_stopped_app(page, files, monkeypatch, crashes):
+    async def unfinished(job, turn):
+        yield '{"stage": "Preparing"}\n'
+        if crashes:
+            raise RuntimeError
+
+    start(page, files)
+    cover(page, FRIEND, "Brush")
+    shown = marks(page)
+    with monkeypatch.context() as patches:
+        patches.setattr(api, "lines", unfinished)
+        page.click("#remove")
+        expect(page.locator("#failure")).to_contain_text("Something went wrong.")
+    assert_array_equal(marks(page), shown)
+    remove(page)
+    expect(page.locator("#progress")).to_contain_text("Done")
 
 
 def test_the_keyboard_reaches_everything_and_all_of_it_has_a_name(page, files, app):

@@ -11,14 +11,16 @@ import socket
 import subprocess
 import sys
 import weakref
+from concurrent.futures import CancelledError
 from contextlib import closing
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import httpx
 import numpy as np
 import psutil
 import pytest
+from app.pictures import DOOR_MIDDLE, wall_with_a_door
 from fastapi.testclient import TestClient
 from numpy.testing import assert_array_equal
 from PIL import Image
@@ -28,7 +30,7 @@ from incondiff_diffusers import remove_objects
 from incondiff_diffusers.app.api import make_api
 from incondiff_diffusers.app.engine import Engine
 from incondiff_diffusers.app.folder import private_folder
-from incondiff_diffusers.app.marks import painted
+from incondiff_diffusers.app.marks import Patch, painted
 from incondiff_diffusers.app.orders import Stroke
 from incondiff_diffusers.app.previews import INVENTED, SEEN, coverage_map, preview
 from incondiff_diffusers.app.runner import JobRunner
@@ -65,6 +67,43 @@ class Session:
         content = self.client.get(f"/pictures/{result['id']}/download", params={"ending": ending} | options).content
         (path := self.folder / f"download{ending}").write_bytes(content)
         return read_photo(path)
+
+
+@pytest.mark.slow
+def test_the_real_models_mark_a_thing_without_a_class(tmp_path, segmenter):
+    session = Session(tmp_path)
+    session.runner.engine.segmenter = segmenter
+    photo, door = wall_with_a_door()
+    order = {"photo": session.upload(photo)}
+    (thing,) = session.job("point", **order, point=DOOR_MIDDLE)["things"]
+    assert thing["label"] == "thing"
+    marks = session.job("mark", **order, things=[{"id": thing["id"]}])
+    assert np.abs(np.subtract(marks["box"], Patch.of(door).box)).max() <= 10
+
+
+def test_numpy_values_reach_the_page_as_plain_ones(tmp_path):
+    session = Session(tmp_path)
+    session.runner.run = lambda *_: {"box": [np.int64(3), np.float32(0.5)], "taken": np.True_, "size": np.arange(2)}
+    assert session.job("mark", photo=session.upload(shot(60))) == {"box": [3, 0.5], "taken": True, "size": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"return_value": {"box": object()}},
+        {"return_value": {"invented": float("nan")}},
+        {"side_effect": MemoryError},
+        {"side_effect": SystemExit},
+        {"side_effect": CancelledError},
+    ],
+)
+def test_any_failure_of_a_job_ends_in_an_error_and_the_next_job_runs(tmp_path, failure, caplog):
+    session = Session(tmp_path)
+    order = {"photo": session.upload(shot(60)), "strokes": DOT}
+    with patch.object(session.runner, "run", **failure):
+        assert session.job("mark", **order).startswith("Something went wrong.")
+    assert "Traceback" in caplog.text
+    assert not session.job("mark", **order)["isEmpty"]
 
 
 def test_removing_by_name_equals_the_call(tmp_path):

@@ -13,7 +13,7 @@ from ..base import InputError
 from .runner import OnStage
 
 
-def explained(error: Exception) -> str:
+def explained(error: BaseException) -> str:
     """What the page is told of a failure. An unforeseen one may name the server's files, so the terminal gets it."""
     if isinstance(error, InputError):
         return str(error)
@@ -23,32 +23,42 @@ def explained(error: Exception) -> str:
     return "Something went wrong. The terminal that runs the app shows the cause."
 
 
+def _line(**message: Any) -> str:
+    """One line of JSON, in which NumPy's numbers and arrays are plain ones. NaN is refused, as a browser would."""
+    return json.dumps(message, allow_nan=False, default=lambda value: value.tolist()) + "\n"
+
+
 async def lines(job: Callable[[OnStage], dict[str, Any]], turn: threading.Lock) -> AsyncIterator[str]:
     """A job's stages and then its result or its error, as lines of JSON. It stops when the page no longer listens."""
-    loop, messages, gone = asyncio.get_running_loop(), asyncio.Queue[dict[str, Any]](), threading.Event()
+    loop = asyncio.get_running_loop()
+    outbox = asyncio.Queue[str | None]()
+    gone = threading.Event()
+
+    def send(line: str | None) -> None:
+        """Hand a line to the page. None ends the answer."""
+        if not gone.is_set():
+            loop.call_soon_threadsafe(outbox.put_nowait, line)
 
     def report(stage: str) -> None:
         if gone.is_set():
             raise CancelledError
-        loop.call_soon_threadsafe(messages.put_nowait, {"stage": stage})
+        send(_line(stage=stage))
 
     def work() -> None:
         try:
             if turn.locked():
                 report("Waiting for the job before")
             with turn:
-                last: dict[str, Any] = {"result": job(report)}
-        except CancelledError:
-            return
-        except Exception as error:
-            last = {"error": explained(error)}
-        if not gone.is_set():
-            loop.call_soon_threadsafe(messages.put_nowait, last)
+                result = job(report)
+            send(_line(result=result))
+        except BaseException as error:  # Whatever ends the thread, the page is waiting for a last line.
+            if not (gone.is_set() and isinstance(error, CancelledError)):
+                send(_line(error=explained(error)))
+        send(None)
 
     threading.Thread(target=work, daemon=True).start()
     try:
-        while "stage" in (message := await messages.get()):
-            yield json.dumps(message) + "\n"
-        yield json.dumps(message) + "\n"
+        while line := await outbox.get():
+            yield line
     finally:
         gone.set()

@@ -2,14 +2,23 @@
 const LOST = "The pictures in this tab that you did not download are gone; your own files are untouched.";
 const STOPPED = `The app has stopped. ${LOST} Run “incondiff app”, and open the new address that it prints.`;
 const RESTARTED = `The app was restarted. ${LOST} Open the new address that it printed in the terminal.`;
+const FAILED = "Something went wrong. The terminal that runs the app shows the cause.";
 const page = crypto.randomUUID();
 
 export class Gone extends Error {}
 export const address = (picture, name) => `pictures/${picture}/${name}`;
 
+// An answer broke off. That also happens to one request alone, so the app is asked whether it is still there.
+async function brokenOff() {
+  const response = await fetch("choices", { cache: "no-store" }).catch(() => null);
+  if (!response) throw new Gone(STOPPED);
+  throw response.status === 403 ? new Gone(RESTARTED) : new Error(FAILED);
+}
+
 // The browser reports a broken connection as a TypeError, and a cancelled request otherwise.
 function unreachable(error) {
-  throw error instanceof TypeError ? new Gone(STOPPED) : error;
+  if (error instanceof TypeError) return brokenOff();
+  throw error;
 }
 
 export async function ask(path, options) {
@@ -17,7 +26,7 @@ export async function ask(path, options) {
   if (response.ok) return response;
   if (response.status === 403) throw new Gone(RESTARTED);
   const { error } = await response.json().catch(() => ({}));
-  throw new Error(error ?? "Something went wrong. The terminal that runs the app shows the cause.");
+  throw new Error(error ?? FAILED);
 }
 
 export async function upload(file, signal) {
@@ -33,7 +42,7 @@ export async function runJob(job, order, { signal, onStage }) {
   const reader = (await ask(`jobs/${job}`, options)).body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ; ) {
     const { done, value } = await reader.read().catch(unreachable);
-    if (done) throw new Gone(STOPPED);
+    if (done) return brokenOff();
     const lines = (rest + value).split("\n");
     rest = lines.pop();
     for (const { stage, result, error } of lines.map((line) => JSON.parse(line))) {
