@@ -1,5 +1,6 @@
 """First calls, which find no model on the disk, against a stand-in for the Hub."""
 
+import itertools
 import re
 import socket
 
@@ -15,7 +16,10 @@ import warnings
 import numpy as np
 from skimage import data
 from incondiff_diffusers import InConDiffInpaintPipeline, InputError, Segmenter, bundled_checkpoint
+from incondiff_diffusers.detection import hub
 from incondiff_diffusers.detection.outliner import Outliner
+
+hub.ANSWER_SECONDS = 2  # The three waits below would otherwise take most of a minute.
 
 pipe, scene = InConDiffInpaintPipeline.from_pretrained(bundled_checkpoint()), data.coffee()
 photo, hole = scene[100:260, 100:320].copy(), np.pad(np.ones((30, 30), bool), ((60, 70), (90, 100)))
@@ -31,6 +35,7 @@ for load in (lambda: Outliner("cpu"), lambda: Segmenter("me/segmenter")):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["silent", "refusing"])
 def test_a_first_call_goes_on_without_the_hub(tmp_path, state):
     with Hub(tmp_path) as hub, socket.socket() as closed:
@@ -60,6 +65,7 @@ print(model.config.embedding_size, sys.stderr.getvalue())
 """
 
 
+@pytest.mark.slow
 def test_the_pinned_revision_is_downloaded_once_with_its_size_and_progress(tmp_path):
     revisions = []
     with Hub(tmp_path) as hub:
@@ -71,3 +77,52 @@ def test_the_pinned_revision_is_downloaded_once_with_its_size_and_progress(tmp_p
     assert printed.startswith("8 ") and printed.count("Downloading me/model (2 MB)") == 1
     assert re.search(r"model\.safetensors: 100%", printed) and "Loading weights" not in printed
     assert hub.downloads.count(("me/model", "model.safetensors")) == 1
+
+
+DOWNLOADS = """
+import time, transformers
+from incondiff_diffusers.detection import hub, networks
+
+time.sleep = lambda seconds: None  # The pauses before a request is repeated.
+for name in {names!r}:
+    try:
+        if name.startswith("file/"):
+            hub.download_file("a file", name, "config.json", "main")
+        else:
+            with networks.loading(name):
+                networks.load_weights(transformers.ResNetModel, name)
+        print(name, "loaded")
+    except (OSError, ValueError) as error:
+        print(name, " ".join(str(error).split()))
+"""
+
+
+def first_downloads(folder, mishaps):
+    """Download each repository of `mishaps` from a Hub that has them, and return what became of each."""
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
+    transformers.ResNetModel(config).save_pretrained(folder / "model")
+    with Hub(folder) as hub:
+        for name, answers in mishaps.items():
+            hub.commit(name, folder / "model")
+            hub.mishaps[name] = list(answers)
+        printed = hub.python(DOWNLOADS.format(names=list(mishaps)))
+    return dict(line.split(" ", 1) for line in printed.splitlines()), hub.mishaps
+
+
+@pytest.mark.slow
+def test_a_first_download_outlasts_one_mishap_at_any_request(tmp_path):
+    mishaps = {"model/slow": ["slow"]}
+    for kind, requests in {"file": 3, "model": 5}.items():
+        for mishap, before in itertools.product([429, 503, "drop"], range(requests)):
+            mishaps[f"{kind}/{mishap}-after-{before}"] = [None] * before + [mishap]
+    outcomes, unmet = first_downloads(tmp_path, mishaps)
+    assert outcomes == dict.fromkeys(mishaps, "loaded")
+    assert not any(unmet.values())
+
+
+@pytest.mark.slow
+def test_a_hub_that_stays_busy_is_given_up_after_a_few_requests(tmp_path):
+    outcomes, unmet = first_downloads(tmp_path, {"model/busy": [503] * 10, "file/dropped": ["drop"] * 10})
+    assert re.search("cannot be loaded.*503", outcomes["model/busy"])
+    assert "does not answer" in outcomes["file/dropped"]
+    assert [len(answers) for answers in unmet.values()] == [6, 6]

@@ -30,6 +30,8 @@ class Hub(ThreadingHTTPServer):
         self.private = set()
         self.downloads = []  # (repo id, path)
         self.stalled = None  # Set it to a list, and it takes the path of each request, which is never answered.
+        # repo id -> what its next requests meet: None, a status, "drop", or "slow" for a reply after 7 s
+        self.mishaps = {}
         self.closing = threading.Event()
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
         self.environment = inherited | {
@@ -104,6 +106,13 @@ class _Handler(BaseHTTPRequestHandler):
         if not route or route[1] not in hub.repos:
             return self.missing("Repo")
         repo, action, revision, name = (unquote(part or "") for part in route.groups())
+        match hub.mishaps[repo].pop(0) if hub.mishaps.get(repo) else None:
+            case "slow":
+                hub.closing.wait(7)
+            case "drop":
+                return None
+            case int(status):
+                return self.reply({"error": "busy"}, status)
         tree = hub.repos[repo].get(revision or "main")
         if tree is None:
             return self.missing("Revision")
