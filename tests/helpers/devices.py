@@ -74,6 +74,29 @@ def operators_of_mps():
     return {name for name, entry in table.items() if runs(entry) and not is_composed_of_its_out_form(name)}
 
 
+class PoolingOfMps(TorchFunctionMode):
+    """Refuses, as MPS does, to pool between sizes that do not divide, unless `.cpu()` has fetched the tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.fetched = []
+        self.uneven = 0
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        options = options or {}
+        result = function(*arguments, **options)
+        if function is torch.Tensor.cpu:
+            result = result.clone()
+            self.fetched.append(result)
+        if function.__name__.startswith("adaptive_avg_pool") or options.get("mode") == "area":
+            sides = zip(arguments[0].shape[-2:], result.shape[-2:], strict=True)
+            if any(max(pair) % min(pair) for pair in sides):
+                self.uneven += 1
+                if not any(arguments[0] is tensor for tensor in self.fetched):
+                    raise RuntimeError("Adaptive pool MPS: input sizes must be divisible by output sizes.")
+        return result
+
+
 class Waits(TorchFunctionMode):
     """Notes where the host would wait for the device "meta", on which any other read of a value raises by itself.
 

@@ -1,5 +1,6 @@
 """Other hardware, as far as it can be checked without it: MPS's operators, offloading and attention backends."""
 
+import numpy as np
 import pytest
 import torch
 from diffusers.models.attention_dispatch import attention_backend
@@ -7,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from incondiff_diffusers.model.attention import distance_penalty, penalty_slopes
 
-from helpers.devices import DEVICE, HOST, NO_INT64, Operators, TwoMemories, operators_of_mps
+from helpers.devices import DEVICE, HOST, NO_INT64, Operators, PoolingOfMps, TwoMemories, operators_of_mps
 from helpers.pipelines import difference, fill, make_pipe
 
 each_kind = pytest.mark.parametrize("kind", ["guided", "unguided", "convolutional"])
@@ -28,6 +29,23 @@ def test_every_operator_of_a_call_has_a_kernel_on_mps(kind, pair, on_mps):
     assert "addmm" in names and "logspace" not in on_mps
     assert names - on_mps == set()
     assert traced.seen & {(name, torch.int64) for name in NO_INT64} == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("output_type", ["pil", "latent"])
+def test_a_callback_over_several_windows_runs_on_mps(output_type, pair, on_mps):
+    pipe = make_pipe("guided").to(torch.float32)
+    photo = np.tile(pair[0], (3, 4, 1))
+    hole = np.zeros(photo.shape[:2], bool)
+    hole[30:60, 30:70] = hole[300:330, 560:590] = True
+
+    def dim(pipe, step, timestep, tensors):
+        return {"latents": 0.9 * tensors["latents"]}
+
+    with Operators() as traced, PoolingOfMps() as pooling:
+        pipe(photo, hole, callback_on_step_end=dim, output_type=output_type)
+    assert pooling.uneven > 0
+    assert {name for name, _ in traced.seen} - on_mps == set()
 
 
 @pytest.mark.parametrize("heads", [1, 2, 4, 12, 16])

@@ -254,7 +254,8 @@ class PhotoState(NamedTuple):
             return tensors[0]
         frame = self.callback_tensor("masked_image_latents").clone()
         for tensor, (in_frame, in_window) in zip(tensors, self._overlaps(), strict=True):
-            frame[in_frame] = F.interpolate(tensor[in_window], frame[in_frame].shape[2:], mode="area")
+            part = tensor[in_window].cpu()  # MPS resizes by area only between sizes that divide.
+            frame[in_frame] = F.interpolate(part, frame[in_frame].shape[2:], mode="area").to(frame.device)
         return frame
 
     def set_latents(self, latents: torch.Tensor) -> None:
