@@ -1,16 +1,18 @@
 """The inpainters that people have: how they load, and at which size and strength they run."""
 
 from argparse import Namespace
+from unittest.mock import Mock
 
 import diffusers
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from PIL import Image
 
-from incondiff_diffusers import InputError
+from incondiff_diffusers import InpainterWarning, InputError
 from incondiff_diffusers.cli.model import load_handover
-from incondiff_diffusers.pipeline.inpainter import dtype_for
+from incondiff_diffusers.pipeline.inpainter import Inpainter, dtype_for
 
 from helpers import others
 from helpers.figures import shot
@@ -77,6 +79,61 @@ def test_an_inpainter_runs_at_full_strength_unless_told(tiny_pipe, given, steps)
     other.set_progress_bar_config(disable=True)
     tiny_pipe(PHOTO, HOLE, inpainter=other, inpainter_kwargs={"num_inference_steps": 10} | given)
     assert other.num_timesteps == steps
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("given", "strength"),
+    [
+        ({"num_inference_steps": 2}, 0.9999),
+        ({"num_inference_steps": 2, "strength": 1.0}, 1.0),
+        ({"num_inference_steps": 1}, 1.0),
+    ],
+)
+def test_sdxl_keeps_its_own_strength(given, strength):
+    other = others.sdxl()
+    other.get_timesteps = Mock(wraps=other.get_timesteps)
+    Inpainter(other).fill(given, None, PHOTO, HOLE)
+    assert other.get_timesteps.call_args.args[1] == strength
+
+
+def black_hole(image, mask):
+    return np.where(np.asarray(mask)[..., None], np.uint8(0), np.asarray(image))
+
+
+FAILURES = {
+    "black": lambda image, mask: Image.new("RGB", image.size),
+    "black at another size": lambda image, mask: Image.new("RGB", (64, 64)),
+    "black in the hole": black_hole,
+    "NaN in the hole": lambda image, mask: np.where(np.asarray(mask)[..., None], np.nan, np.asarray(image) / 255),
+    "NaN in a tensor": lambda image, mask: torch.full((3, *image.size), torch.nan, dtype=torch.bfloat16),
+    "infinity": lambda image, mask: np.full((*image.size, 3), np.inf, np.float16),
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.parametrize("exposure", [1, 0.15])
+def test_our_fill_stays_where_an_inpainter_fails(failure, exposure):
+    photo = (exposure * PHOTO).astype(np.uint8)
+    with pytest.warns(InpainterWarning, match=r"returned (black|NaN).*keeps the plain fill"):
+        assert_array_equal(Inpainter(FAILURES[failure]).fill({}, None, photo, HOLE), photo)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+def test_our_fill_stays_where_a_pipeline_overflows(tiny_pipe):
+    other = others.stable_diffusion()
+    other.vae.decoder.conv_in.bias.data.fill_(torch.inf)
+    with pytest.warns(InpainterWarning, match="returned black"):
+        filled = fill(tiny_pipe, PHOTO, HOLE, inpainter=other, inpainter_kwargs={"num_inference_steps": 2})
+    assert_array_equal(filled, fill(tiny_pipe, PHOTO, HOLE))
+
+
+def test_black_is_the_right_fill_in_a_night_sky():
+    night = np.random.default_rng(0).integers(0, 4, PHOTO.shape, np.uint8)
+    night[130:] = PHOTO[130:]  # A lit street.
+    night[70:90, 90:110] = 90  # A flaw in our own fill.
+    assert Inpainter(black_hole).fill({}, None, night, HOLE)[70:90, 90:110].mean() < 4
 
 
 def test_kandinsky_loads_with_its_prior_and_runs_at_its_own_size(tiny_pipe, tmp_path):

@@ -93,7 +93,7 @@ class Recorder:
 
     def __call__(self, image, mask_image, prompt=None, generator=None):
         self.calls.append((image.size, prompt))
-        return SimpleNamespace(images=[Image.new("RGB", image.size)], nsfw_content_detected=[self.withheld])
+        return SimpleNamespace(images=[Image.new("RGB", image.size, "grey")], nsfw_content_detected=[self.withheld])
 
 
 def test_each_image_has_its_prompt_and_each_hole_a_window(tiny_pipe):

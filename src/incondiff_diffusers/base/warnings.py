@@ -10,7 +10,7 @@ class IgnoredArgumentWarning(UserWarning):
 
 
 class InpainterWarning(UserWarning):
-    """The inpainter's safety checker withheld a result, so that part keeps the pipeline's own fill."""
+    """The inpainter's result was black, NaN or withheld, so that part keeps the pipeline's own fill."""
 
 
 class RemovalWarning(UserWarning):

@@ -15,7 +15,7 @@ from PIL import Image
 
 from ..base import InputError
 from ..base.devices import has_bfloat16
-from ..base.fields import Box, resize, touched
+from ..base.fields import Box, dilate, erode, resize, touched
 from ..base.files import local
 from ..base.warnings import InpainterWarning
 from ..geometry import View
@@ -29,6 +29,12 @@ from .migan import Migan, names_migan
 
 _DEFAULT_SIDE = 512
 """The side of the pictures for an inpainter that does not tell its own size."""
+_NEARLY_FULL = 0.99
+"""A default strength from here on is the makers' way to repaint in full. SDXL's is 0.9999, as it paints worse at 1."""
+_DARK = 8
+"""Beside grey levels up to this, black is a right fill."""
+_RIM = 4
+"""The pixels on each side of a hole's edge in which an inpainter blends its fill with the picture."""
 
 
 class Inpainter:
@@ -102,36 +108,81 @@ class Inpainter:
         return result
 
     def _invent(self, rgb: np.ndarray, hole: np.ndarray, arguments: Mapping[str, Any]) -> np.ndarray | None:
-        """Run the inpainter on `rgb`, mirrored out to a square of its own size, and return float32 colours."""
-        (height, width), side, shape = hole.shape, max(hole.shape), (self.side, self.side)
+        """Run the inpainter on `rgb`, mirrored out to a square of its own size.
+
+        Returns float32 colours, or None after a warning if its result is of no use.
+        """
+        height, width = hole.shape
+        side = max(hole.shape)
+        shape = self.side, self.side
         padding = (0, side - height), (0, side - width)
         image = Image.fromarray(np.pad(rgb, (*padding, (0, 0)), "symmetric")).resize(shape, Image.Resampling.LANCZOS)
-        mask = Image.fromarray(touched(np.pad(hole, padding, "symmetric"), shape)).convert("L")
+        masked = touched(np.pad(hole, padding, "symmetric"), shape)
+        mask = Image.fromarray(masked).convert("L")
         if self.is_pipeline:
-            # Many default to a lower strength, which would only touch up our own fill.
-            usual: dict[str, Any] = {"height": self.side, "width": self.side, "strength": 1.0}
-            usual |= {} if "prompt_embeds" in arguments else {"prompt": ""}
-            options = {name: value for name, value in usual.items() if name in self.parameters} | dict(arguments)
-            output = self.other(image=image, mask_image=mask, **options)
+            output = self.other(image=image, mask_image=mask, **self._options(arguments))
             if any(getattr(output, "nsfw_content_detected", None) or []):
-                message = "The inpainter's safety checker withheld its result, so that part keeps the plain fill."
-                warnings.warn(message, InpainterWarning, stacklevel=1)
+                _warn_of_plain_fill("The inpainter's safety checker withheld its result")
                 return None
             made = output.images[0]
         else:
             made = self.other(image, mask, **arguments)
+        if not _is_finite(made):
+            _warn_of_plain_fill("The inpainter returned NaN or infinity, as some do in float16")
+            return None
         made = read_photo(made, "The result of `inpainter`").rgb
         if made.shape[0] != made.shape[1]:
             raise InputError(
                 f"The result of `inpainter` is {made.shape[1]}x{made.shape[0]}, but it was given "
                 f"{self.side}x{self.side}; it must keep the aspect ratio."
             )
+        if _is_blacked_out(resize(made, shape), np.asarray(image), masked):
+            _warn_of_plain_fill("The inpainter returned black, as some do in float16")
+            return None
         large = (
             resize(made, (side, side))
             if side < len(made)
             else cv2.resize(made, (side, side), interpolation=cv2.INTER_LANCZOS4)
         )
         return large[:height, :width].astype(np.float32)
+
+    def _options(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a pipeline's `arguments`, with our defaults for those that it takes."""
+        usual: dict[str, Any] = {"height": self.side, "width": self.side, "strength": self._full_strength(arguments)}
+        if "prompt_embeds" not in arguments:
+            usual["prompt"] = ""
+        return {name: value for name, value in usual.items() if name in self.parameters} | dict(arguments)
+
+    def _full_strength(self, arguments: Mapping[str, Any]) -> float:
+        """Return the strength that repaints a hole. Many pipelines default to one that only touches up our fill."""
+        default = getattr(self.parameters.get("strength"), "default", None)
+        is_one_step = arguments.get("num_inference_steps") == 1  # Any strength below 1 would skip that step.
+        return default if isinstance(default, float) and default >= _NEARLY_FULL and not is_one_step else 1.0
+
+
+def _warn_of_plain_fill(cause: str) -> None:
+    warnings.warn(f"{cause}, so that part keeps the plain fill.", InpainterWarning, stacklevel=1)
+
+
+def _is_finite(picture: Any) -> bool:
+    if isinstance(picture, torch.Tensor):
+        return bool(picture.isfinite().all())
+    values = np.asarray(picture)
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+
+
+def _is_blacked_out(made: np.ndarray, given: np.ndarray, hole: np.ndarray) -> bool:
+    """Return whether an inpainter `made` pure black of a `hole` where the `given` picture is not dark.
+
+    NaN becomes that in a picture of 8 bits: all over, or in the hole alone if the inpainter pastes its own result.
+    """
+    if not made.any() and given.max() > _DARK:
+        return True
+    core = erode(hole, _RIM)
+    if made[core if core.any() else hole].any():
+        return False
+    rim = given[dilate(hole, _RIM) & ~hole]
+    return bool(rim.size and rim.mean() > _DARK)
 
 
 def _own_side(other: Any, height: inspect.Parameter | None) -> int:
