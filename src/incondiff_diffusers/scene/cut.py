@@ -40,7 +40,9 @@ def cut(costs: np.ndarray, visible: np.ndarray, labels: np.ndarray, free: np.nda
         rows = np.r_[node[p], node[q], np.full(count, count), :count]
         columns = np.r_[node[q], node[p], :count, np.full(count, count + 1)]
         capacity = (_UNITS * np.r_[link, link, gain, -gain]).round().astype(np.int32)
-        graph = csr_array((capacity[capacity > 0], (rows[capacity > 0], columns[capacity > 0])), (count + 3,) * 2)
+        is_open = capacity > 0
+        ends = np.array([rows[is_open], columns[is_open]], np.int32)  # SciPy before 1.15 takes no wider indices.
+        graph = csr_array((capacity[is_open], tuple(ends)), (count + 3,) * 2)
         residual = graph - maximum_flow(graph, count, count + 1).flow
         residual.eliminate_zeros()
         turning = breadth_first_order(residual.T, count + 1, return_predecessors=False)
