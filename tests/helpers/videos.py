@@ -1,5 +1,6 @@
 """Small clips, and a stand-in for the pipeline whose inventions differ at every call."""
 
+import struct
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -58,6 +59,19 @@ def write_clip(path, frames, codec="libx264", pix_fmt="yuv444p", times=None, sou
             beep = av.AudioFrame.from_ndarray((0.5 * np.sin(6000 * time) * (time >= 0.2))[None], "flt", "mono")
             beep.rate, beep.pts, beep.time_base = 48000, 0, Fraction(1, 48000)
             container.mux([*track.encode(beep), *track.encode()])
+    return path
+
+
+def add_to_last_track(path, box):
+    """Put a box into the description of the last track of an MP4 or MOV file whose index follows its frames."""
+    data = bytearray(path.read_bytes())
+    names = b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd"
+    starts = [data.rindex(name) - 4 for name in names]
+    description = starts[-1] + 16
+    end = description + struct.unpack_from(">I", data, description)[0]
+    for start in [*starts, description]:
+        struct.pack_into(">I", data, start, struct.unpack_from(">I", data, start)[0] + 4 + len(box))
+    path.write_bytes(data[:end] + struct.pack(">I", 4 + len(box)) + box + data[end:])
     return path
 
 

@@ -12,9 +12,10 @@ from helpers.videos import wall, write_clip
 
 
 def test_frames_are_mined_with_square_pixels(tmp_path):
-    clip = write_clip(
-        tmp_path / "a.mp4", [wall()], setup=lambda own: setattr(own, "sample_aspect_ratio", Fraction(4, 3))
-    )
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    clip = write_clip(tmp_path / "a.mp4", [wall()], setup=widen)
     (frame,) = extract_frames(clip, tmp_path / "frames", [])
     assert Image.open(frame).size == (128, 72)
 

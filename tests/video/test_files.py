@@ -72,7 +72,9 @@ def test_the_segmenter_sees_the_picture_as_it_is_shown(tmp_path):
 
 @pytest.mark.parametrize(("name", "stretch"), [("out.mp4", 1), ("out.mkv", 2)])
 def test_wide_pixels_are_kept_with_masks_as_stored_or_as_shown(tmp_path, name, stretch):
-    clip = write_clip(tmp_path / "in.mp4", FRAMES, setup=lambda s: setattr(s, "sample_aspect_ratio", Fraction(2)))
+    clip = write_clip(
+        tmp_path / "in.mp4", FRAMES, setup=lambda s: setattr(s.codec_context, "sample_aspect_ratio", Fraction(2))
+    )
     output = run(clip, name, masks=[hole.repeat(stretch, 1) for hole in HOLES])
     assert Clip(output).pixel_aspect == 2 and is_clean(output)
 
@@ -170,6 +172,27 @@ def test_every_sound_track_is_copied_or_else_encoded_and_stays_in_step(tmp_path,
         assert after[3] == pytest.approx(before[3], abs=0.008)
         if codec == before[0] and source != "in.ts":
             assert after[2] == before[2]
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out.mov", "out.mkv", "out.webm"])
+def test_the_sound_of_a_trimmed_clip_stays_in_step(tmp_path, name):
+    whole = write_clip(tmp_path / "whole.mp4", FRAMES, sounds=["aac"])
+    with av.open(str(whole)) as source, av.open(str(tmp_path / "in.mp4"), "w") as trimmed:
+        tracks = [trimmed.add_stream_from_template(stream) for stream in source.streams]
+        for packet in (packet for packet in source.demux() if packet.size):
+            shift = round(Fraction(3, 25) / packet.time_base)
+            packet.pts -= shift
+            packet.dts -= shift
+            packet.stream = tracks[packet.stream.index]
+            trimmed.mux(packet)
+    *_, beep_start = sound(run(tmp_path / "in.mp4", name, masks=box(30)), 0)
+    assert beep_start == pytest.approx(0.2 - 3 / 25, abs=0.008)
+
+
+def test_a_tag_that_is_not_utf_8_stops_nothing(tmp_path):
+    clip = write_clip(tmp_path / "in.mkv", FRAMES, setup=lambda stream: stream.container.metadata.update(title="Cafe"))
+    clip.write_bytes(clip.read_bytes().replace(b"Cafe", "Café".encode("latin-1")))
+    assert b"Caf" in run(clip, "out.mkv").read_bytes()
 
 
 def test_subtitles_are_copied_or_else_named_as_left_out(tmp_path, clip):

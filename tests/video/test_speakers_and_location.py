@@ -26,7 +26,7 @@ def with_tones(path, layout):
         picture = container.add_stream("mpeg4", 25, width=96, height=72)
         sound = container.add_stream("pcm_s16le", 48000, layout=layout)
         container.mux(picture.encode(av.VideoFrame.from_ndarray(wall(), "rgb24")) + picture.encode())
-        hertz = 40 + 10 * np.arange(sound.channels)[:, None]
+        hertz = 40 + 10 * np.arange(sound.codec_context.channels)[:, None]
         samples = (0.2 * np.sin(2 * np.pi * hertz * np.arange(48000) / 48000)).astype(np.float32)
         frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
         frame.rate, frame.pts, frame.time_base = 48000, 0, Fraction(1, 48000)
@@ -37,7 +37,7 @@ def with_tones(path, layout):
 def heard(path):
     """The layout's name, and the tone of each speaker that is not silent."""
     with av.open(str(path)) as container:
-        resampler, layout = av.AudioResampler("fltp"), container.streams.audio[0].layout
+        resampler, layout = av.AudioResampler("fltp"), container.streams.audio[0].codec_context.layout
         frames = [own.to_ndarray() for frame in container.decode(audio=0) for own in resampler.resample(frame)]
     spectra = np.abs(np.fft.rfft(np.hstack(frames), 48000))
     tones = {own.name: round(int(row.argmax()), -1) for own, row in zip(layout.channels, spectra, strict=True)}

@@ -35,7 +35,7 @@ def extract_frames(video: Path, folder: Path, skipped: list[str]) -> list[Path]:
             (staged := Path(temporary, "frames")).mkdir()
             try:
                 with open_video(video, "it") as track:
-                    for number, frame in _moved_on(_decode(track, video.name, problems)):
+                    for number, frame in _moved_on(_decode(track, video, problems)):
                         height, width = _fit(frame, LONGEST_SIDE, float(track.sample_aspect_ratio or 1))
                         rgb = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
                         upright = np.rot90(rgb, round(frame.rotation / 90))
@@ -51,12 +51,14 @@ def extract_frames(video: Path, folder: Path, skipped: list[str]) -> list[Path]:
     return frames
 
 
-def _decode(track: Any, name: str, problems: list[str]) -> Iterator[Any]:
+def _decode(track: Any, video: Path, problems: list[str]) -> Iterator[Any]:
     """The frames that are whole."""
     from av import FFmpegError
 
+    from ..base.containers import read_packets
+
     try:
-        for packet in progress(track.container.demux(track), f"Decoding {name}", track.frames or None):
+        for packet in progress(read_packets(track, video), f"Decoding {video.name}", track.frames or None):
             try:
                 yield from packet.decode()
             except FFmpegError as error:

@@ -15,13 +15,14 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from tqdm import tqdm
 
-from ..base.containers import open_video
+from ..base.containers import open_video, read_packets
 from ..base.errors import InputError, check_size, describe
 from ..base.fields import reduced, resize
 from ..base.files import local
 from ..images import Photo
 from ..images.light import PER_NIT, Light
 from ..images.spaces import HDR, WIDE_GAMUTS, colour_from_codes
+from .stereo import packing_of
 
 _Item = TypeVar("_Item")
 Planes = list[np.ndarray]
@@ -97,10 +98,11 @@ class Clip:
 
     def _survey(self) -> None:
         with open_video(self.path, self.label) as stream:
-            self.track, self.time_base = stream.index, stream.time_base
+            self.track = stream.index
+            self.time_base = Fraction(stream.time_base)
             rates = [rate for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= 1000]
-            self.rate: Fraction = rates[0] if rates else Fraction(25)
-            self.pixel_aspect: Fraction = stream.sample_aspect_ratio or Fraction(1)
+            self.rate = Fraction(rates[0] if rates else 25)
+            self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
             self.count = 0
             for frame in progress_bar(self._decode(stream), "Reading", self.progress, stream.frames or None):
                 self._check(frame)
@@ -158,7 +160,7 @@ class Clip:
     def _decode(self, stream: Any) -> Iterator[Any]:
         seconds = 0.0
         try:
-            for packet in stream.container.demux(stream):
+            for packet in read_packets(stream, self.path):
                 seconds = float(((packet.pts or 0) - (stream.start_time or 0)) * self.time_base) or seconds
                 if packet.is_corrupt:
                     raise av.InvalidDataError(0, "a frame is incomplete")
@@ -180,6 +182,7 @@ class Clip:
         check_size(width, height, self.label)
         self.side_data = {kind.name: bytes(data) for kind, data in frame.side_data.items()}
         self.light = _light_in(self.side_data)
+        self.packing = packing_of(frame)
         self.matrix = struct.unpack("9i", data) if (data := self.side_data.get("DISPLAYMATRIX")) else None
         a, b, _, c, d = (self.matrix or (1, 0, 0, 0, 1))[:5]
         self._transposed = abs(b) > abs(a)

@@ -116,11 +116,16 @@ def check_pictures_output(folder: str | os.PathLike, name: str, clip: Clip, inpu
 
 
 def write_frames(clip: Clip, frames: Iterable[YuvFrame], folder: Path, metadata: bool) -> None:
-    """Save each frame as a PNG file. A warning names the clip's other tracks, which pictures cannot hold."""
+    """Save each frame as a PNG file. A warning names the clip's other tracks and markings, which pictures lack."""
     with clip.container() as source:
-        streams = [own for own in getattr(source, "streams", ()) if own.index != clip.track]
-        if others := " and ".join(f"track {own.index} ({own.type})" for own in streams):
-            warnings.warn(f"pictures cannot hold {others} of the clip", VideoWarning, stacklevel=3)
+        streams = source.streams if source else ()
+        lost = [f"track {stream.index} ({stream.type})" for stream in streams if stream.index != clip.track]
+    if metadata and "SPHERICAL" in clip.side_data:
+        lost.append("the 360° marking")
+    if metadata and clip.packing:
+        lost.append("the 3D marking")
+    if lost:
+        warnings.warn(f"pictures cannot hold {' and '.join(lost)} of the clip", VideoWarning, stacklevel=3)
     for number, (frame, name) in enumerate(zip(frames, clip.frame_names(), strict=True)):
         photo = clip.photo(number, frame.planes)
         save_photo(photo if metadata else photo.without_metadata(), folder / name)
