@@ -174,7 +174,7 @@ def test_iptc_is_kept_without_its_preview(inpaint, ending):
     saved = Image.open(f"out.{ending}")
     if ending == "jpg":
         kept = IptcImagePlugin.getiptcinfo(saved)
-        assert (kept[2, 116], kept[2, 120], kept[2, 25]) == ("© Zoë".encode(), b"Tea & cake", [b"cup", b"table"])
+        assert (kept[2, 116], kept[2, 120], kept[2, 25]) == (sets[0][1], b"Tea & cake", [b"cup", b"table"])
     else:
         tree = ElementTree.fromstring(saved.info["xmp"])
         kept = [

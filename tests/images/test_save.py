@@ -81,6 +81,10 @@ def test_damaged_exif_costs_only_the_exif():
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_alpha_and_depth_where_the_format_holds_them(output, channels, dtype):
     photo = read_photo(np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (16, 24, channels), dtype=dtype))
+    if (output.suffix, dtype) == (".webp", np.uint16):
+        with pytest.raises(InputError, match="WebP holds 8 bits"):
+            save_photo(photo, output)
+        return
     save_photo(photo, output)
     saved = read_photo(output)
     assert saved.size == photo.size

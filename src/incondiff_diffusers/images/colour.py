@@ -8,6 +8,9 @@ from PIL import Image, ImageCms
 
 from ..base.errors import InputError
 
+_ROUNDING = 1e-6
+"""The error of a few sums in 32-bit floats. A step of 16 bits is fifteen times as much."""
+
 
 def white(dtype: DTypeLike) -> int:
     return 2 ** (8 * np.dtype(dtype).itemsize) - 1 if np.dtype(dtype).kind == "u" else 1
@@ -22,6 +25,22 @@ def to_depth(pixels: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     if np.dtype(dtype).kind == "f":
         return pixels.astype(dtype) / white(pixels.dtype)
     return np.rint(to_depth(pixels, np.float32).clip(0, 1) * white(dtype)).astype(dtype)
+
+
+def is_in_range(pixels: np.ndarray) -> bool:
+    """Whether all values lie from black to white, up to the rounding of floats."""
+    return pixels.dtype.kind != "f" or bool(pixels.min() >= -_ROUNDING and pixels.max() <= 1 + _ROUNDING)
+
+
+def fits(pixels: np.ndarray, dtype: DTypeLike) -> bool:
+    """Whether these unsigned integers hold all the values, as 8 bits hold floats that were made from 8 bits."""
+    if pixels.dtype.kind == "u" and pixels.itemsize <= np.dtype(dtype).itemsize:
+        return True
+    for row in pixels:
+        values = to_depth(row, np.float32)
+        if np.abs(to_depth(to_depth(values, dtype), np.float32) - values).max() > _ROUNDING:
+            return False
+    return True
 
 
 def to_image(pixels: np.ndarray) -> Image.Image:

@@ -64,12 +64,13 @@ def _is_harmless(tag: int, value: Any) -> bool:
     return not isinstance(value, bytes | tuple) or len(value) <= _MOST_VALUES
 
 
-def without_keywords(block: bytes, is_gone: Callable[[str], bool]) -> bytes:
-    """An EXIF block without some of the keywords that Windows writes."""
-    if not isinstance(words := (exif := load_exif(block)).get(Base.XPKeywords), bytes):
+def with_keywords_edited(block: bytes, edit: Callable[[str], str]) -> bytes:
+    """An EXIF block with the list of keywords that Windows writes passed through `edit`."""
+    exif = load_exif(block)
+    if not isinstance(stored := exif.get(Base.XPKeywords), bytes):
         return block
-    kept = [word for word in words.decode("utf-16-le", "replace").rstrip("\0").split(";") if not is_gone(word)]
-    exif[Base.XPKeywords] = f"{';'.join(kept)}\0".encode("utf-16-le")
+    keywords = stored.decode("utf-16-le", "replace").rstrip("\0")
+    exif[Base.XPKeywords] = f"{edit(keywords)}\0".encode("utf-16-le")
     return exif.tobytes()
 
 

@@ -8,6 +8,7 @@ from PIL import Image, ImageSequence
 from PIL.ExifTags import Base
 
 from ..base.errors import InputError
+from .tiff import open_image, tags_of
 
 RAW = {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".erf", ".iiq", ".kdc", ".mos", ".mrw", ".nef", ".nrw", ".orf"}
 RAW |= {".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"}
@@ -23,7 +24,7 @@ def refuse_raw(name: str, header: bytes, label: str) -> None:
 
 def skip_previews(image: Any, label: str) -> None:
     """Move on to the first page that is not marked as a reduced copy."""
-    if Base.DNGVersion in getattr(image, "tag_v2", {}):
+    if Base.DNGVersion in tags_of(image):
         raise InputError(f"{label} is a camera raw file; {_EXPORT}")
     while _is_preview(image):
         if image.fp is None or image.tell() + 1 >= image.n_frames:
@@ -33,7 +34,8 @@ def skip_previews(image: Any, label: str) -> None:
 
 def count_pages(path: Path) -> int:
     """The number of pictures in an existing file, without its previews. A JPEG's further pictures count as previews."""
-    with suppress(OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError), Image.open(path) as image:
+    with suppress(OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError), path.open("rb") as file:
+        image = open_image(file)
         if image.format != "TIFF":
             return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         return sum(not _is_preview(page) for page in ImageSequence.Iterator(image))
@@ -41,5 +43,5 @@ def count_pages(path: Path) -> int:
 
 
 def _is_preview(image: Any) -> bool:
-    tags = getattr(image, "tag_v2", {})
+    tags = tags_of(image)
     return bool(tags.get(Base.NewSubfileType, 0) & 1) or tags.get(Base.SubfileType) == 2

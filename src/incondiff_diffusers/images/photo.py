@@ -1,5 +1,6 @@
 """A photo at the depth it came in, and the step that puts a fill into it."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,9 +11,11 @@ from PIL import Image
 from scipy import ndimage
 
 from ..base.fields import resize
+from ..base.warnings import DroppedDataWarning
 from .arrays import bounds
-from .colour import to_depth, to_image, white
+from .colour import is_in_range, to_depth, to_image, white
 from .regions import fitted, without_regions_in
+from .sizes import panorama_place, with_size
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,10 +23,11 @@ class Photo:
     """An upright picture. It may share memory with the caller's array, and never writes to it."""
 
     colour: np.ndarray  # (H, W, 1 or 3); uint8, uint16 or floats
-    alpha: np.ndarray | None = None  # (H, W), of the same dtype
+    alpha: np.ndarray | None = None  # (H, W), of the same dtype; straight, not premultiplied
     info: dict[str, Any] = field(default_factory=dict)
     """The metadata: Pillow's `icc_profile`, `exif`, `xmp` and `dpi`; a PNG's `text`; `iptc`; `cicp` and `light` for
-    HDR; `jpeg` for a JPEG's compression; and `extras`, which names the further pictures that the file held."""
+    HDR; `jpeg` for a JPEG's compression; `premultiplied` if the file's alpha was; and `extras`, which names the
+    further pictures that the file held."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -66,23 +70,27 @@ class Photo:
         """This photo at another (width, height)."""
         alpha = None if self.alpha is None else resize(self.alpha, size[::-1])
         regions = {"xmp": fitted(self.info["xmp"], size, is_resized=True)} if "xmp" in self.info else {}
-        return Photo(np.atleast_3d(resize(self.colour, size[::-1])), alpha, self.info | regions)
+        info = with_size(self.info | regions, size, panorama_place(self.info, size))
+        return Photo(np.atleast_3d(resize(self.colour, size[::-1])), alpha, info)
 
     def without_metadata(self) -> "Photo":
-        """This photo with only its colour space and its JPEG compression settings."""
-        kept = "icc_profile", "cicp", "light", "jpeg"
+        """This photo with only its colour space and the way its pixels are stored."""
+        kept = "icc_profile", "cicp", "light", "jpeg", "premultiplied"
         return replace(self, info={key: self.info[key] for key in kept if key in self.info})
 
     def to_pil(self) -> Image.Image:
         """A PIL image in mode L, LA, RGB or RGBA, or I;16 for 16-bit grey, the only deeper kind that Pillow holds."""
+        if not is_in_range(self.colour):
+            message = 'a PIL image clips the values outside [0, 1]; output_type="np", "pt" or "photo" keeps them'
+            warnings.warn(message, DroppedDataWarning, stacklevel=2)
         deep_grey = self.is_grey and self.alpha is None and self.colour.dtype == np.uint16
         image = to_image(self.pixels if deep_grey else to_depth(self.pixels, np.uint8))
         image.info.update(self.info.items())
         return image
 
     def to_float(self) -> np.ndarray:
-        """(H, W, 3) float32 in [0, 1]."""
-        colour = to_depth(self.colour, np.float32).clip(0, 1)
+        """(H, W, 3) float32, in which white is 1. Floats that came in a little outside [0, 1] stay there."""
+        colour = to_depth(self.colour, np.float32).copy()
         return colour.repeat(3, axis=2) if self.is_grey else colour
 
 

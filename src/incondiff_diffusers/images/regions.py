@@ -1,15 +1,14 @@
 """Regions in XMP, such as named faces, as MWG, ACDSee, Microsoft and IPTC write them. They follow their pixels."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .border import Border
-from .exif import upright, without_keywords
-from .iptc import KEYWORDS
-from .xmp import RDF, children_of, fields_of, nodes_in, parse, remove, serialised, set_text, text_of
+from .exif import upright
+from .keywords import without_names
+from .xmp import fields_of, items_of, nodes_in, parse, remove, serialised, set_text, text_of
 
 _COVERED = 1 / 3
 """The share of a region's box in the hole from which it goes. Less also drops a face that a removed arm crossed."""
@@ -17,8 +16,6 @@ _SAME_SHAPE = 0.03
 """The share by which aspect ratios may differ. More trusts regions after a crop, and less drops them for rounding."""
 _LISTS = "RegionList", "Regions", "ImageRegion"
 _NAMES = "Name", "PersonDisplayName", "PersonInImage", "PersonName"
-_TAGS = re.compile(r"PersonInImage|subject$|Keyword|TagsList|categories|People|CatalogSets", re.IGNORECASE)
-"""The properties in which photo managers repeat the name of a face."""
 
 
 def fitted(
@@ -58,7 +55,9 @@ def without_regions_in(info: dict[str, Any], hole: np.ndarray) -> dict[str, Any]
     """
     if b"Region" not in (info.get("xmp") or b""):
         return info
-    document, gone, staying = parse(info["xmp"]), set[str](), set[str]()
+    document = parse(info["xmp"])
+    gone: set[str] = set()
+    staying: set[str] = set()
     is_stale = not all(_is_for(fields, hole.shape[::-1]) for fields in _dimensions(document))
     for region in _regions(document):
         names = {text for node in nodes_in(region) if node.localName in _NAMES for text in _texts(node)}
@@ -67,21 +66,8 @@ def without_regions_in(info: dict[str, Any], hole: np.ndarray) -> dict[str, Any]
             gone |= names
         else:
             staying |= names
-
-    def is_gone(tag: str) -> bool:
-        """Tags may be paths, such as People|Ada, or lists."""
-        return any(part.strip() in gone - staying for part in (tag, *re.split(r"[|/\\;,<>]", tag)))
-
-    for node in [node for node in nodes_in(document) if _TAGS.search(node.localName)]:
-        for item in _items(node) or [node]:
-            if any(map(is_gone, _texts(item))):
-                remove(item)
     info = info | {"xmp": serialised(document)}
-    if iptc := info.get("iptc"):
-        info["iptc"] = iptc | {KEYWORDS: [word for word in iptc.get(KEYWORDS, ()) if not is_gone(word)]}
-    if exif := info.get("exif"):
-        info["exif"] = without_keywords(exif, is_gone)
-    return info
+    return without_names(info, gone - staying, staying) if gone - staying else info
 
 
 class _Shape:
@@ -136,13 +122,8 @@ def _is_for(dimensions: dict[str, Any], size: tuple[int, ...]) -> bool:
 
 
 def _regions(document: Any) -> list[Any]:
-    return [item for name in _LISTS for own in document.getElementsByTagNameNS("*", name) for item in _items(own)]
-
-
-def _items(node: Any) -> list[Any]:
-    """The `rdf:li` elements of a property that is a list."""
-    lists = [own for own in children_of(node) if own.namespaceURI == RDF and own.localName in ("Bag", "Seq", "Alt")]
-    return [item for own in lists for item in children_of(own)]
+    lists = (element for name in _LISTS for element in document.getElementsByTagNameNS("*", name))
+    return [item for element in lists for item in items_of(element)]
 
 
 def _texts(node: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,15 +16,18 @@ from PIL.ExifTags import Base
 
 from ..base.errors import InputError, describe
 from ..base.files import check_file, local, staged
-from .colour import convert, to_depth
+from ..base.warnings import DroppedDataWarning
+from .alpha import to_premultiplied
+from .colour import convert, fits, is_in_range, to_depth
 from .exif import load_exif, with_texts
 from .extras import without_extras
-from .iptc import jpeg_segment, with_iptc
+from .iptc import exif_with_iptc, jpeg_segment, xmp_with_iptc
 from .light import heic_options, png_chunks
 from .pages import count_pages
 from .photo import Photo
-from .read import heic_codec
+from .pixels import heic_codec
 from .spaces import HDR, build_profile, srgb_light
+from .tiff import FLOAT, PREMULTIPLIED, STRAIGHT
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF"}
 FORMATS |= {".heic": "HEIF", ".heif": "HEIF"}
@@ -34,6 +38,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "HEIF": {"quality": 95, "chroma": 444},
 }
 MAX_SIDE = {"JPEG": 65500, "WEBP": 16383}
+_ROUNDED_TO: dict[str, Any] = {"JPEG": np.uint8, "PNG": np.uint16}
+"""The formats that take a deeper photo, and the depth that they give it."""
 _PNG_HEADER = 33  # The bytes of the signature and the IHDR chunk.
 
 
@@ -48,8 +54,15 @@ def check_output(path: str | os.PathLike, *, inputs: Iterable = (), force: bool 
 
 def check_format(photo: Photo, path: str | os.PathLike, size: tuple[int, int] | None = None) -> None:
     """Refuse, before any work, a format that cannot hold this photo, or the `size` that it is going to have."""
-    _check_size(size or photo.size, _kind(path), describe(path, "output"))
-    _encode(Photo(photo.colour[:16, :16], None, photo.info), _kind(path), describe(path, "output"))
+    kind = _kind(path)
+    label = describe(path, "output")
+    _check_size(size or photo.size, kind, label)
+    _check_values(photo, kind, label)
+    _encode(Photo(photo.colour[:16, :16], None, photo.info), kind, label)
+    if kind in _ROUNDED_TO and not fits(photo.colour, _ROUNDED_TO[kind]):
+        bits = np.iinfo(_ROUNDED_TO[kind]).bits
+        message = f"{label}: {kind} holds {bits} bits, so the whole photo is rounded to them; .tif keeps every bit"
+        warnings.warn(message, DroppedDataWarning, stacklevel=2)
 
 
 def save_photo(photo: Photo, path: str | os.PathLike, *, force: bool = False) -> None:
@@ -80,17 +93,30 @@ def _check_size(size: tuple[int, int], kind: str, label: str) -> None:
         raise InputError(f"{label}: {kind} holds at most {MAX_SIDE[kind]} pixels a side; save as .png")
 
 
+def _check_values(photo: Photo, kind: str, label: str) -> None:
+    """Refuse a format that would cut the photo's values. JPEG is chosen in the knowledge that it changes them all."""
+    planes = [photo.colour] if photo.alpha is None else [photo.colour, photo.alpha]
+    if kind not in ("TIFF", "JPEG") and not all(map(is_in_range, planes)):
+        raise InputError(f"{label}: {kind} cannot hold the photo's values outside [0, 1]; save as .tif")
+    if kind == "WEBP" and not all(fits(plane, np.uint8) for plane in planes):
+        raise InputError(f"{label}: WebP holds 8 bits, and the photo has more; save as .png or .tif")
+
+
 def _encode(photo: Photo, kind: str, label: str) -> bytes:
     _check_size(photo.size, kind, label)
     if (curve := HDR.get(photo.info.get("cicp", (0, 0))[1])) and kind not in ("PNG", "HEIF"):
         raise InputError(f"{label}: {kind} cannot hold the photo's HDR colour ({curve}); save as .png or .heic")
+    _check_values(photo, kind, label)
     is_deep = photo.colour.dtype != np.uint8 and kind in ("PNG", "TIFF", "HEIF")
-    # WebP is always RGB, and neither OpenCV nor Pillow handles 16-bit grey with alpha.
-    if photo.is_grey and (kind == "WEBP" or (is_deep and photo.alpha is not None)):
+    is_premultiplied = kind == "TIFF" and photo.alpha is not None and photo.info.get("premultiplied", False)
+    # WebP is always RGB, and grey with alpha is widely read only with 8 bits and straight alpha.
+    if photo.is_grey and (kind == "WEBP" or is_premultiplied or (is_deep and photo.alpha is not None)):
         photo = _as_rgb(photo, label)
     options = _options(photo.info, kind)
-    if is_deep:
-        write = {"PNG": _deep_png, "TIFF": _deep_tiff, "HEIF": _deep_heic}[kind]
+    if kind == "TIFF" and (is_deep or is_premultiplied):
+        data = _whole_tiff(photo.pixels, is_premultiplied, options)
+    elif is_deep:
+        write = _deep_png if kind == "PNG" else _deep_heic
         data = write(to_depth(photo.pixels, np.uint16), options)
     else:
         data = _with_8_bits(photo, kind, options, label)
@@ -126,9 +152,14 @@ def _options(info: dict[str, Any], kind: str) -> dict[str, Any]:
     options = {key: info[key] for key in ("icc_profile", "exif", "xmp", "dpi") if info.get(key)}
     options |= info.get("jpeg", OPTIONS[kind]) if kind == "JPEG" else OPTIONS.get(kind, {})
     if iptc := info.get("iptc"):
-        segment = kind == "JPEG" and jpeg_segment(iptc)
-        options |= {"extra": segment} if segment else {"xmp": with_iptc(options.get("xmp"), iptc)}
-    text, codes = info.get("text", {}), info.get("cicp")
+        if kind == "JPEG" and (segment := jpeg_segment(iptc)):
+            options["extra"] = segment
+        else:
+            options["xmp"] = xmp_with_iptc(options.get("xmp"), iptc)
+            if not iptc.is_unicode:
+                options["exif"] = exif_with_iptc(options.get("exif"), iptc)
+    text = info.get("text", {})
+    codes = info.get("cicp")
     if kind == "PNG":
         options["pnginfo"] = chunks = PngImagePlugin.PngInfo()
         for key, value in text.items():
@@ -156,25 +187,32 @@ def _deep_png(pixels: np.ndarray, options: dict[str, Any]) -> bytes:
     return data[:_PNG_HEADER] + stand_in.getvalue()[_PNG_HEADER:].rpartition(b"IDAT")[0][:-4] + data[_PNG_HEADER:]
 
 
-def _deep_tiff(pixels: np.ndarray, info: dict[str, Any]) -> bytes:
+def _whole_tiff(pixels: np.ndarray, is_premultiplied: bool, info: dict[str, Any]) -> bytes:
     """An EXIF block is a TIFF without pixels: add the layout tags and one strip.
 
     OpenCV would lose all metadata, and tifffile the EXIF and GPS directories.
     """
+    if pixels.dtype.kind == "f" and fits(pixels, np.uint16):  # More programs read those.
+        pixels = to_depth(pixels, np.uint16)
+    if is_premultiplied:
+        pixels = to_premultiplied(pixels)
     height, width, channels = pixels.shape
     tags = load_exif(info.get("exif"))
     tags.endian = "<"
     tags.update({Base.ImageWidth: width, Base.ImageLength: height, Base.RowsPerStrip: height, Base.Compression: 1})
-    tags.update({Base.SamplesPerPixel: channels, Base.BitsPerSample: (16,) * channels})
+    tags.update({Base.SamplesPerPixel: channels, Base.BitsPerSample: (8 * pixels.itemsize,) * channels})
     tags.update({Base.StripOffsets: 0, Base.StripByteCounts: pixels.nbytes})  # Pillow counts from the end of the tags
     tags[Base.PhotometricInterpretation] = 1 if channels == 1 else 2  # grey or RGB
     if channels == 4:
-        tags[Base.ExtraSamples] = 2  # straight alpha
+        tags[Base.ExtraSamples] = PREMULTIPLIED if is_premultiplied else STRAIGHT
+    if pixels.dtype.kind == "f":
+        tags[Base.SampleFormat] = (FLOAT,) * channels
     if "dpi" in info:
         tags.update({Base.XResolution: info["dpi"][0], Base.YResolution: info["dpi"][1], Base.ResolutionUnit: 2})
     if info.get("icc_profile"):
         tags[Base.InterColorProfile] = info["icc_profile"]
-    return tags.tobytes().removeprefix(b"Exif\0\0") + pixels.astype("<u2", copy=False).tobytes()
+    strip = pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).tobytes()
+    return tags.tobytes().removeprefix(b"Exif\0\0") + strip
 
 
 def _deep_heic(pixels: np.ndarray, info: dict[str, Any]) -> bytes:

@@ -20,7 +20,15 @@ _SHORTEST_ENCODED = 400
 """The fewest characters that count as a picture. Fewer drop a list of checksums, and more keep a thumbnail."""
 _PICTURE_STARTS = re.compile("\xff\xd8\xff[\xc0-\xfe]|\x89PNG|WEBPVP8|GIF8[79]a|/9j/[24]|iVBORw0KGgo")
 """How JPEG, PNG, WebP and GIF files begin, and the first two in base64."""
-_PICTURE_KEYS = "XML:com.adobe.xmp", "Raw profile", "Thumb::", "exif:thumbnail", "exif:Orientation"
+_PICTURE_KEYS = (
+    "XML:com.adobe.xmp",
+    "Raw profile",
+    "Thumb::",
+    "exif:thumbnail",
+    "exif:Orientation",
+    "dcterms:provenance",
+)
+_LINK = re.compile(r"://|jumbf|urn:|\.c2pa", re.IGNORECASE)
 
 
 def clean_xmp(packet: bytes | str | None, label: str) -> bytes | None:
@@ -31,7 +39,7 @@ def clean_xmp(packet: bytes | str | None, label: str) -> bytes | None:
     except ExpatError:
         warnings.warn(f"{label} has damaged XMP data, which the result will not carry", DroppedDataWarning, 2)
         return None
-    for node in [node for node in nodes_in(document) if _is_picture(node)]:
+    for node in [node for node in nodes_in(document) if _is_picture(node) or _is_manifest_link(node)]:
         remove(node)
     return serialised(document)
 
@@ -60,3 +68,11 @@ def _is_picture(node: Any) -> bool:
         or _PICTURE_NAMES.search(node.localName)
         or holds_picture(text_of(node))
     )
+
+
+def _is_manifest_link(node: Any) -> bool:
+    """Whether it is C2PA's link to a manifest, which holds a thumbnail. A record of past owners has the same name."""
+    if node.localName != "provenance":
+        return False
+    parts = nodes_in(node) if node.nodeType == node.ELEMENT_NODE else [node]
+    return any(_LINK.search(text_of(part)) for part in parts)

@@ -5,6 +5,7 @@ from typing import Any
 from xml.dom import minidom
 
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+_LISTS = "Bag", "Seq", "Alt"
 
 
 def parse(packet: bytes | str) -> Any:
@@ -24,6 +25,20 @@ def nodes_in(root: Any) -> Iterator[Any]:
 
 def children_of(element: Any) -> list[Any]:
     return [child for child in element.childNodes if child.nodeType == child.ELEMENT_NODE]
+
+
+def properties_of(document: Any) -> Iterator[Any]:
+    """The nodes that describe the picture itself. Those deeper down may describe the files that it was made from."""
+    for root in document.getElementsByTagNameNS(RDF, "RDF"):
+        for description in children_of(root):
+            yield from description.attributes.values()
+            yield from children_of(description)
+
+
+def items_of(node: Any) -> list[Any]:
+    """The `rdf:li` elements of a property that is a list."""
+    containers = [child for child in children_of(node) if child.namespaceURI == RDF and child.localName in _LISTS]
+    return [item for container in containers for item in children_of(container)]
 
 
 def fields_of(structure: Any) -> dict[str, Any]:
