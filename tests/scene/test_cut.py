@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.sparse.csgraph import maximum_flow
 
 from incondiff_diffusers.scene import cut
 
@@ -36,3 +37,16 @@ def test_a_border_between_sources_runs_where_they_agree():
     costs[0], costs[1, :, -1], costs[2, :, 0], visible[..., 7:9] = 9, 9, 9, 0
     labels = cut.cut(costs, visible, np.zeros((6, 12), int), np.ones((6, 12), bool))
     assert (labels[:, :8] == 1).all() and (labels[:, 8:] == 2).all()
+
+
+def test_the_graph_has_the_32_bit_indices_that_older_scipy_needs(monkeypatch):
+    index_types = set()
+
+    def recording_flow(graph, source, sink):
+        index_types.update([graph.indices.dtype.name, graph.indptr.dtype.name])
+        return maximum_flow(graph, source, sink)
+
+    monkeypatch.setattr(cut, "maximum_flow", recording_flow)
+    costs = np.random.default_rng(0).random((2, 3, 4))
+    cut.cut(costs, np.zeros((2, 2, 3, 4)), np.zeros((3, 4), int), np.ones((3, 4), bool))
+    assert index_types == {"int32"}
