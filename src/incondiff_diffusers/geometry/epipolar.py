@@ -108,10 +108,14 @@ def _default_intrinsics(shape: tuple[int, ...]) -> np.ndarray:
     return np.array([[focal, 0, shape[1] / 2], [0, focal, shape[0] / 2], [0, 0, 1]])
 
 
+def area_ratio(homography: np.ndarray, points: np.ndarray) -> float:
+    """The factor by which a homography typically enlarges areas around `points`. It is negative for a mirror."""
+    return float(np.median(np.linalg.det(homography) / (homogeneous(points) @ homography[2]) ** 3))
+
+
 def _is_plausible(homography: np.ndarray, points: np.ndarray) -> bool:
     """Whether a homography neither mirrors nor collapses the surroundings of `points`."""
-    area = np.linalg.det(homography) / (homogeneous(points) @ homography[2]) ** 3
-    return len(points) > 0 and bool(1 / _MAX_AREA_RATIO < np.median(area) < _MAX_AREA_RATIO)
+    return len(points) > 0 and 1 / _MAX_AREA_RATIO < area_ratio(homography, points) < _MAX_AREA_RATIO
 
 
 def _middle_plane(matrix: np.ndarray, p: np.ndarray, q: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

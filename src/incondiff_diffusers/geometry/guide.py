@@ -10,6 +10,7 @@ import numpy as np
 
 from ..base.fields import weighted
 from .alignment import Matcher, align
+from .closeups import close_up_layers, needs_close_up
 from .layers import Layer
 from .threads import for_each
 from .view import View
@@ -60,7 +61,17 @@ class Guide:
 
 
 def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = None) -> Guide:
-    """Align the views to the image."""
-    matches = {index: found for index, found in enumerate(align(image, views, matcher)) if found}
-    pairs = list(for_each(lambda index: layers_of(image, views[index], matches[index]), matches).values())
-    return Guide(image, [layer for pair in pairs for layer in pair], [index in matches for index in range(len(views))])
+    """Align the views to the image. One that shows only a small part of it is aligned to that part."""
+    matches = align(image, views, matcher)
+    # One after another, as a user's matcher need not be safe for threads.
+    close_ups = [
+        close_up_layers(image, view, matcher) if needs_close_up(found) else []
+        for view, found in zip(views, matches, strict=True)
+    ]
+
+    def layers(index: int) -> Sequence[Layer]:
+        found = matches[index]
+        return close_ups[index] or (layers_of(image, views[index], found) if found else [])
+
+    pairs = for_each(layers, range(len(views))).values()
+    return Guide(image, [layer for pair in pairs for layer in pair], [bool(pair) for pair in pairs])

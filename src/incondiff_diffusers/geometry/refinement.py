@@ -30,6 +30,7 @@ from .lines import straightened
 from .stereo import WINDOW, optical_flow
 from .threads import for_each
 from .view import MIN_SIDE, View
+from .warps import sample_positions
 from .windows import Window
 
 _FINER = 4  # A window with over this many times its working area is aligned again at that multiple. More is slower.
@@ -50,12 +51,12 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
     views = guide.by_view()
 
     def corrected(layer: Layer) -> np.ndarray:
-        positions = _sample_positions(layer.positions, points)
+        positions = sample_positions(layer.positions, points)
         for level in levels if min(image.shape) >= MIN_SIDE else []:
             grid = rescale(pixel_grid(level.shape), level.shape, image.shape)
-            there = positions if level is image else _sample_positions(positions, grid)
+            there = positions if level is image else sample_positions(positions, grid)
             flow = resize(_residual_flow(level, layer.source, there), image.shape) * (len(image.rgb) / len(level.rgb))
-            positions = _sample_positions(positions, pixel_grid(image.shape) + flow)
+            positions = sample_positions(positions, pixel_grid(image.shape) + flow)
         return positions
 
     def carry(view: View) -> list[Layer]:
@@ -72,7 +73,7 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
 def laid_over(layer: Layer, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """A layer's colours and where they are known, at this `shape`, over a `box` of a photo of that `size`."""
     points = _in_guide(layer.prior.shape, size, box, shape)
-    colours = layer.source.render(_sample_positions(layer.positions, points), cv2.INTER_LINEAR)
+    colours = layer.source.render(sample_positions(layer.positions, points), cv2.INTER_LINEAR)
     return recoloured(colours, layer.gain, layer.offset), sample(layer.prior, points) > 0
 
 
@@ -80,14 +81,6 @@ def _in_guide(guide_shape: tuple[int, ...], size: tuple[int, ...], box: Box, sha
     corner = np.array([box[1].start, box[0].start], np.float32)
     in_photo = rescale(pixel_grid(shape), shape, (box[0].stop - box[0].start, box[1].stop - box[1].start)) + corner
     return rescale(in_photo, size, guide_shape)
-
-
-def _sample_positions(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """A field of positions at `points`. OpenCV rounds those to 1/32 px, so the field's mean slope is kept apart."""
-    height, width = positions.shape[:2]
-    across = (positions[:, -1] - positions[:, 0]).mean(0) / max(width - 1, 1)
-    slope = np.stack([across, (positions[-1] - positions[0]).mean(0) / max(height - 1, 1)], 1)
-    return sample(positions - cv2.transform(pixel_grid(positions.shape), slope), points) + cv2.transform(points, slope)
 
 
 def _residual_flow(image: View, view: View, positions: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from ..base.fields import contrast, grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
+from ..base.fields import Box, contrast, grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
 from .grain import Grain
 from .segments import find_segments
 
@@ -27,6 +27,7 @@ class View:
 
     def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None, pixels: int = WORKING_PIXELS) -> None:
         """Nothing that a view hands out depends on its `unknown` pixels."""
+        self.pixels = pixels
         self.shape = working_shape(rgb.shape, pixels)
         # A large photo is read whole only once, into twice the working size. That serves all but the finest detail.
         self.full_shape = rgb.shape[:2]
@@ -70,6 +71,10 @@ class View:
     @cached_property
     def grain(self) -> Grain | None:
         return Grain.of(self._original, None if self._unknown is None else ~self._unknown)
+
+    def part(self, box: Box) -> "View":
+        """A `box` of the original, at the same working area."""
+        return View(self._original[box], None if self._unknown is None else self._unknown[box], self.pixels)
 
     def render(self, positions: np.ndarray, interpolation: int = cv2.INTER_LANCZOS4) -> np.ndarray:
         """The original's colours at `positions` (H, W, 2), given at working size, as sharp as their spacing allows."""

@@ -1,8 +1,21 @@
 """From matches to layers: the simplest warp of a view that its matches support."""
 
+import cv2
 import numpy as np
 
-from ..base.fields import bin_points, blur, dilate, erode, local_mean, lookup, reduced, rescale, resize
+from ..base.fields import (
+    bin_points,
+    blur,
+    dilate,
+    erode,
+    local_mean,
+    lookup,
+    pixel_grid,
+    reduced,
+    rescale,
+    resize,
+    sample,
+)
 from .ground import with_ground
 from .layers import SMOOTH_TRUST, Layer, colour_transfer, twins, warp_layer
 from .lines import straightened
@@ -41,6 +54,17 @@ def layers_of(image: View, view: View, matches: Correspondences) -> tuple[Layer,
 
     first, second = straightened(image, view, warps, dilate(measured, 1))
     return layer_at(first, 1.0), layer_at(second, SMOOTH_TRUST)
+
+
+def sample_positions(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """A field of positions at `points`. OpenCV rounds those to 1/32 px, so the field's mean slope is kept apart.
+
+    Beyond its border the field goes on at that slope.
+    """
+    height, width = positions.shape[:2]
+    across = (positions[:, -1] - positions[:, 0]).mean(0) / max(width - 1, 1)
+    slope = np.stack([across, (positions[-1] - positions[0]).mean(0) / max(height - 1, 1)], 1)
+    return sample(positions - cv2.transform(pixel_grid(positions.shape), slope), points) + cv2.transform(points, slope)
 
 
 def _distortion(
