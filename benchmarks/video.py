@@ -22,9 +22,9 @@ from PIL import Image
 from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
 from incondiff_diffusers.base.fields import grey, lookup, pixel_grid, sample
 from incondiff_diffusers.evaluation.metrics import psnr
+from incondiff_diffusers.geometry.stereo import optical_flow
 from incondiff_diffusers.video import Clip
 from incondiff_diffusers.video.masks import resized_mask
-from incondiff_diffusers.video.motion import flow
 from incondiff_diffusers.video.shelf import Shelf
 from incondiff_diffusers.video.survey import Survey
 
@@ -105,7 +105,7 @@ def frame_by_frame(path: Path, holes: list[np.ndarray], numbers: range) -> dict[
 def scores(results: dict[int, np.ndarray], truth: list[np.ndarray], holes: list[np.ndarray]) -> str:
     changes = []
     for before, now in pairwise(results):
-        back = pixel_grid(holes[now].shape) + flow(grey(truth[now]), grey(truth[before]))
+        back = pixel_grid(holes[now].shape) + optical_flow(grey(truth[now]), grey(truth[before]))
         earlier, error = (results[number].astype(np.float32) - truth[number] for number in (before, now))
         change = error - sample(earlier, back, cv2.INTER_CUBIC)
         changes.append(np.abs(change[holes[now] & lookup(holes[before], back)]).mean())

@@ -51,7 +51,7 @@ def test_error_inside_the_hole_is_bounded(textures, motion, views, bound):
     for seed, kind in enumerate(("room", "street", "room")):
         photo, *others = render(textures, seed, views, kind=kind, motion=motion)
         guide = build_guide(View(photo.image, HOLE), [View(view.image) for view in others])
-        assert all(guide.matched)
+        assert len(guide.views) == len(others)
         errors.append(np.median(residuals(guide.layers[0], photo, others[0])))
     assert np.median(errors) < bound, errors
 
@@ -104,7 +104,7 @@ def test_an_unrelated_photo_is_left_out(textures):
     photo = render(textures, 0, kind="room")[0]
     stranger = render(procedural_textures(np.random.default_rng(9), 8), 5, kind="street")[0]
     guide = build_guide(View(photo.image, HOLE), [View(stranger.image)])
-    assert guide.matched == [False]
+    assert not guide.views
     assert np.array_equal(pack_layers(guide), pack_layers(build_guide(View(photo.image, HOLE), [])))
 
 
@@ -138,7 +138,7 @@ def test_a_plugged_in_matcher_is_used_and_never_sees_the_hole(textures):
         assert not (image == [255, 0, 255]).all(2).any()
         return pixel_grid(SHAPE)[::9, ::9][seen[::9, ::9]], positions[::9, ::9][seen[::9, ::9]]
 
-    assert build_guide(View(marked, HOLE), [View(blank)]).matched == [False]
+    assert not build_guide(View(marked, HOLE), [View(blank)]).views
     guide = build_guide(View(marked, HOLE), [View(blank)], matcher)
     assert np.median(residuals(guide.layers[0], photo, view)) < 3
 

@@ -15,7 +15,7 @@ from incondiff_diffusers.geometry.ground import with_ground
 from incondiff_diffusers.geometry.lines import straightened
 from incondiff_diffusers.geometry.refinement import zoom
 from incondiff_diffusers.geometry.stereo import Correspondences
-from incondiff_diffusers.geometry.warps import layers_of
+from incondiff_diffusers.geometry.warps import warp_view
 from incondiff_diffusers.geometry.windows import window_around
 
 from helpers.pipelines import difference, fill
@@ -67,7 +67,7 @@ def test_an_island_of_false_matches_does_not_bend_a_flat_wall(wall, parallax):
     known = ~HOLE
     ends = project(GRID + island[..., None] * np.float32([parallax, 0]), TURN)
     matches = Correspondences(Epipolar.flat(TURN), GRID[known], ends[known], np.ones(known.sum(), np.float32))
-    for layer in layers_of(View(wall, HOLE), View(view), matches):
+    for layer in warp_view(View(wall, HOLE), View(view), matches).layers:
         assert worst_bend(layer.positions) < 0.2
         assert length(layer.positions - project(GRID, TURN))[HOLE].max() < 0.3
 
@@ -78,7 +78,7 @@ def test_a_burst_with_walkers_is_one_homography_and_takes_no_stereo(wall, monkey
     photo = with_walkers(wall, [90, 150, 210])
     views = [cv2.warpPerspective(with_walkers(wall, x), TURN, SHAPE[::-1]) for x in ([98, 165, 222], [70, 130, 250])]
     guide = build_guide(View(photo, HOLE), [View(view) for view in views])
-    assert all(guide.matched)
+    assert len(guide.views) == len(views)
     for layer in guide.layers:
         assert worst_bend(layer.positions) < 0.3
         assert length(layer.positions - project(GRID, TURN))[HOLE].max() < 0.5

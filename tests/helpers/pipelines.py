@@ -1,9 +1,12 @@
 """Small untrained pipelines, and short ways to call them."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from incondiff_diffusers import InConDiffInpaintPipeline, InConDiffScheduler, InConDiffTransformer2DModel
+from incondiff_diffusers.pipeline.image_processor import read_plans
 from incondiff_diffusers.training.options import RECIPES
 
 KINDS = ["guided", "unguided"]
@@ -33,6 +36,12 @@ def seeded(seed=0):
 def fill(pipe, *pictures, **options):
     """The first picture of a seeded call, as an array."""
     return np.asarray(pipe(*pictures, **{"generator": seeded()} | options).images[0])
+
+
+def planned(pipe, photo, hole, views, unwanted, **options):
+    """As `fill`, from a plan that keeps out what is `unwanted`."""
+    (plan,) = read_plans(photo, hole, views, None)
+    return fill(pipe, plan=replace(plan, unwanted=unwanted), **options)
 
 
 def difference(a, b):

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from incondiff_diffusers import Alignment, remove_objects
+from incondiff_diffusers import remove_objects
+from incondiff_diffusers.geometry import build_guide
 from incondiff_diffusers.images import Photo
+from incondiff_diffusers.scene import scene
 
 from helpers.figures import SCENE, keyed_segmenter, pure, shot
 from helpers.pipelines import seeded
@@ -26,9 +28,9 @@ def test_a_thing_that_was_pointed_at_does_not_come_back_into_a_panorama(bundled,
     assert result.context_masks[0][pure(view)].mean() > 0.95
 
 
-def test_with_a_given_mask_only_the_call_builds_a_scene(tiny_pipe, pair, monkeypatch):
-    scenes, scene = [], Alignment.scene
-    monkeypatch.setattr(Alignment, "scene", lambda *given, **named: scenes.append(1) or scene(*given, **named))
+def test_with_a_given_mask_the_views_are_aligned_once(tiny_pipe, pair, monkeypatch):
+    guides = []
+    monkeypatch.setattr(scene, "build_guide", lambda *given: guides.append(1) or build_guide(*given))
     photo, hole, view = pair
     result = remove_objects(tiny_pipe, photo, "moving", view, mask_image=hole)
-    assert len(scenes) == 1 and np.array_equal(result.mask, hole)
+    assert len(guides) == 1 and np.array_equal(result.mask, hole)

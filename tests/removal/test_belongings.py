@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from skimage import data
 
-from incondiff_diffusers import Alignment, remove_objects
+from incondiff_diffusers import remove_objects
 from incondiff_diffusers.base.fields import closed, dilate
-from incondiff_diffusers.detection.objects import Found, is_carried
+from incondiff_diffusers.detection.objects import Found, is_carried, paint
 from incondiff_diffusers.removal.masks import mask
+from incondiff_diffusers.scene import Frame, Overview, Scene
 from incondiff_diffusers.scene.comparison import Comparison, Picture
 from incondiff_diffusers.scene.extents import _faint_shade, extents
 
@@ -104,11 +105,16 @@ def test_the_fill_has_the_photos_grain(bundled, own, theirs, softness):
     )
 
 
+def hole_of(photo, views, figures):
+    scene = Scene(Frame(photo), [Frame(view) for view in views])
+    return mask(Overview(scene, paint(figures, photo.shape)), figures).hole
+
+
 def test_a_group_of_people_gets_no_box():
     photo, outline = shot(60, scene=STREET), np.zeros((80, 40), bool)
     outline[:10], outline[:, 18:22] = True, True
     people = [Found("person", np.s_[20:100, left : left + 40], outline) for left in (40, 55, 70)]
-    hole = mask(Alignment().scene(photo, [(shot(72, scene=STREET), None)]), people).hole
+    hole = hole_of(photo, [shot(72, scene=STREET)], people)
     assert hole[80, 55 + 20] and not hole[80, 55 + 12] and not hole[105:].any()
 
 
@@ -117,9 +123,9 @@ def test_in_a_burst_a_clip_that_sticks_out_of_a_large_outline_goes():
     photo, clip = street[:1300, 300:1500].copy(), np.s_[300:316, 700:708]
     photo[200:1100, 500:700], photo[clip] = (20, 20, 60), 255
     figure = Found("person", np.s_[150:1150, 450:750], np.pad(np.ones((90, 20), bool), 5))
-    views = [(street[:1300, left : left + 1200], None) for left in (280, 330)]
+    views = [street[:1300, left : left + 1200] for left in (280, 330)]
     assert not figure.region(photo.shape)[150:166, 250:258].all()
-    hole = mask(Alignment().scene(photo, views), [figure]).hole
+    hole = hole_of(photo, views, [figure])
     assert hole[clip].all() and not hole[200:1000, 730:].any()
 
 
@@ -128,7 +134,7 @@ def test_a_slit_between_the_feet_goes_with_its_owner():
     outline[70:, 17:24] = False
     figure = Found("person", np.s_[30:140, 90:130], outline)
     assert not figure.region(photo.shape)[100, 20]
-    hole = mask(Alignment().scene(photo, [(shot(72, scene=STREET), None)]), [figure]).hole
+    hole = hole_of(photo, [shot(72, scene=STREET)], [figure])
     assert hole[130, 110] and not hole[:, 135:].any()
 
 

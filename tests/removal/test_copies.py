@@ -61,3 +61,10 @@ def test_results_saved_from_python_are_passed_over(bundled, tmp_path):
     save_photo(bundled(other, pure(other), output_type="photo").images[0], tmp_path / "of_another_photo.jpg")
     assert choose_views(tmp_path / "photo.png", pure(photo), tmp_path, 9) == [tmp_path / "view.png"]
     assert choose_views(photo, pure(photo), [tmp_path / "a.png"]) == [tmp_path / "a.png"], "a file that is named"
+
+
+@pytest.mark.parametrize("gamma", [1, 0.7])
+def test_a_cropped_and_graded_copy_is_no_view(tmp_path, gamma):
+    copy = (255 * (SCENE[10:280, 20:380] / 255) ** gamma * [1, 0.95, 0.85]).astype(np.uint8)
+    Image.fromarray(copy).resize((300, 225)).save(tmp_path / "copy.jpg", quality=85)
+    assert choose_views(SCENE, HOLE, tmp_path) == choose_views(SCENE, np.ones_like(HOLE), tmp_path) == []

@@ -1,10 +1,13 @@
 """Removing whatever moved, and protecting an area. In these photos people are pure green and cars pure blue."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
+from skimage import data
 
 from incondiff_diffusers import InputError, remove_objects
 from incondiff_diffusers.base.fields import dilate, pixel_grid, sample
@@ -139,3 +142,31 @@ def test_a_doubtful_figure_goes_only_if_the_views_show_that_it_moved(tiny_pipe, 
     photo, views = shot(60, [100, 200]), [shot(66, [200]), shot(52, [200])]
     hole = remove_objects(tiny_pipe, photo, "person", views, segmenter=segmenter).mask
     assert hole[pure(shot(60, [100]))].all() and not hole[pure(shot(60, [200]))].any()
+
+
+def small_walker(step):
+    """A hand-held frame of a still scene, in which only a figure of 8 by 20 pixels moves."""
+    scene = data.coffee().copy()
+    scene[300:320, 100 + 40 * step : 108 + 40 * step] = 0, 255, 0
+    return scene[4 * step : 360 + 4 * step, 7 * step : 540 + 7 * step]
+
+
+@pytest.mark.slow
+def test_a_burst_with_one_small_walker_is_not_taken_for_copies(inpaint, offline):
+    for step in range(4):
+        Image.fromarray(small_walker(step)).save(f"{step}.jpg", quality=92)
+    assert inpaint("0.jpg 1.jpg 2.jpg 3.jpg --remove moving -o clean") == 0
+    for step in range(4):
+        filled = read_photo(f"clean/{step}.png").rgb.astype(int)
+        assert (filled[..., 1] - filled[..., 0]).max() < 60
+
+
+@pytest.mark.slow
+def test_a_photo_that_fails_is_named_and_the_rest_go_on(inpaint, capsys):
+    Image.fromarray(data.coffee()[:160, :220]).save("elsewhere.png")
+    assert inpaint("elsewhere.png a.png b.png c.png --remove moving -o clean") == 1
+    first, *_, last = capsys.readouterr().err.splitlines()
+    assert "elsewhere.png was skipped" in first and "must match" in first
+    assert "1 of 4 photos failed: elsewhere.png" in last
+    assert sorted(path.name for path in Path("clean").iterdir()) == ["a.png", "b.png", "c.png"]
+    assert not pure(read_photo("clean/a.png").rgb).any()

@@ -13,7 +13,6 @@ from PIL import Image, ImageCms
 from skimage import data
 
 from incondiff_diffusers import (
-    Alignment,
     InConDiffInpaintPipeline,
     InputError,
     Segmenter,
@@ -31,7 +30,7 @@ from incondiff_diffusers.images.signature import signed
 from incondiff_diffusers.scene import Unwanted
 
 from helpers.figures import SCENE, ColourKey, pure, shot
-from helpers.pipelines import difference, make_pipe, seeded
+from helpers.pipelines import difference, make_pipe, planned, seeded
 
 PIPE = make_pipe("guided", num_inference_steps=1)
 
@@ -122,12 +121,9 @@ def test_views_are_converted_to_the_photos_profile_once(segmented):
     profile[red], profile[green] = profile[green], profile[red]
     photo, view = Image.fromarray(shot(60, [150])), shot(70)
     photo.info["icc_profile"] = bytes(profile)
-    alignment = Alignment()  # A removal aligns the view before its mask is finished.
-    result = remove_objects(PIPE, photo, "person", view, alignment=alignment, generator=seeded())
+    result = remove_objects(PIPE, photo, "person", view, generator=seeded())
     assert result.mask[pure(shot(60, [150]))].all()
-    unwanted = Unwanted(Segmenter(), ["person"])
-    again = PIPE(photo, result.mask, view, ignore_strangers=unwanted, alignment=alignment, generator=seeded())
-    assert_array_equal(result.images[0], again.images[0])
+    assert_array_equal(result.images[0], planned(PIPE, photo, result.mask, view, Unwanted(Segmenter(), ["person"])))
 
 
 def test_only_what_moved(segmented):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from PIL import Image
 from skimage import data
 
@@ -14,11 +14,11 @@ from incondiff_diffusers import Alignment, InputError, Segmenter, StrangerCheckW
 from incondiff_diffusers.base.fields import dilate
 from incondiff_diffusers.detection.detector import Detection, Detector
 from incondiff_diffusers.detection.objects import Found, Glimpse, paint
-from incondiff_diffusers.scene import Unwanted, scene, strangers
+from incondiff_diffusers.scene import Frame, Unwanted, scene, strangers
 from incondiff_diffusers.scene.comparison import Comparison, Picture
 
 from helpers.figures import SCENE, keyed_segmenter, pure, shot, with_astronaut
-from helpers.pipelines import difference, fill, seeded
+from helpers.pipelines import difference, fill, planned, seeded
 
 HOLE = np.pad(np.ones((56, 40), bool), ((52, 52), (80, 100)))  # Around a figure at column 150 of the scene.
 
@@ -46,25 +46,22 @@ def test_by_default_a_real_person_in_a_lone_view_stays_out(bundled):
 
 def test_one_clean_view_of_two_gives_the_background(bundled, unwanted):
     truth, figure = shot(60), pure(shot(60, [150]))
-    filled = fill(bundled, shot(60, cars=[150]), HOLE, [shot(66, [150]), shot(45)], ignore_strangers=unwanted)
+    filled = planned(bundled, shot(60, cars=[150]), HOLE, [shot(66, [150]), shot(45)], unwanted)
     assert difference(filled[figure], truth[figure]) < 8
 
 
 def test_someone_half_hidden_in_the_photo_is_restored(bundled, unwanted):
     truth = shot(60, [170])
-    filled = fill(bundled, truth, HOLE, shot(66, [170]), ignore_strangers=unwanted)
+    filled = planned(bundled, truth, HOLE, shot(66, [170]), unwanted)
     assert greenness(filled, HOLE & pure(truth)) > 0.8 * greenness(truth, HOLE & pure(truth))
 
 
 def test_a_statue_is_restored_unless_its_class_is_unwanted(bundled, unwanted):
     truth, views = shot(60, [150]), [shot(66, [150]), shot(45, [150])]
     statue = pure(truth)
-    assert greenness(fill(bundled, truth, HOLE, views, ignore_strangers=unwanted), statue) > 100
+    assert greenness(planned(bundled, truth, HOLE, views, unwanted), statue) > 100
     assert unwanted.segmenter._model.glances == 0, "views that agree need no detector"
-    assert (
-        greenness(fill(bundled, truth, HOLE, views, ignore_strangers=Unwanted(unwanted.segmenter, ["person"])), statue)
-        < 10
-    )
+    assert greenness(planned(bundled, truth, HOLE, views, Unwanted(unwanted.segmenter, ["person"])), statue) < 10
 
 
 def test_each_call_that_cannot_search_says_so_and_a_later_one_tries_again(bundled, monkeypatch):
@@ -123,16 +120,6 @@ def test_of_many_views_only_the_best_are_aligned(bundled, monkeypatch):
     assert result.coverage[0][70:80, 205:215].mean() > 0.7, "only the last view saw the small hole"
 
 
-def test_an_alignment_is_kept_for_a_second_pass_and_for_nothing_else(tiny_pipe, monkeypatch):
-    counts, real, kept = [], scene.build_guide, Alignment()
-    monkeypatch.setattr(scene, "build_guide", lambda *both: counts.extend(both[1]) or real(*both))
-    first = fill(tiny_pipe, shot(60, [150]), HOLE, shot(70), alignment=kept)
-    fill(tiny_pipe, first, np.roll(HOLE, -60, 1), shot(70), alignment=kept)
-    assert len(counts) == 1
-    for photo, view in ((shot(50), shot(70)), (shot(50), shot(75))):
-        assert_array_equal(fill(tiny_pipe, photo, HOLE, view, alignment=kept), fill(tiny_pipe, photo, HOLE, view))
-
-
 def test_a_box_does_where_only_the_detector_can_be_loaded(monkeypatch):
     def refuse(device):
         raise InputError("There is no network.")
@@ -152,7 +139,7 @@ def test_a_bin_that_a_stranger_seems_to_carry_does_not_vouch_for_them(bundled, u
             yield Glimpse.of(Found(glimpse.label, whole, dilate(core, len(rgb) // 3), core=core))
 
     monkeypatch.setattr(unwanted.segmenter, "glance", lambda *given: list(with_the_ground_beside(*given)))
-    filled = fill(bundled, shot(60, cars=[150]), HOLE, shot(66, [150]), ignore_strangers=unwanted)
+    filled = planned(bundled, shot(60, cars=[150]), HOLE, shot(66, [150]), unwanted)
     assert greenness(filled, pure(shot(60, [150]))) < 20
 
 
@@ -186,7 +173,7 @@ def test_a_window_is_smaller_where_a_view_saw_its_hole_unless_a_stranger_hides_i
     (photo, hole, view), areas = enlarged, []
     with bundled.transformer.register_forward_pre_hook(lambda _, inputs: areas.append(inputs[0].numel())):
         for context in (None, view(72), view(72, [150])):
-            fill(bundled, photo, hole, context, ignore_strangers=unwanted, num_inference_steps=1)
+            planned(bundled, photo, hole, context, unwanted, num_inference_steps=1)
     alone, seen, hidden = areas
     assert seen < 0.6 * alone and hidden == alone
 
@@ -202,7 +189,7 @@ def test_an_alignment_at_a_smaller_area_fills_as_well(bundled, enlarged):
     (photo, hole, view), alignment = enlarged, Alignment(300 * 300)
     filled = fill(bundled, photo, hole, view(72), alignment=alignment, ignore_strangers=False)
     assert difference(filled[hole], photo[hole]) < 6
-    assert np.prod(alignment.scene(photo, [(view(72), None)]).guide(hole).image.shape) < 310 * 310
+    assert np.prod(alignment.scene(Frame(photo), [Frame(view(72))]).aligned(hole).guide.image.shape) < 310 * 310
 
 
 def test_a_second_hole_gets_the_views_that_saw_it(bundled):
@@ -230,7 +217,7 @@ def test_a_fence_that_every_view_has_too_is_not_put_back(bundled):
 def test_an_umbrella_that_no_detector_knows_stays_out_with_its_owner(bundled, unwanted):
     view = shot(66, [150]).copy()
     view[50:60, 78:112] = 255, 0, 255
-    filled = fill(bundled, shot(60, cars=[150]), HOLE, [view, shot(50)], ignore_strangers=unwanted).astype(int)
+    filled = planned(bundled, shot(60, cars=[150]), HOLE, [view, shot(50)], unwanted).astype(int)
     assert (filled[..., ::2].min(2) - filled[..., 1] < 50)[HOLE].all()
 
 
@@ -240,14 +227,6 @@ def test_by_default_a_blink_is_swapped_from_another_frame(bundled):
     photo[eyes], hole[eyes] = (215, 170, 145), True
     filled = fill(bundled, photo, dilate(hole, 4), data.astronaut()[5:325, 52:412])
     assert difference(filled[eyes], truth[eyes]) < 5
-
-
-def test_an_alignment_is_not_kept_for_another_photo_on_the_same_white_backdrop():
-    first, second, view = (np.pad(shot(left), ((0, 300), (0, 0), (0, 0)), constant_values=255) for left in (60, 50, 70))
-    alignment = Alignment()
-    kept = alignment.scene(first, [(view, None)])
-    assert alignment.scene(first.copy(), [(view, None)]) is kept
-    assert alignment.scene(second, [(view, None)]) is not kept
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -260,11 +239,9 @@ def test_of_two_views_the_one_without_a_figure_wins_with_no_detector(bundled, or
 def test_a_view_that_fits_far_worse_than_another_is_not_asked(bundled, monkeypatch):
     def with_parallax(image, views, matcher):
         guide = real(image, views, matcher)
-        layers = [
-            replace(layer, positions=layer.positions.copy(), error=layer.error + 40 * (layer.source is views[1]))
-            for layer in guide.layers
-        ]
-        return replace(guide, layers=layers)
+        first, second, third = (replace(view, warps=view.layers, is_same_spot=False) for view in guide.views)
+        second = replace(second, warps=[replace(warp, error=warp.error + 40) for warp in second.warps])
+        return replace(guide, views=[first, second, third])
 
     real, views = scene.build_guide, [shot(66), shot(45), shot(70)]
     monkeypatch.setattr(scene, "build_guide", with_parallax)
@@ -302,7 +279,7 @@ def test_a_figure_too_small_for_the_first_look_is_found_by_a_closer_one(bundled,
     photo, hole = SCENE[:, 10:360], np.pad(np.ones((50, 320), bool), ((95, 105), (15, 15)))
     with_figure, with_car = SCENE.copy(), SCENE.copy()
     with_figure[112:128, 156:164], with_car[104:136, 150:170] = (0, 255, 0), (0, 0, 255)
-    filled = fill(bundled, photo, hole, [with_figure[:, 16:366], with_car[:, 2:352]], ignore_strangers=unwanted)
+    filled = planned(bundled, photo, hole, [with_figure[:, 16:366], with_car[:, 2:352]], unwanted)
     assert greenness(filled, pure(with_figure[:, 10:360])) < 20
 
 

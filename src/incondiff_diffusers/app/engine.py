@@ -14,7 +14,7 @@ import torch
 from ..base import InputError
 from ..base.warnings import StrangerCheckWarning, UnmatchedContextWarning
 from ..detection import Segmenter
-from ..detection.classes import split_names
+from ..detection.classes import MOVING, split_names
 from ..detection.objects import Found, paint
 from ..images import Photo
 from ..images.border import Border, read_extend
@@ -22,10 +22,10 @@ from ..images.signature import signed
 from ..pipeline.extent import border_for
 from ..pipeline.image_processor import read_view
 from ..removal.masks import Masks, mask
-from ..removal.remove import fill
-from ..removal.things import Query, check_points, find
-from ..scene import Alignment, Scene
-from ..scene.scene import Context
+from ..removal.planning import plan_removal
+from ..removal.query import Query, check_points
+from ..removal.things import find
+from ..scene import Alignment, Frame, Overview, Scene
 from .marks import Patch
 from .storage import Shots
 
@@ -76,7 +76,11 @@ class Engine:
     def __init__(
         self, pipe: Any, seed: int = 0, segmenter: str | None = None, device: str = "cpu", **handover: Any
     ) -> None:
-        self.pipe, self.seed, self.model, self.device, self.handover = pipe, seed, segmenter, device, handover
+        self.pipe = pipe
+        self.seed = seed
+        self.model = segmenter
+        self.device = device
+        self.handover = handover
         self.release()
 
     def release(self) -> None:
@@ -90,26 +94,28 @@ class Engine:
 
     def find(self, shots: Shots, names: tuple[str, ...], only_moving: bool) -> tuple[list[Thing], list[str]]:
         """The things with these names, and notes for the user."""
-        query, scene = self._query(names, only_moving), self._scene(shots)
+        query = self._query(names, only_moving)
+        scene = self._scene(shots)
         with _loading():
             query.named(scene.photo)
         found = find(scene, query)
         labels = {name: [*self._query((name,)).classes, *split_names(name)] for name in names}
         things = [
-            Thing(own, tuple(name for name in names if own.label in labels[name]), goes)
+            Thing(each, tuple(name for name in names if each.label in labels[name]), goes)
             for goes, group in ((True, found.taken), (False, found.standing))
-            for own in group
+            for each in group
         ]
         notes = [f"{query.caveat.capitalize()}."] if query.caveat else []
         if only_moving and not shots.view_keys:
             notes.append('"Only what moved" needs another photo, to see what moved.')
-        elif missed := [name for name in names if not any(own.goes and name in own.names for own in things)]:
+        elif missed := [name for name in names if not any(thing.goes and name in thing.names for thing in things)]:
             notes.append(f"Found no {self._query(missed, only_moving).sought}. Click or paint what was missed.")
         return things, notes
 
     def at(self, shots: Shots, point: tuple[float, float] | None) -> Thing | None:
         """The thing at (x, y), whatever it is."""
-        (checked,), segmenter = check_points([point], "The point", shots.shape), self.segmenter
+        (checked,) = check_points([point], "The point", shots.shape)
+        segmenter = self.segmenter
         rgb = shots.photo.rgb
         with _loading():
             found = segmenter.at(rgb, checked)
@@ -117,7 +123,10 @@ class Engine:
 
     def mask(self, shots: Shots, taken: Sequence[Thing], kept: Sequence[Thing], protect: np.ndarray) -> np.ndarray:
         """(H, W) bool: all that goes with the `taken` things, and nothing of what is `kept` or under `protect`."""
-        return mask(self._scene(shots), [thing.found for thing in taken], _chosen(kept), protect).hole
+        # The outlines are those of all things, so that ticking one needs no new alignment.
+        outlines = paint((thing.found for thing in (*taken, *kept) if thing.label != MOVING), shots.shape)
+        overview = Overview(self._scene(shots), outlines)
+        return mask(overview, [thing.found for thing in taken], _chosen(kept), protect).hole
 
     def border(self, shots: Shots, hole: np.ndarray, extend: str) -> Border:
         """The border that the user's words for it stand for. One that adds nothing is refused."""
@@ -154,17 +163,18 @@ class Engine:
             on_step: Is told how many steps are done, and of how many.
         """
         hidden = paint(_chosen(kept), hole.shape) & ~hole if kept else None
+        plan = plan_removal(
+            shots.photo,
+            self._scene(shots),
+            Masks(hole, hidden),
+            self._query(() if keep_strangers else names, only_moving),
+            [thing.found for thing in banned],
+            ignore_strangers=not keep_strangers,
+        )
         with warnings.catch_warnings(record=True, action="ignore", category=UnmatchedContextWarning) as caught:
-            result, _ = fill(
-                self.pipe,
-                shots.photo,
-                _context(shots),
-                Masks(hole, hidden),
-                self._query(() if keep_strangers else names, only_moving),
-                [thing.found for thing in banned],
+            result = self.pipe(
+                plan=plan,
                 extend=border,
-                ignore_strangers=not keep_strangers,
-                alignment=self._alignment,
                 generator=torch.Generator().manual_seed((self.seed + seed) % 2**64),
                 callback_on_step_end=lambda pipe, step, *_: on_step(step + 1, pipe.num_timesteps),
                 callback_on_step_end_tensor_inputs=(),
@@ -183,7 +193,7 @@ class Engine:
         return Query(names, lambda: self.segmenter, only_moving)
 
     def _scene(self, shots: Shots) -> Scene:
-        return self._alignment.scene(shots.photo.rgb, _context(shots))
+        return self._alignment.scene(Frame.of(shots.photo), _context(shots))
 
 
 def _chosen(kept: Sequence[Thing]) -> list[Found]:
@@ -191,7 +201,7 @@ def _chosen(kept: Sequence[Thing]) -> list[Found]:
     return [thing.found for thing in kept if thing.goes]
 
 
-def _context(shots: Shots) -> Context:
+def _context(shots: Shots) -> list[Frame]:
     return [read_view(view, None, shots.photo) for view in shots.views]
 
 

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from ..base import InputError
 from ..base.files import check_file, check_folder, local
-from ..evaluation.cases import SMALLEST_SIDE, Case, LoadedCase, NothingFoundError, load, open_cases, unrelated_view
+from ..evaluation.cases import (
+    SMALLEST_SIDE,
+    Case,
+    CaseSearch,
+    LoadedCase,
+    NothingFoundError,
+    load,
+    open_cases,
+    unrelated_view,
+)
 from ..evaluation.report import FILES, ScoreReport
 from .model import (
     add_model_arguments,
@@ -27,7 +36,8 @@ _LPIPS_PIXELS = 2_100_000  # VGG's features take about 2 kB a pixel.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, count = parser.add_argument, whole(1)
+    add = parser.add_argument
+    count = whole(1)
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add("cases", type=Path, help="a cases.json, its folder, or any data that training takes")
     add("-o", "--output", type=Path, metavar="DIR", help=f"a folder for {', '.join(FILES)}")
@@ -68,10 +78,11 @@ def run(options: argparse.Namespace) -> None:
     others = {case.index: unrelated_view(case, everything) for case in cases if "shuffled" in sweeps["contexts"]}
 
     query = load_query(options, options.remove) if options.remove else None
+    searches = {case.index: CaseSearch(query) for case in cases} if query else {}
 
     def read(case: Case) -> LoadedCase:
         arguments = ratios, views, others.get(case.index), options.resolution, options.seed
-        return load(case, *arguments, query, not options.unmasked_contexts)
+        return load(case, *arguments, searches.get(case.index), not options.unmasked_contexts)
 
     report = ScoreReport(vars(options), options.group_by)
     usable = list(_usable(cases, read, report.skipped, not options.no_lpips))

@@ -2,7 +2,9 @@
 
 import argparse
 import shlex
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from ..images.border import read_extend
 from ..images.canvas import check_border
 from ..images.signature import signed
 from ..removal.choice import Album
-from ..removal.things import check_points
+from ..removal.query import check_points
 from .files import Files, list_files
 from .model import (
     add_inpainter_arguments,
@@ -27,13 +29,15 @@ from .model import (
     warn,
     whole,
 )
-from .remover import Input, Remover, planned_border, protected, read_input
+from .remover import Remover, planned_border, protected
+from .shots import Shot, read_shot
 
-_KEPT_SKETCHES = 64
+_KEPT_SKETCHES = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, classes = parser.add_argument, dict[str, Any](action="append", metavar="CLASSES")
+    add = parser.add_argument
+    classes = dict[str, Any](action="append", metavar="CLASSES")
     add("photo", type=Path, nargs="+", help="several photos serve each other as context")
     add("--remove", **classes, help="what to take out, such as person,car; moving for whatever moved; or a preset")
     points = dict[str, Any](type=point, action="append", default=[], metavar="X,Y")
@@ -78,36 +82,64 @@ def run(options: argparse.Namespace) -> None:
     listed = list_files(options, others)
 
     # Bad files are refused before torch is loaded. Only the first photo is held, so memory does not grow with the rest.
-    first = [_checked(listed[0], options)]
+    first = _checked(listed[0], options)
     for files in listed[1:]:
         _checked(files, options)
     for flag, points in {"--at": options.at, "--keep": options.keep}.items():
-        check_points(points, flag, first[0].photo.colour.shape)
-    views = [read_input(path, mask, "context_image", "context_mask") for path, mask in named]
+        check_points(points, flag, first.frame.shape)
+    views = [read_shot(path, mask, "context_image", "context_mask") for path, mask in named]
     sources = [path for path, _ in context if path.is_dir()] + [files.photo for files in listed if len(listed) > 1]
     skip = [path for files in listed for path in (files.mask, *files.outputs.values()) if path] + others
     keep = _KEPT_SKETCHES if len(listed) > 1 or not options.mask else 0
     album = Album(sources, skip, keep, warn) if sources else None
 
     remover = Remover(options, views, album, listed)
-    import torch  # noqa: F401 (SciPy looks into torch, so it must be whole before another thread runs)
-
-    with ThreadPoolExecutor(1) as pool:  # Importing diffusers takes seconds, in which OpenCV can align.
-        early = pool.submit(remover.align_early, first[0])
-        remover.load()
-        early.result()
-    if (options.remove or options.at) and (options.save_mask or len(listed) > 1):
-        remover.look_ahead(first[0] if files is listed[0] else read_input(files.photo, None) for files in listed)
-    for files in listed:
-        outputs = remover.fill(first.pop() if first else read_input(files.photo, files.mask))
-        for path in files.outputs.values():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        save_photos(
-            {path: _labelled(outputs[flag], options) for flag, path in files.outputs.items()}, force=options.force
-        )
+    remover.hold(first)
+    del first
+    _remove(remover, listed, options)
     if options.save_mask and options.remove:
         again = shlex.join(["--mask", options.save_mask, "--ignore", ",".join(options.remove)])
         print(f"To use the mask after editing it, replace --remove with: {again}")
+
+
+def _remove(remover: Remover, listed: list[Files], options: argparse.Namespace) -> None:
+    """Mark all photos, so that each can serve the others without what goes from it. Then fill and save them."""
+    import torch  # noqa: F401 (SciPy looks into torch, so it must be whole before another thread runs)
+
+    with ThreadPoolExecutor(1) as pool:  # Importing diffusers takes seconds, in which OpenCV can align.
+        aligning = pool.submit(remover.align_early, listed[0].photo)
+        remover.load()
+        early = {listed[0].photo: aligning.result()}
+    del aligning
+    failed: list[Path] = []
+
+    @contextmanager
+    def going_on(path: Path) -> Iterator[None]:
+        """Of several photos, one that fails is named, and the rest go on."""
+        try:
+            yield
+        except InputError as error:
+            if len(listed) == 1:
+                raise
+            warn(f"{path} was skipped: {error}")
+            failed.append(path)
+
+    marks = {}
+    for path, _, _ in listed if remover.finds else []:
+        with going_on(path):
+            marks[path] = remover.mark(path)
+    for path, _, outputs in [files for files in listed if files.photo not in failed]:
+        with going_on(path):
+            _save(remover.fill(path, marks, early.pop(path, None)), outputs, options)
+    if failed:
+        raise InputError(f"{len(failed)} of {len(listed)} photos failed: {', '.join(map(str, failed))}")
+
+
+def _save(pictures: dict[str, Photo], paths: dict[str, Path], options: argparse.Namespace) -> None:
+    """Write the picture of each output flag to its path."""
+    for path in paths.values():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    save_photos({path: _labelled(pictures[flag], options) for flag, path in paths.items()}, force=options.force)
 
 
 def _check_flags(options: argparse.Namespace) -> None:
@@ -141,8 +173,8 @@ def _check_flags(options: argparse.Namespace) -> None:
     check_classes(options, options.remove or options.ignore)
 
 
-def _checked(files: Files, options: argparse.Namespace) -> Input:
-    picture = read_input(files.photo, files.mask)
+def _checked(files: Files, options: argparse.Namespace) -> Shot:
+    picture = read_shot(files.photo, files.mask)
     protected(options, picture.photo)
     photo = _labelled(picture.photo, options)
     size = photo.size

@@ -13,7 +13,7 @@ from .. import bundled_checkpoint
 from ..base import InputError
 from ..detection import DEFAULT_CLASSES, Segmenter
 from ..detection.classes import MOVING, resolve, split_names
-from ..removal.things import Query
+from ..removal.query import Query
 
 if TYPE_CHECKING:
     from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline

@@ -16,7 +16,6 @@ from ..model.conditions import pack_layers
 from ..model.transformer import ARCHITECTURES
 from ..pipeline.conditioning import guide_for
 from ..scene.sources import choose_sources
-from ..scene.strangers import Unwanted
 from ..sources.collection import Collection, lot
 from . import augment
 from .masks import large_hole, random_hole
@@ -60,8 +59,13 @@ class Examples(torch.utils.data.Dataset):
         mix: dict[str, float] | None = None,
         cutouts: Sequence[np.ndarray] = (),
     ) -> None:
-        self.size, self.reference_size, self.architecture = size, reference_size, ARCHITECTURES[guide_kind]
-        self.seed, self.augmented, self.cutouts, self.guided = seed, augmented, cutouts, bool(guide_kind)
+        self.size = size
+        self.reference_size = reference_size
+        self.architecture = ARCHITECTURES[guide_kind]
+        self.seed = seed
+        self.augmented = augmented
+        self.cutouts = cutouts
+        self.guided = bool(guide_kind)
         self.scenes = list(photos.scenes.values())
         weights = np.array([scene.weight for scene in self.scenes], float)
         self.odds = weights / weights.sum()
@@ -143,10 +147,10 @@ class Examples(torch.utils.data.Dataset):
         image = View(truth, hole, pixels=self.size**2)
         planes = [truth.transpose(2, 0, 1), image.rgb.transpose(2, 0, 1), hole[None].astype(np.uint8)]
         if self.guided:
-            guide = build_guide(image, [View(view) for view in views])
-            guide = choose_sources(guide, hole, {}, Unwanted(searches=False)).guide  # The detector would be too slow.
+            sources = [View(view) for view in views]
+            guide = choose_sources(build_guide(image, sources), hole).guide  # The detector would be too slow.
             planes += list(pack_layers(guide_for(self.architecture, guide)).numpy())
-            views = [view for view, matched in zip(views, guide.matched, strict=True) if matched]
+            views = [views[sources.index(view.source)] for view in guide.views]
         shape = self.reference_size, self.reference_size
         reference = augment.crop(rng, views[0], shape) if views else np.zeros((*shape, 3), np.uint8)
         packed = np.ascontiguousarray(np.concatenate(planes)), reference.transpose(2, 0, 1).copy()

@@ -11,7 +11,8 @@ import torch
 from ..base import InputError
 from .classes import DEFAULT_CLASSES
 from .detector import Detection, Detector
-from .objects import Found, Glimpse, area, is_carried, is_tiny, paint, shared_area, surroundings, window_of
+from .duplicates import is_same_thing
+from .objects import Found, Glimpse, area, is_carried, is_tiny, paint, surroundings, window_of
 from .outliner import Outliner
 
 _LIKELY = 0.5
@@ -24,7 +25,8 @@ class DefaultModel:
     classes: Sequence[str] = DEFAULT_CLASSES
 
     def __init__(self, device: torch.device) -> None:
-        self.detector, self.device = Detector(device), device
+        self.detector = Detector(device)
+        self.device = device
         self._next_try = -np.inf
 
     @cached_property
@@ -44,7 +46,9 @@ class DefaultModel:
         """Find and outline each thing of these classes, together with what it carries."""
         for index, (box, *carried) in enumerate(_with_carried(boxes := self.detector(rgb, classes))):
             if box.label in classes and box.sure:
-                is_new = not any(_is_second_find(box, surer) for surer in boxes[:index])
+                # The outline in a second, looser box around a thing is that of the ground.
+                surer = (other.corners for other in boxes[:index] if other.label == box.label)
+                is_new = not any(is_same_thing(box.corners, corners) for corners in surer)
                 yield self.outliner.around(rgb, box.label, _corners(box, *carried), sure=is_new)
             elif box.label in classes:
                 yield _boxed(box, rgb)
@@ -80,12 +84,6 @@ class DefaultModel:
                 yield self.outliner.around(rgb, box.label, _corners(box, *carried))
 
 
-def _is_second_find(box: Detection, surer: Detection) -> bool:
-    """Whether it may be a looser box around the `surer` thing. The outline in such a box is that of the ground."""
-    shared = shared_area(box.corners, surer.corners[None])[0]
-    return bool(box.label == surer.label and shared > 0.75 * area(surer.corners) and 2 * shared > area(box.corners))
-
-
 def _corners(*boxes: Detection) -> np.ndarray:
     return np.array([box.corners for box in boxes])
 
@@ -97,9 +95,9 @@ def _boxed(box: Detection, rgb: np.ndarray) -> Found:
 def _with_carried(boxes: Sequence[Detection]) -> list[list[Detection]]:
     """Each box, followed by those of the things that it carries. In a crowd, a bag is that of the nearest person."""
     parts = [[box] for box in boxes]
-    people = [own for own in parts if own[0].label == "person" and own[0].sure]
+    people = [group for group in parts if group[0].label == "person" and group[0].sure]
     for thing in (box for box in boxes if box.score >= _LIKELY and box.label != "person"):
-        bearers = [own for own in people if is_carried(thing.label, thing.corners, own[0].corners[None])]
+        bearers = [group for group in people if is_carried(thing.label, thing.corners, group[0].corners[None])]
         if bearers:
-            min(bearers, key=lambda own: abs((own[0].corners - thing.corners)[::2].sum())).append(thing)
+            min(bearers, key=lambda group: abs((group[0].corners - thing.corners)[::2].sum())).append(thing)
     return parts

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from ..base.fields import Box, reduced, resize
 from .classes import CARRIED, RIDDEN
@@ -29,10 +30,14 @@ class Found(NamedTuple):
     """A doubtful thing is left in the photo, but still masked in a view."""
     core: np.ndarray | None = None
     """The thing itself, if the outline holds more, such as what it carries."""
+    has_margin: bool = False
+    """Whether the outline already reaches past its soft edge."""
 
     def region(self, shape: tuple[int, ...], generous: bool = False) -> np.ndarray:
         """Its mask within its window of a photo of this `shape`, grown past its soft edge."""
         height, width = (side.stop - side.start for side in self.window)
+        if self.has_margin and not generous:
+            return resize(self.outline.astype(np.float32), (height, width)) > 0.5
         distance = cv2.distanceTransform((~self.outline).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
         distance *= np.sqrt(height * width / self.outline.size)
         size = np.sqrt(self.outline.mean() * height * width)
@@ -42,9 +47,14 @@ class Found(NamedTuple):
     @property
     def corners(self) -> np.ndarray:
         """Its box in the photo: left, top, right and bottom."""
-        (rows, columns), (x, y, width, height) = self.window, cv2.boundingRect(self.outline.view(np.uint8))
+        rows, columns = self.window
+        x, y, width, height = cv2.boundingRect(self.outline.view(np.uint8))
         step = np.array([columns.stop - columns.start, rows.stop - rows.start]) / self.outline.shape[::-1]
         return np.array([x, y, x + width, y + height]) * np.tile(step, 2) + [columns.start, rows.start] * 2
+
+    def share_in(self, mask: np.ndarray) -> float:
+        """The share of it that lies in a `mask` of its photo."""
+        return float(mask[self.window][self.region(mask.shape)].mean())
 
     def covers(self, point: tuple[int, int], shape: tuple[int, ...]) -> bool:
         y, x = (at - side.start for at, side in zip(point[::-1], self.window, strict=True))
@@ -74,6 +84,23 @@ def paint(objects: Iterable[Found], shape: tuple[int, ...], generous: bool = Fal
         if found.sure or generous:
             mask[found.window] |= found.region(shape, generous)
     return mask
+
+
+def pieces_of(mask: np.ndarray, label: str, shape: tuple[int, ...], has_margin: bool = False) -> list[Found]:
+    """One thing for each piece of a `mask`, which is stretched over a photo of this `shape`."""
+    pieces = ndimage.label(mask, np.ones((3, 3)))[0]
+    stretch = np.array(shape[1::-1] * 2) / (mask.shape[::-1] * 2)
+    things = []
+    for number, box in enumerate(ndimage.find_objects(pieces), 1):
+        cells = surroundings(corners_of(box), mask.shape)
+        left, top, right, bottom = (stretch * corners_of(cells)).round().astype(int).tolist()
+        things.append(Found(label, np.s_[top:bottom, left:right], pieces[cells] == number, has_margin=has_margin))
+    return things
+
+
+def corners_of(box: Box) -> np.ndarray:
+    """Left, top, right and bottom."""
+    return np.array([box[1].start, box[0].start, box[1].stop, box[0].stop])
 
 
 def surroundings(box: np.ndarray, shape: tuple[int, ...]) -> Box:
@@ -113,7 +140,8 @@ def is_carried(label: str, box: np.ndarray, people: np.ndarray) -> bool:
     A bicycle goes with someone whose middle is over it, and whose feet are no lower than its wheels.
     """
     if label in RIDDEN:
-        middles, slack = (people[:, 0] + people[:, 2]) / 2, 0.1 * (box[3] - box[1])
+        middles = (people[:, 0] + people[:, 2]) / 2
+        slack = 0.1 * (box[3] - box[1])
         is_over = (box[0] - slack < middles) & (middles < box[2] + slack) & (people[:, 1] < box[1])
         return bool((is_over & (people[:, 3] > (box[1] + box[3]) / 2) & (people[:, 3] < box[3] + slack)).any())
     reach = 0.1 * (people[:, 3:] - people[:, 1:2]) * [-1, -1, 1, 1]

@@ -12,8 +12,10 @@ import numpy as np
 from ..base import InputError
 from ..base.fields import resize
 from ..base.rectangles import rectangles
+from ..detection.objects import Found, paint
 from ..images import read_context, read_mask, read_photo
-from ..removal.things import Query
+from ..removal.query import Query
+from ..scene import Frame
 
 PAPER_RATIO = 0.4
 SMALLEST_SIDE = 16  # VGG halves a picture four times.
@@ -84,7 +86,9 @@ def _listed(path: Path) -> Iterator[Case]:
             raise InputError(f'{where} needs "image" and "contexts" ([] for none), as in {_EXAMPLE}.')
         if "mask" not in entry and (near := [key for key in entry if key.lower() in ("mask", "masks", "mask_image")]):
             raise InputError(f'{where} has "{near[0]}"; name its mask "mask".')
-        image, mask, contexts = entry["image"], entry.get("mask"), entry["contexts"]
+        image = entry["image"]
+        mask = entry.get("mask")
+        contexts = entry["contexts"]
         contexts = contexts if isinstance(contexts, list) else [contexts]
         if not all(isinstance(name, str) for name in (image, "" if mask is None else mask, *contexts)):
             raise InputError(f'{where}: "image", "mask" and each of "contexts" must be paths, as in {_EXAMPLE}.')
@@ -109,7 +113,8 @@ def _read(photo: Path, context: Path | None = None) -> np.ndarray:
 def _paired(source: Path, held_out: float | None) -> Iterator[Case]:
     from ..mining.opening import open_collection
 
-    index, collection = 0, open_collection(source)
+    index = 0
+    collection = open_collection(source)
     for name, scene in (collection.split(held_out)[1] if held_out else collection).scenes.items():
         for target, path in enumerate(scene.paths):
             if not scene.partners(target):
@@ -128,6 +133,20 @@ def unrelated_view(case: Case, cases: Sequence[Case]) -> Loader:
     raise InputError('A shuffled context needs two scenes: keep each in its own folder, or give each case a "scene".')
 
 
+class CaseSearch:
+    """Finds what a `query` names in the pictures of one case, once however often the case is loaded."""
+
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self._found: dict[int, list[Found]] = {}
+
+    def mask(self, place: int, rgb: np.ndarray) -> np.ndarray:
+        """The mask of the case's image, at `place` 0, or the generous one of a view."""
+        if place not in self._found:
+            self._found[place] = self.query.named(Frame(rgb))
+        return paint(self._found[place], rgb.shape, generous=place > 0)
+
+
 def load(
     case: Case,
     ratios: Sequence[float | None],
@@ -135,32 +154,34 @@ def load(
     other: Loader | None,
     resolution: int | None,
     seed: int,
-    query: Query | None = None,
+    search: CaseSearch | None = None,
     mask_views: bool = True,
 ) -> LoadedCase:
     """Read a case with at most `views` of its views, as centre squares of side `resolution` if that is given.
 
-    A `query` makes the hole in place of the case's own mask. It sees the pictures whole, before they are cut.
+    A `search` makes the hole in place of the case's own mask. It sees the pictures whole, before they are cut.
     """
-    truth, contexts = case.image(), [read() for read in (*case.contexts[:views], other) if read]
+    truth = case.image()
+    contexts = [read() for read in (*case.contexts[:views], other) if read]
     if any(np.array_equal(view, truth) for view in contexts):
         raise InputError(f"{case.name} has itself as a context, which would give the hole away.")
-    own = masked = None
-    if query:
-        own = query.everything(truth)
-        if not _square_mask(own, resolution).any():
-            raise NothingFoundError(f"found no {query.sought}{' in the centre square' * bool(own.any())}")
+    mask = masked = None
+    if search:
+        mask = search.mask(0, truth)
+        if not _square_mask(mask, resolution).any():
+            raise NothingFoundError(f"found no {search.query.sought}{' in the centre square' * bool(mask.any())}")
         if mask_views:
-            masked = [_hide(view, query.everything(view, generous=True), resolution) for view in contexts]
+            masked = [_hide(view, search.mask(place, view), resolution) for place, view in enumerate(contexts, 1)]
     elif case.mask and None in ratios:
-        own = read_mask(case.mask, (truth.shape[1], truth.shape[0]), "mask")
-    truth, contexts = _square(truth, resolution), [_square(view, resolution) for view in contexts]
+        mask = read_mask(case.mask, (truth.shape[1], truth.shape[0]), "mask")
+    truth = _square(truth, resolution)
+    contexts = [_square(view, resolution) for view in contexts]
     if min(truth.shape[:2]) < SMALLEST_SIDE:
         raise InputError(f"{case.name} is too small to score: each side needs {SMALLEST_SIDE} pixels.")
     holes: dict[float | None, np.ndarray] = {}
     for ratio in ratios:
-        if ratio is None and own is not None:
-            holes[ratio] = _square_mask(own, resolution)
+        if ratio is None and mask is not None:
+            holes[ratio] = _square_mask(mask, resolution)
         else:
             holes[ratio] = rectangles(np.random.default_rng([seed, case.index]), truth.shape[:2], ratio or PAPER_RATIO)
         if not holes[ratio].any():

@@ -2,7 +2,8 @@
 
 from .alignment import Matcher
 from .guide import Guide, build_guide
+from .layers import AlignedView
 from .quilt import quilted
 from .view import View
 
-__all__ = ["Guide", "Matcher", "View", "build_guide", "quilted"]
+__all__ = ["AlignedView", "Guide", "Matcher", "View", "build_guide", "quilted"]

@@ -4,20 +4,20 @@ At the working size of the whole image, that part has too few pixels to match. S
 original, aligned to the part that it shows, and its layers are carried back into the whole.
 """
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from ..base.fields import Box, homogeneous, lookup, pixel_grid, rescale, sample
 from .alignment import Matcher, align
-from .epipolar import area_ratio
+from .epipolar import Epipolar, area_ratio
 from .keypoints import detect, match_keypoints
-from .layers import Layer, each_warp, warp_layer
+from .layers import AlignedView, Layer, warp_layer
 from .sparse import MIN_INLIERS, verified
 from .stereo import Correspondences
 from .view import MIN_SIDE, View, working_shape
-from .warps import layers_of, sample_positions
+from .warps import sample_positions, warp_view
 
 _LEAST_ZOOM = 2  # A part that is not this many times finer than the whole is not searched: SIFT bridges that much.
 _MOST_ZOOM = 4  # A view that is this many times finer than the whole is sought even if it matches. Less is slower.
@@ -30,14 +30,14 @@ def needs_close_up(matches: Correspondences | None) -> bool:
     return matches is None or area_ratio(matches.geometry.plane, matches.points) > _MOST_ZOOM**2
 
 
-def close_up_layers(image: View, view: View, matcher: Matcher | None = None) -> list[Layer]:
-    """The layers of a `view`, aligned to the part of the `image` that it shows; or none if it matches no part."""
+def close_up(image: View, view: View, matcher: Matcher | None = None) -> AlignedView | None:
+    """The `view`, aligned to the part of the `image` that it shows; or None if it matches no part."""
     box = _locate(image, view)
     if box is None:
-        return []
+        return None
     part = image.part(box)
     (matches,) = align(part, [view], matcher)
-    return _in_whole(image, box, layers_of(part, view, matches)) if matches else []
+    return _in_whole(image, box, warp_view(part, view, matches)) if matches else None
 
 
 def _locate(image: View, view: View) -> Box | None:
@@ -93,11 +93,13 @@ def _extent(view: View, matches: Correspondences, part: View, box: Box, shape: t
     return _box(corners.min(0), corners.max(0), shape)
 
 
-def _in_whole(image: View, box: Box, layers: Sequence[Layer]) -> list[Layer]:
-    """The `layers` of a `box` of the original, as layers of the whole image that are not trusted outside that box."""
-    shape = layers[0].prior.shape
-    in_original = rescale(pixel_grid(image.shape), image.shape, image.full_shape)
-    points = rescale(in_original - _corner(box), _size(box), shape)
+def _in_whole(image: View, box: Box, view: AlignedView) -> AlignedView:
+    """A `view` that is aligned to a `box` of the original, laid over the whole image and not trusted outside it."""
+    shape = view.main.prior.shape
+    corners = np.array([[0, 0], [image.shape[1], 0], [0, image.shape[0]]], np.float32)
+    in_part = rescale(rescale(corners, image.shape, image.full_shape) - _corner(box), _size(box), shape)
+    to_part = np.vstack([cv2.getAffineTransform(corners, in_part), [0, 0, 1]])
+    points = cv2.transform(pixel_grid(image.shape), to_part[:2])
     inside = lookup(np.ones(shape, bool), points)
 
     def carried(layer: Layer) -> Layer:
@@ -105,7 +107,9 @@ def _in_whole(image: View, box: Box, layers: Sequence[Layer]) -> list[Layer]:
         positions = sample_positions(layer.positions, points)
         return warp_layer(image, layer.source, positions, (layer.gain, layer.offset), maps)
 
-    return each_warp(layers, carried)
+    epipole = to_part[0, 0] * np.linalg.solve(to_part, view.geometry.epipole)
+    geometry = Epipolar(view.geometry.plane @ to_part, epipole)
+    return replace(view, warps=[carried(warp) for warp in view.warps], geometry=geometry)
 
 
 def _box(start: np.ndarray, end: np.ndarray, shape: tuple[int, ...]) -> Box:

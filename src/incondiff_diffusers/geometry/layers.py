@@ -1,13 +1,15 @@
 """Candidate fills: a view warped into the image, with its colours matched and its errors measured."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import cv2
 import numpy as np
 
 from ..base.fields import blur, channel_mean, erode, local_mean, lookup, reduced, resize, sample, spread, weighted
+from .epipolar import Epipolar
 from .stereo import Correspondences
 from .view import View
 
@@ -50,7 +52,8 @@ class Layer:
     @classmethod
     def patched(cls, image: View, positions: np.ndarray, colours: np.ndarray, error: np.ndarray, trust: float) -> Self:
         """Patches of the image itself, with the same trust everywhere."""
-        zeros, (offset, gain) = np.zeros_like(error), np.array([[0] * 3, [1] * 3], np.float32)
+        zeros = np.zeros_like(error)
+        offset, gain = np.array([[0] * 3, [1] * 3], np.float32)
         prior = trust / _trust_at(error)
         return cls(image, positions, colours, gain, offset, colours, colours, prior, error, zeros, zeros)
 
@@ -90,28 +93,48 @@ def warp_layer(
     """The view read at `positions`, with a colour `transfer`, and with the `maps` prior, support and visible."""
     prior, support, visible = maps
     seen = lookup(erode(view.known, 1), positions)
-    rendered, inside = view.render(positions), _feathered(seen, 2)
+    rendered = view.render(positions)
+    inside = _feathered(seen, 2)
     untinted = recoloured(rendered, *transfer)
     colours, error = harmonize(image, untinted, seen)
-    prior, visible = prior * inside, visible * inside
+    prior = prior * inside
+    visible = visible * inside
     return Layer(view, positions, rendered, *transfer, colours, untinted, prior, error, support, visible)
 
 
-def each_warp(layers: Sequence[Layer], change: Callable[..., Layer], *arguments: Any) -> list[Layer]:
-    """A `change` to both layers of a view, each with its own `arguments`. It is made once if they have one warp."""
-    if layers and are_twins(layers):
-        return list(twins(change(layers[0], *(own[0] for own in arguments))))
-    return list(map(change, layers, *arguments))
+@dataclass(frozen=True, eq=False)
+class AlignedView:
+    """A view laid over the image."""
 
+    warps: Sequence[Layer]
+    """By a surface with depth edges, and by one without. A view from the same spot needs only one."""
+    is_same_spot: bool
+    """Whether the camera only turned, so that a large difference from the image is never a misalignment."""
+    geometry: Epipolar
+    """How its camera stands to the image's."""
 
-def are_twins(layers: Sequence[Layer]) -> bool:
-    """Whether a view's layers have one warp, as those of a view from the same spot do."""
-    return layers[1].positions is layers[0].positions
+    @property
+    def main(self) -> Layer:
+        return self.warps[0]
 
+    @property
+    def source(self) -> View:
+        return self.main.source
 
-def twins(layer: Layer) -> tuple[Layer, Layer]:
-    """Both layers of a view that has one warp. The denoiser takes their agreement as a sign that it is right."""
-    return layer, replace(layer, prior=SMOOTH_TRUST * layer.prior)
+    @cached_property
+    def layers(self) -> Sequence[Layer]:
+        """Always two. The denoiser takes their agreement as a sign that they are right."""
+        return (
+            [self.main, replace(self.main, prior=SMOOTH_TRUST * self.main.prior)] if self.is_same_spot else self.warps
+        )
+
+    def without(self, covers: Sequence[np.ndarray], image: View) -> Self:
+        """The view with nothing left of what it shows under `covers`, which holds a mask (H, W) for each warp."""
+        pairs = zip(self.warps, covers, strict=False)
+        return replace(self, warps=[warp.without(cover, image) if cover.any() else warp for warp, cover in pairs])
+
+    def fitted_to(self, image: View) -> Self:
+        return replace(self, warps=[warp.fitted_to(image) for warp in self.warps])
 
 
 def seen_share(fill: np.ndarray, layers: Sequence[Layer], weights: np.ndarray) -> np.ndarray:
@@ -146,19 +169,20 @@ def harmonize(image: View, colours: np.ndarray, seen: np.ndarray) -> tuple[np.nd
 
     Returns the colours, and the error (H, W) that another light does not explain.
     """
-    both, half = image.known & seen, reduced(image.shape, 2)
+    both = image.known & seen
+    half = reduced(image.shape, 2)
     if not both.any():
         return colours.clip(0, 255), np.full(image.shape, _UNCHECKED_ERROR, np.float32)
     share = resize(both.astype(np.float32), half)
-    own, theirs = (weighted(resize(weighted(x, both), half), 1 / (share + 1e-6)) for x in (image.rgb, colours))
-    size = local_mean(channel_mean(np.abs(own - theirs)), share, 1)
+    ours, theirs = (weighted(resize(weighted(x, both), half), 1 / (share + 1e-6)) for x in (image.rgb, colours))
+    size = local_mean(channel_mean(np.abs(ours - theirs)), share, 1)
     outlier = _OUTLIER_FACTOR * float(np.median(size[share > 0])) + _OUTLIER_LEVELS
     weight = share / (1 + (size / outlier) ** 6)
 
     level = cv2.merge([blur(channel_mean(resize(colours, half)), 2 * _LIGHT_SIGMA)] * 3)
-    gain = _lost_contrast(channel_mean(own), channel_mean(theirs), weight)
+    gain = _lost_contrast(channel_mean(ours), channel_mean(theirs), weight)
     colours = colours + weighted(colours - resize(level, image.shape), resize(gain, image.shape))
-    difference = own - theirs - weighted(theirs - level, gain)
+    difference = ours - theirs - weighted(theirs - level, gain)
 
     light = resize(local_mean(difference, weight, _LIGHT_SIGMA), image.shape)
     size = local_mean(channel_mean(np.abs(image.rgb - colours - light)), both, 2)
@@ -166,9 +190,9 @@ def harmonize(image: View, colours: np.ndarray, seen: np.ndarray) -> tuple[np.nd
     return (colours + resize(spread(difference, weight), image.shape)).clip(0, 255), error
 
 
-def _lost_contrast(own: np.ndarray, theirs: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _lost_contrast(ours: np.ndarray, theirs: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The share by which glare or haze has flattened a view, where the two grey pictures show the same."""
-    a, b = (values - local_mean(values, weight, _LIGHT_SIGMA) for values in (own, theirs))
+    a, b = (values - local_mean(values, weight, _LIGHT_SIGMA) for values in (ours, theirs))
     aa, bb, ab = cv2.split(blur(weighted(cv2.merge([a * a, b * b, a * b]), weight), 2 * _LIGHT_SIGMA))
     alike = np.maximum(ab, 0) ** 2 / (aa * bb + 100)
     return ((np.sqrt((aa + _NOISE_VARIANCE) / (bb + _NOISE_VARIANCE)) - 1) * alike**2).clip(*_LOCAL_GAINS)

@@ -21,13 +21,14 @@ _TRUST = 0.001
 
 def quilted(guide: Guide) -> Guide:
     """The guide with a quilt as its first layer."""
-    image, zeros = guide.image, np.zeros(guide.image.shape, np.float32)
+    image = guide.image
+    zeros = np.zeros(guide.image.shape, np.float32)
     trust = sum((layer.trust for layer in guide.layers), zeros)
     hint = guide.blend().astype(np.uint8) if guide.layers else image.rgb
     colours, positions = _synthesize(image, hint, trust / (trust + 0.03))
     colours, error = harmonize(image, colours, image.known)
     quilt = Layer.patched(image, positions, colours, error, _TRUST)
-    return replace(guide, layers=[quilt, *guide.layers])
+    return replace(guide, quilt=quilt)
 
 
 def _synthesize(image: View, hint: np.ndarray, certainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +44,8 @@ def _synthesize(image: View, hint: np.ndarray, certainty: np.ndarray) -> tuple[n
     known, hole, weight = (
         resize(np.pad(x, padding).astype(np.float32), shape) for x in (image.known, ~image.known, certainty)
     )
-    source, fixed = resize(_features(rgb), shape), resize(_features(hint), shape)
+    source = resize(_features(rgb), shape)
+    fixed = resize(_features(hint), shape)
 
     search = _Search(source, known, hole > 0)
     estimate = spread(fixed, weight)

@@ -25,7 +25,7 @@ from ..base.fields import (
 )
 from ..images import bounds
 from .guide import Guide
-from .layers import Layer, are_twins, each_warp, recoloured, warp_layer
+from .layers import AlignedView, Layer, recoloured, warp_layer
 from .lines import straightened
 from .stereo import WINDOW, optical_flow
 from .threads import for_each
@@ -45,10 +45,9 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
     """The guide of a `window` of the photo `rgb`, from the `guide` of all of it."""
     image = View(rgb[window.box], hole[window.box], window.pixels)
     levels = [image]
-    if guide.layers and window.own.size > _FINER * window.pixels:
+    if guide.views and window.own.size > _FINER * window.pixels:
         levels.append(View(rgb[window.box], hole[window.box], _FINER * window.pixels))
     points = _in_guide(guide.image.shape, hole.shape, window.box, image.shape)
-    views = guide.by_view()
 
     def corrected(layer: Layer) -> np.ndarray:
         positions = sample_positions(layer.positions, points)
@@ -59,15 +58,15 @@ def zoom(guide: Guide, rgb: np.ndarray, hole: np.ndarray, window: Window) -> Gui
             positions = sample_positions(positions, pixel_grid(image.shape) + flow)
         return positions
 
-    def carry(view: View) -> list[Layer]:
-        def layer_at(layer: Layer, positions: np.ndarray) -> Layer:
-            maps = [sample(field, points) for field in (layer.prior, layer.support, layer.visible)]
-            return warp_layer(image, view, positions, (layer.gain, layer.offset), maps)
+    def layer_at(layer: Layer, positions: np.ndarray) -> Layer:
+        maps = [sample(field, points) for field in (layer.prior, layer.support, layer.visible)]
+        return warp_layer(image, layer.source, positions, (layer.gain, layer.offset), maps)
 
-        warps = [corrected(layer) for layer in views[view][: 1 if are_twins(views[view]) else 2]]
-        return each_warp(views[view], layer_at, straightened(image, view, warps, image.known))
+    def carry(view: AlignedView) -> AlignedView:
+        positions = straightened(image, view.source, [corrected(warp) for warp in view.warps], image.known)
+        return replace(view, warps=list(map(layer_at, view.warps, positions)))
 
-    return replace(guide, image=image, layers=[layer for own in for_each(carry, views).values() for layer in own])
+    return Guide(image, list(for_each(carry, guide.views).values()))
 
 
 def laid_over(layer: Layer, size: tuple[int, ...], box: Box, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -86,15 +85,19 @@ def _in_guide(guide_shape: tuple[int, ...], size: tuple[int, ...], box: Box, sha
 def _residual_flow(image: View, view: View, positions: np.ndarray) -> np.ndarray:
     """The flow in cells that is left between the image and the view at `positions`, carried across the hole."""
     near = bounds(~image.known, _FLOW_MARGIN) if not image.known.all() else np.s_[:, :]
-    own, there = image.grey[near], np.ascontiguousarray(positions[near])
-    warped, both = grey(view.render(there, cv2.INTER_CUBIC)), image.known[near] & lookup(view.known, there)
-    flow, weight = np.zeros_like(positions), np.zeros(image.shape, np.float32)
-    flow[near] = found = optical_flow(contrast(own, both), contrast(warped, both), precise=True)
-    score = correlation(own, sample(warped, pixel_grid(own.shape) + found), both, WINDOW)
+    photo = image.grey[near]
+    there = np.ascontiguousarray(positions[near])
+    warped = grey(view.render(there, cv2.INTER_CUBIC))
+    both = image.known[near] & lookup(view.known, there)
+    flow = np.zeros_like(positions)
+    weight = np.zeros(image.shape, np.float32)
+    flow[near] = found = optical_flow(contrast(photo, both), contrast(warped, both), precise=True)
+    score = correlation(photo, sample(warped, pixel_grid(photo.shape) + found), both, WINDOW)
     weight[near] = np.clip((score - _ZERO_SCORE) / (_FULL_SCORE - _ZERO_SCORE), 0, 1) ** 2 * erode(both, 3)
     cells = reduced(image.shape, _FLOW_CELL)
     share, total = (resize(field, cells) for field in (weight, weighted(flow, weight)))
-    measured, trusted = weighted(total, 1 / (share + 1e-6)), share
+    measured = weighted(total, 1 / (share + 1e-6))
+    trusted = share
     for _ in range(2):  # A shadow or a person also matches somewhere, but does not move as the ground around it does.
         is_measured = np.minimum(20 * blur(trusted, _NEIGHBOURHOOD), 1)
         usual = spread(local_mean(measured, trusted, _NEIGHBOURHOOD), is_measured)

@@ -23,6 +23,7 @@ _CORNERS, _CORNER_CORRELATION = 800, 0.75  # The dense matches that refit the ge
 _MAX_RESIDUAL, _MAX_ADDED_RESIDUAL = 2, 1.5  # Pixels off the epipolar line. More forgives distortion, and motion.
 _SPECKLE_AREA, _SPECKLE_CORRELATION = 400, 0.55  # A smaller surface of such matches is chance, or a small thing.
 _PIXELS_PER_SEED, _MOST_SEEDS = 50, 40  # With fewer dense matches, the pictures share no texture, as by night and day.
+_FLOW_SIDE = 64  # Optical flow needs this many pixels each way for its pyramid.
 _DEPTH_EDGE = 3  # The range of parallax in a window that halves a match's weight. More lets near things grow.
 
 
@@ -66,7 +67,8 @@ class Correspondences:
 
 def densify(image: View, view: View, sparse: Correspondences) -> Correspondences | None:
     """Grow sparse matches into a match for every pixel that has a clear one, unless few pixels have."""
-    geometry, grid = sparse.geometry, pixel_grid(image.shape)
+    geometry = sparse.geometry
+    grid = pixel_grid(image.shape)
     parallax = sparse.parallax()
     neighbours = KDTree(sparse.points).query(sparse.points, min(7, len(parallax)))[1]
     steady = np.abs(parallax - np.median(parallax[neighbours], 1)) < _SEED_OUTLIER
@@ -88,9 +90,11 @@ def densify(image: View, view: View, sparse: Correspondences) -> Correspondences
     # Search from the plane, which finds depth edges; then from the surface so far, which follows slanted surfaces.
     for from_plane in (True, False):
         if from_plane:
-            start, span = geometry.locate(0 * score), (low - _RANGE_MARGIN, high + _RANGE_MARGIN)
+            start = geometry.locate(0 * score)
+            span = (low - _RANGE_MARGIN, high + _RANGE_MARGIN)
         else:
-            sure, span = score[::2, ::2] > MIN_CORRELATION, (-_RANGE_MARGIN, _RANGE_MARGIN)
+            sure = score[::2, ::2] > MIN_CORRELATION
+            span = (-_RANGE_MARGIN, _RANGE_MARGIN)
             start = geometry.locate(interpolate(grid[::2, ::2][sure], parallax[::2, ::2][sure], image.shape))
         found, found_score = _search(image, view, start, partial(_scanline_flow, geometry, *span))
         found_parallax, found_score = _on_epipolar_lines(geometry, found, found_score)
@@ -115,7 +119,10 @@ def optical_flow(a: np.ndarray, b: np.ndarray, precise: bool = False) -> np.ndar
     if precise:
         dis.setFinestScale(0)
         dis.setVariationalRefinementIterations(0)
-    return dis.calc(a, b, None)  # type: ignore[call-overload]
+    height, width = a.shape
+    padding = (0, max(_FLOW_SIDE - height, 0)), (0, max(_FLOW_SIDE - width, 0))
+    a, b = (np.pad(picture.astype(np.uint8, copy=False), padding, "edge") for picture in (a, b))
+    return np.ascontiguousarray(dis.calc(a, b, None)[:height, :width])  # type: ignore[call-overload]
 
 
 def _search(image: View, view: View, start: np.ndarray, find: Callable | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -123,8 +130,10 @@ def _search(image: View, view: View, start: np.ndarray, find: Callable | None = 
 
     `find` takes two contrast pictures, and returns their motion and where it was found. The default is optical flow.
     """
-    grid, seen = pixel_grid(image.shape), lookup(view.known, start)
-    a, b = image.contrast, contrast(sample(view.grey, start), seen)
+    grid = pixel_grid(image.shape)
+    seen = lookup(view.known, start)
+    a = image.contrast
+    b = contrast(sample(view.grey, start), seen)
     if find:
         flow, found = find(a, b)
     else:
@@ -157,11 +166,13 @@ def _scanline_flow(
         low, high = -high, -low
     heading = np.exp(1j * np.angle(complex(a.shape[1], a.shape[0]) / 2 - epipole))
     offsets = (np.arange(a.shape[1]) + 1j * np.arange(a.shape[0])[:, None] - epipole).astype(np.complex64)
-    radius, angle = np.abs(offsets), np.angle(offsets * np.complex64(heading.conjugate()))
+    radius = np.abs(offsets)
+    angle = np.angle(offsets * np.complex64(heading.conjugate()))
 
     count = 16 * int(np.ceil((high - low) / 16))
     least = -int(np.ceil(high))  # OpenCV's disparity is the column in `a` minus the column in `b`.
-    first, step = float(radius.min()) - max(least + count, 0), 1 / float(radius.mean())
+    first = float(radius.min()) - max(least + count, 0)
+    step = 1 / float(radius.mean())
     radii = np.arange(first, radius.max() + max(-least, 0) + 2)
     polar = epipole + np.outer(heading * np.exp(1j * np.arange(angle.min(), angle.max() + step, step)), radii)
     rows = [cv2.remap(x, _points(polar), None, cv2.INTER_LINEAR, borderValue=128) for x in (a, b)]  # type: ignore[call-overload]

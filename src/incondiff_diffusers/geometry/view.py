@@ -85,7 +85,8 @@ class View:
         is_small = self._medium.shape == self._original.shape
         is_coarse = is_small or spacing * len(self._medium) / self.shape[0] >= _FULL_DETAIL
         photo = self._medium if is_coarse else self._original
-        positions, spacing = rescale(positions, self.shape, photo.shape), spacing * len(photo) / self.shape[0]
+        positions = rescale(positions, self.shape, photo.shape)
+        spacing = spacing * len(photo) / self.shape[0]
 
         limit = np.array(photo.shape[1::-1])
         x0, y0 = np.clip([positions[..., axis].min() - 4 * spacing - 4 for axis in (0, 1)], 0, limit - 1).astype(int)

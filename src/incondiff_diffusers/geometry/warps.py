@@ -17,7 +17,7 @@ from ..base.fields import (
     sample,
 )
 from .ground import with_ground
-from .layers import SMOOTH_TRUST, Layer, colour_transfer, twins, warp_layer
+from .layers import SMOOTH_TRUST, AlignedView, Layer, colour_transfer, warp_layer
 from .lines import straightened
 from .planes import with_planes
 from .stereo import Correspondences
@@ -30,13 +30,14 @@ _FULL_WEIGHT = 32  # The weight of matches from which a cell counts as fully mat
 _SUPPORT_SIGMAS = 1.5, 3.9  # In cells. More trusts a view farther from its matches.
 
 
-def layers_of(image: View, view: View, matches: Correspondences) -> tuple[Layer, Layer]:
+def warp_view(image: View, view: View, matches: Correspondences) -> AlignedView:
     """The view warped by a surface with depth edges, and by one without. Where they agree, both are likely right."""
     if matches.is_same_spot:
         transfer = colour_transfer(image, view, matches)
         everywhere = np.ones(image.shape, np.float32)
         positions = matches.geometry.locate(0 * everywhere, _distortion(matches, 0, image.shape)[0])
-        return twins(warp_layer(image, view, positions, transfer, [everywhere] * 3))
+        layer = warp_layer(image, view, positions, transfer, [everywhere] * 3)
+        return AlignedView([layer], is_same_spot=True, geometry=matches.geometry)
 
     matches = with_ground(image, view, matches)
     transfer = colour_transfer(image, view, matches)
@@ -53,7 +54,8 @@ def layers_of(image: View, view: View, matches: Correspondences) -> tuple[Layer,
         return warp_layer(image, view, positions, transfer, (prior, support, sees))
 
     first, second = straightened(image, view, warps, dilate(measured, 1))
-    return layer_at(first, 1.0), layer_at(second, SMOOTH_TRUST)
+    layers = [layer_at(first, 1.0), layer_at(second, SMOOTH_TRUST)]
+    return AlignedView(layers, is_same_spot=False, geometry=matches.geometry)
 
 
 def sample_positions(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -74,7 +76,8 @@ def _distortion(
 
     The second result says how densely each cell is matched, from 0 to 1.
     """
-    geometry, cells = matches.geometry, reduced(shape, _RESIDUAL_CELL)
+    geometry = matches.geometry
+    cells = reduced(shape, _RESIDUAL_CELL)
     in_cells = rescale(matches.points, shape, cells)
     residuals = geometry.rectify(matches.view_points) - geometry.shift(matches.points, np.asarray(parallax, np.float32))
     (across, count), (down, _) = (bin_points(in_cells, residual, matches.weight, cells) for residual in residuals.T)

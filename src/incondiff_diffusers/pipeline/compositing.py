@@ -26,6 +26,7 @@ from ..geometry import Guide, View
 from ..geometry.grain import BRIGHTNESS_LEVELS, UNCLIPPED, Grain, fine_band
 from ..geometry.layers import Layer, seen_share
 from ..images import Photo, bounds
+from ..scene import Plan
 from .sampling import PhotoState, WindowState
 
 _TILE = 512
@@ -60,11 +61,16 @@ def composite(
     `repaint` is given the filled photo and the part of it that no view saw, and returns a better photo.
     """
     photo = picture.photo
-    rgb, hole = photo.opened.photo.rgb, photo.opened.hole
-    filled, coverage = np.zeros(rgb.shape, np.uint8), np.ones(hole.shape, np.float32)
-    grain = Grain.of(rgb, ~hole) if photo.architecture.copies_pixels and strength == 1 and hole.any() else None
+    rgb = photo.opened.photo.rgb
+    hole = photo.opened.hole
+    filled = np.zeros(rgb.shape, np.uint8)
+    coverage = np.ones(hole.shape, np.float32)
+    grain = None
+    if photo.architecture.copies_pixels and strength == 1 and hole.any():
+        grain = Grain.of(rgb, ~photo.opened.scene.photo.unknown(hole))
     for part, state in zip(photo.parts, picture.windows, strict=True):
-        window, guide = part.window, part.guide
+        window = part.window
+        guide = part.guide
         fill = (_to_array(state.result(), state, guide.image.shape).transpose(1, 2, 0) + 1) * 127.5
         if not np.isfinite(fill).all():
             raise FloatingPointError("The denoiser returned NaN: its weights are damaged, or its dtype is too narrow.")
@@ -75,20 +81,29 @@ def composite(
         if kept := photo.architecture.share_of_original(strength):
             large = cv2.addWeighted(rgb[window.box], kept, large, 1 - kept, 0)
         box = bounds(window.own)
-        patch, own = large[box], window.own[box]
+        patch = large[box]
+        pasted = window.own[box]
         if grain:
-            view_grains = [view.grain for view in guide.by_view() if view.grain and view is not guide.image]
-            patch = match_grain(patch, own, grain, view_grains)
-        np.copyto(filled[window.box][box], patch, where=own[..., None])
+            view_grains = [view.source.grain for view in guide.views if view.source.grain]
+            patch = match_grain(patch, pasted, grain, view_grains)
+        np.copyto(filled[window.box][box], patch, where=pasted[..., None])
         if photo.is_guided:
             seen = seen_share(fill, layers, colour_weights + detail_weights)
-            np.copyto(coverage[window.box][box], resize_window(seen, window.own.shape, box), where=own)
+            np.copyto(coverage[window.box][box], resize_window(seen, window.own.shape, box), where=pasted)
     if repaint is not None:
         unseen = unseen_part(hole, coverage if photo.is_guided else None)
-        filled = repaint(np.where(hole[..., None], filled, rgb), unseen)
+        filled = repaint(_without_ignored(np.where(hole[..., None], filled, rgb), photo.opened), unseen)
     if photo.seam:
-        filled, coverage = (photo.seam.joined(own, photo.given.photo.size[0]) for own in (filled, coverage))
+        filled, coverage = (photo.seam.joined(plane, photo.given.photo.size[0]) for plane in (filled, coverage))
     return photo.given.photo.filled(filled, photo.given.hole), coverage if photo.is_guided else None
+
+
+def _without_ignored(filled: np.ndarray, plan: Plan) -> np.ndarray:
+    """The `filled` photo with its colours continued over its transparent parts."""
+    ignored = plan.scene.photo.ignored
+    if ignored is None:
+        return filled
+    return spread(filled.astype(np.float32), plan.hole | ~ignored).round().astype(np.uint8)
 
 
 def unseen_part(hole: np.ndarray, coverage: np.ndarray | None) -> np.ndarray:
@@ -105,7 +120,9 @@ def _to_array(maps: torch.Tensor, state: WindowState, shape: tuple[int, int], mo
 
 def _copied_layers(guide: Guide, state: WindowState, fill: np.ndarray) -> tuple[list[Layer], np.ndarray, np.ndarray]:
     """Return the layers that the fill is made of, its patches first, and the weights of their colour and detail."""
-    output, layers, shape = state.output, guide.layers, guide.image.shape
+    output = state.output
+    layers = guide.layers
+    shape = guide.image.shape
     if output is None or output.layer_weights is None:  # The model is unguided, or no step was taken.
         return [], np.zeros((0, *shape)), np.zeros((0, *shape))
     if output.offsets is not None:
@@ -127,8 +144,11 @@ def enlarge_fill(
     sources = [] if weights is None or not layers else list(zip(layers, _winning_shares(weights), strict=True))
     sources = [(layer, share) for layer, share in sources if (share[~image.known] >= _MIN_SHARE).any()]
     details = [_LayerDetail(layer, share, image, hole.shape) for layer, share in sources]
-    result, wanted = np.zeros((*hole.shape, 3), np.uint8), dilate(hole, 2)
-    windows, filled, rims = list(_tiles(wanted)), (~image.known).astype(np.float32), []
+    result = np.zeros((*hole.shape, 3), np.uint8)
+    wanted = dilate(hole, 2)
+    windows = list(_tiles(wanted))
+    filled = (~image.known).astype(np.float32)
+    rims = []
     for window in windows:
         corner = np.array([window[1].start, window[0].start], np.float32)
         points = rescale(pixel_grid(hole[window].shape) + corner, hole.shape, image.shape)
@@ -164,7 +184,8 @@ def _rim_correction(points: np.ndarray, steps: np.ndarray, share: np.ndarray, fi
     """
     tints = steps.T * share / (share**2 + 0.02)
     means, weights = zip(*(bin_points(points, tint, share**2, filled.shape) for tint in tints), strict=True)
-    mean, rim = cv2.merge(means), weights[0] > 0.05
+    mean = cv2.merge(means)
+    rim = weights[0] > 0.05
     mean = weighted(mean, 1 / (1 + (channel_mean(np.abs(mean)) / _MAX_RIM_STEP) ** 8))
     distance = cv2.distanceTransform((~rim).view(np.uint8), cv2.DIST_L2, 3)
     return weighted(spread(local_mean(mean, weights[0], 0.7), rim), filled * np.exp(-distance / _RIM_FADE))
@@ -184,7 +205,9 @@ class _LayerDetail:
     """The detail that a layer's source photo holds beyond working size."""
 
     def __init__(self, layer: Layer, share: np.ndarray, image: View, shape: tuple[int, ...]) -> None:
-        self.layer, self.share, self.is_patches = layer, share, layer.source is image
+        self.layer = layer
+        self.share = share
+        self.is_patches = layer.source is image
         self.motion = layer.positions - pixel_grid(share.shape)
         self.coarse = (image.rgb if self.is_patches else layer.rendered).astype(np.float32)
         self.gain = np.diag(layer.gain)
@@ -210,27 +233,30 @@ class _LayerDetail:
         details = [np.zeros((2, 0))]
         for middle in beside[:: 1 + len(beside) // _PROBES].astype(np.float32):
             points = rescale(np.round(rescale(block - block.mean() + middle, image.shape, shape)), shape, image.shape)
-            own = image.render(points) - sample(image.rgb, points, cv2.INTER_CUBIC).astype(np.float32)
-            details.append(np.stack([own, self._read(points)])[:, lookup(clear, points)].reshape(2, -1))
+            ours = image.render(points) - sample(image.rgb, points, cv2.INTER_CUBIC).astype(np.float32)
+            details.append(np.stack([ours, self._read(points)])[:, lookup(clear, points)].reshape(2, -1))
         both = np.concatenate(details, 1)
-        (own, shared), (_, theirs) = both @ both.T / max(both.shape[1], 1) + _FAINT_VARIANCE
-        alike = max(shared / np.sqrt(own * theirs), 0)
-        return float(np.clip(np.sqrt(own / theirs), 0.4, 1.2) * (_UNRELATED_GAIN + (1 - _UNRELATED_GAIN) * alike))
+        (ours, shared), (_, theirs) = both @ both.T / max(both.shape[1], 1) + _FAINT_VARIANCE
+        alike = max(shared / np.sqrt(ours * theirs), 0)
+        return float(np.clip(np.sqrt(ours / theirs), 0.4, 1.2) * (_UNRELATED_GAIN + (1 - _UNRELATED_GAIN) * alike))
 
 
 def match_grain(picture: np.ndarray, hole: np.ndarray, grain: Grain, view_grains: Sequence[Grain]) -> np.ndarray:
     """Give the `hole` of a uint8 picture this `grain`. Blending loses grain, and the views may have had too much."""
-    values, fine = picture.astype(np.float32), fine_band(picture)
+    values = picture.astype(np.float32)
+    fine = fine_band(picture)
     core = erode(hole, 1)
     energy = local_mean(channel_mean(fine * fine), core if core.any() else hole, 4) + 1e-3
     brightness = blur(channel_mean(values), 4)
     wanted = np.interp(brightness, BRIGHTNESS_LEVELS, grain.energies).astype(np.float32)
     floor = np.quantile((energy / wanted)[hole][:: 1 + hole.size // 20_000], _GRAIN_QUANTILE) * wanted
-    own = np.minimum(energy, floor)
-    lacking = np.maximum(_MIN_GRAIN * wanted - own, 0)
+    present = np.minimum(energy, floor)
+    lacking = np.maximum(_MIN_GRAIN * wanted - present, 0)
     values += weighted(grain.drawn(hole.shape), np.sqrt(lacking) * np.interp(brightness, UNCLIPPED, (0, 1, 1, 0)))
     if view_grains:
         theirs = np.interp(brightness, BRIGHTNESS_LEVELS, np.max([other.energies for other in view_grains], 0))
-        excess = np.maximum(np.minimum(own, 1.3 * theirs) - _MAX_GRAIN * wanted, 0) * (theirs > _NOISIER_VIEW * wanted)
+        excess = np.maximum(np.minimum(present, 1.3 * theirs) - _MAX_GRAIN * wanted, 0) * (
+            theirs > _NOISIER_VIEW * wanted
+        )
         values -= weighted(fine, np.minimum(1.15 * (1 - np.sqrt(1 - excess / energy)), 1))
     return (values + 0.5).clip(0, 255).astype(np.uint8)

@@ -1,6 +1,7 @@
 """Decide how far `extend` widens a photo's frame: as far as asked, or as far as its views saw."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -12,8 +13,8 @@ from ..geometry.threads import for_each
 from ..images import Photo
 from ..images.border import Border, Extend, read_extend
 from ..images.canvas import within_panorama
+from ..scene import Frame
 from ..scene.overlay import Sketch, overlay
-from ..scene.scene import Context
 
 _CELLS = 40
 """The steps along a side of the photo in which "auto" widens it, by at most that side's length each way."""
@@ -21,15 +22,15 @@ _UNSEEN_COST = 9
 """The seen cells that make up for one that no view saw. Fewer give a larger frame, with more of it invented."""
 
 
-def border_for(extend: Extend, photo: Photo, hole: np.ndarray, views: Context) -> Border:
+def border_for(extend: Extend, photo: Photo, hole: np.ndarray, views: Sequence[Frame]) -> Border:
     """Return the border that `extend` stands for. Nothing in the `hole` is read."""
     if isinstance(extend, Border):
         return extend
     if isinstance(extend, float):
         return Border.for_ratio(photo.size, extend)
-    image = Sketch(photo.rgb, hole)
+    image = Frame.of(photo).without(hole).sketch
     hidden = touched(hole, image.shape)
-    seen = for_each(lambda index: _seen_by(Sketch(*views[index]), image, hidden), range(len(views)))
+    seen = for_each(lambda view: _seen_by(view.sketch, image, hidden), views)
     sides = _largest_frame(np.any([*seen.values()], 0)) * np.tile(photo.size, 2) // _CELLS
     return within_panorama(photo, Border(*sides.tolist()))
 
@@ -60,7 +61,8 @@ def _largest_frame(seen: np.ndarray) -> np.ndarray:
     worth = np.where(seen, 1.0, -_UNSEEN_COST)
     worth[_CELLS:-_CELLS, _CELLS:-_CELLS] = 0
     sums = cv2.integral(worth).astype(np.int32)
-    starts, ends = np.arange(_CELLS, -1, -1), np.arange(2 * _CELLS, 3 * _CELLS + 1)
+    starts = np.arange(_CELLS, -1, -1)
+    ends = np.arange(2 * _CELLS, 3 * _CELLS + 1)
     left, top, right, bottom = np.ix_(starts, starts, ends, ends)
     frames = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
     return np.array(np.unravel_index(frames.argmax(), frames.shape))

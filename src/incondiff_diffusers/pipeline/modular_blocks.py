@@ -23,12 +23,13 @@ from PIL import Image
 
 from .. import bundled_checkpoint
 from ..model.transformer import InConDiffTransformer2DModel
+from ..scene.strangers import Lookout
 from ..scheduler import InConDiffScheduler
 from .acceleration import fastest_start
 from .compositing import composite, unseen_part
-from .conditioning import PreparedPhoto, unwanted_in_call
+from .conditioning import PreparedPhoto
 from .extent import warn_of_unextended
-from .image_processor import InputBatch
+from .image_processor import read_plans
 from .loaders import write_blocks_stub
 from .pipeline_incondiff_inpaint import InConDiffInpaintPipeline, warn_of_unmatched
 from .pipeline_output import postprocess
@@ -98,11 +99,17 @@ class InConDiffAlignStep(_Block):
     writes: ClassVar = {"incondiff_jobs": "Each image's windows, with its aligned views"}
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
-        inputs = InputBatch(
-            values.image, values.mask_image, values.context_image, values.context_mask, values.mask_grow, values.extend
+        inputs = read_plans(
+            values.image,
+            values.mask_image,
+            values.context_image,
+            values.context_mask,
+            mask_grow=values.mask_grow,
+            extend=values.extend,
+            ignore_strangers=values.ignore_strangers,
         )
-        unwanted = unwanted_in_call(values.ignore_strangers, pipe._execution_device)
-        values.incondiff_jobs = [PreparedPhoto(item, pipe.transformer, unwanted) for item in inputs]
+        lookout = Lookout(str(pipe._execution_device))
+        values.incondiff_jobs = [PreparedPhoto(plan, pipe.transformer, lookout) for plan in inputs]
         warn_of_unextended(values.extend, inputs.borders)
         warn_of_unmatched([photo.reports for photo in values.incondiff_jobs])
 
@@ -115,7 +122,8 @@ class InConDiffDenoiseStep(_Block):
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
         check_scheduler(pipe.scheduler, pipe.transformer.is_guided)
-        photos, scale = values.incondiff_jobs, values.context_guidance_scale
+        photos = values.incondiff_jobs
+        scale = values.context_guidance_scale
         scheduler, begin = retrieve_timesteps(pipe.scheduler, pipe.config, values.incondiff_steps)
         start = fastest_start(pipe.transformer, scheduler, begin, pipe._execution_device, has_callback=False)
         start_window = partial(start, context_guidance_scale=scale)
@@ -136,14 +144,19 @@ class InConDiffPasteStep(_Block):
     }
 
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
-        images, coverages, masks = [], [], []
+        images = []
+        coverages = []
+        masks = []
         for state in values.incondiff_runs:
             image, coverage = postprocess(*composite(state), state.photo.given.photo.size, "pil")
             images.append(image)
             coverages.append(coverage)
             masks.append(Image.fromarray(unseen_part(state.photo.given.hole, coverage)).convert("L"))
-        values.images, values.coverage = images, None if coverages[0] is None else coverages
-        values.image, values.mask_image = (own[0] if len(own) == 1 else own for own in (images, masks))
+        values.images = images
+        values.coverage = None if coverages[0] is None else coverages
+        values.image, values.mask_image = (
+            pictures[0] if len(pictures) == 1 else pictures for pictures in (images, masks)
+        )
 
 
 class InConDiffHandoverStep(_Described, ConditionalPipelineBlocks):
@@ -160,7 +173,7 @@ class InConDiffHandoverStep(_Described, ConditionalPipelineBlocks):
     def inputs(self) -> list[InputParam]:
         """Below full strength, the other model would only touch up our own fill."""
         inputs = self.sub_blocks["inpainter"].inputs
-        return [replace(own, default=1.0) if own.name == "strength" else own for own in inputs]
+        return [replace(entry, default=1.0) if entry.name == "strength" else entry for entry in inputs]
 
     def select_block(self, mask_image: Any = None) -> str | None:
         masks = mask_image if isinstance(mask_image, list) else [mask_image]

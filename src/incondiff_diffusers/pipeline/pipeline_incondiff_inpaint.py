@@ -18,16 +18,17 @@ from ..base.files import local
 from ..base.warnings import IgnoredArgumentWarning, StrangerCheckWarning, UnmatchedContextWarning
 from ..geometry import Matcher
 from ..model.transformer import InConDiffTransformer2DModel, names_dtype
-from ..scene import Alignment, Unwanted
+from ..scene import Alignment, Plan
 from ..scene.parts import ContextReport
+from ..scene.strangers import Lookout
 from ..scheduler import InConDiffScheduler
 from . import loaders, sampling
 from .acceleration import fastest_start
 from .call_state import CallState, CallStateMixin, with_call_state
 from .compositing import composite
-from .conditioning import PreparedPhoto, unwanted_in_call
+from .conditioning import PreparedPhoto
 from .extent import warn_of_unextended
-from .image_processor import InputBatch
+from .image_processor import PlanBatch, read_plans
 from .inpainter import Inpainter
 from .loaders import InConDiffLoraLoaderMixin
 from .pipeline_output import OUTPUT_TYPES, batched, build_output, output_size, postprocess
@@ -63,7 +64,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         self.mask_processor = VaeImageProcessor(
             vae_scale_factor=1, do_normalize=False, do_binarize=True, do_convert_grayscale=True
         )
-        self._running_calls, self._latest_call = {}, CallState()
+        self._running_calls = {}
+        self._latest_call = CallState()
         self._warned_of: set[str] = set()
 
     @classmethod
@@ -140,10 +142,11 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         mask: Any = None,
         extend: Sequence[int] | float | str | None = None,
         context_mask: Any = None,
-        ignore_strangers: bool | Unwanted = True,
+        ignore_strangers: bool = True,
         mask_grow: int = 0,
         matcher: Matcher | None = None,
         alignment: Alignment | None = None,
+        plan: Plan | None = None,
         inpainter: Any = None,
         inpainter_kwargs: dict[str, Any] | None = None,
         num_inference_steps: int | None = None,
@@ -187,7 +190,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             ignore_strangers: Keep out the people and vehicles that stand only in a view. False brings them in.
             mask_grow: Widen all masks by this many pixels.
             matcher: Finds keypoint matches ahead of the built-in matching, such as a `TransformersMatcher`.
-            alignment: Keeps the alignment for the next call with it on this photo and these views.
+            alignment: Keeps what is worked out about these pictures for the next call with it.
+            plan: What `remove_objects` made of its pictures, in place of them and the arguments above but `extend`.
             inpainter: For what no view saw: a diffusers inpainting pipeline, `f(image, mask)` on PIL images, "migan",
                 or the path of an ONNX file with MI-GAN's interface.
             inpainter_kwargs: More arguments for it, such as its own `num_inference_steps`.
@@ -253,7 +257,22 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         self._call.num_timesteps = len(scheduler.timesteps) - begin
 
         # 3. Read the photos, masks and views. Images A, B give the pictures A, B, A, B.
-        inputs = InputBatch(image, mask_image if mask is None else mask, context_image, context_mask, mask_grow, extend)
+        if plan is None:
+            inputs = read_plans(
+                image,
+                mask_image if mask is None else mask,
+                context_image,
+                context_mask,
+                mask_grow=mask_grow,
+                extend=extend,
+                ignore_strangers=ignore_strangers,
+                matcher=matcher,
+                alignment=alignment,
+            )
+        elif any(picture is not None for picture in (image, mask_image, mask, context_image, context_mask)):
+            raise InputError("A `plan` holds the pictures and their masks, so pass none beside it.")
+        else:
+            inputs = PlanBatch([lambda: plan], extend)
         sizes, crop_pixels = self.prepare_sizes(inputs, height, width, padding_mask_crop, output_type)
         repeats = num_images_per_prompt or 1
         count = len(inputs) * repeats
@@ -263,8 +282,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
         # 4. Align the views and prepare the latents. Both happen when a photo's turn comes, which bounds the memory.
         device = self._execution_device
-        options = unwanted_in_call(ignore_strangers, device), matcher, padding_mask_crop, crop_pixels, alignment
-        photos = (PreparedPhoto(item, self.transformer, *options) for item in inputs)
+        lookout = Lookout(str(device))
+        photos = (PreparedPhoto(item, self.transformer, lookout, padding_mask_crop, crop_pixels) for item in inputs)
         start_window = partial(
             fastest_start(self.transformer, scheduler, begin, device, has_callback=callback_on_step_end is not None),
             eta=eta,
@@ -287,7 +306,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
                     # 6. Paste each fill into its photo.
                     for state in group:
-                        position, index = state.position, state.position % len(inputs)
+                        position = state.position
+                        index = state.position % len(inputs)
                         reports[position] = state.photo.reports
                         if output_type == "latent":
                             results[position] = state.join([window.result() for window in state.windows]), None
@@ -336,7 +356,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
                         states, sampling.split_latents(returned["latents"], len(states)), strict=True
                     ):
                         state.set_latents(latents)
-            step, steps_left = step + 1, steps_left - len(unfinished)
+            step = step + 1
+            steps_left = steps_left - len(unfinished)
 
     def check_inputs(
         self,
@@ -371,10 +392,11 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
     @staticmethod
     def prepare_sizes(
-        inputs: InputBatch, height: int | None, width: int | None, padding_mask_crop: int | None, output_type: str
+        inputs: PlanBatch, height: int | None, width: int | None, padding_mask_crop: int | None, output_type: str
     ) -> tuple[list[tuple[int, int]], int | None]:
         """Return the size of each image's results, and the working area of a crop if the call sets one."""
-        sizes, crop_pixels = inputs.sizes, None
+        sizes = inputs.sizes
+        crop_pixels = None
         if padding_mask_crop is None:
             sizes = [output_size(size, width, height) for size in sizes]
         elif side := height or width:
@@ -401,13 +423,13 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             for position in range(index, len(generators), num_photos):
                 windows = [
                     start_window(
-                        own,
+                        given,
                         generators[position],
-                        original=photo.original(number, own.image) if strength < 1 else None,
-                        noise=None if noises is None else sampling.starting_noise(noises[position], photo, own.image),
+                        original=photo.original(number, given.image) if strength < 1 else None,
+                        noise=None if noises is None else sampling.starting_noise(noises[position], photo, given.image),
                         encoded=encoded[number],
                     )
-                    for number, own in enumerate(conditions)
+                    for number, given in enumerate(conditions)
                 ]
                 encoded = [window.encoded for window in windows]
                 yield PhotoState(position, photo, windows)
@@ -424,7 +446,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
 
 def denoising_step(window: WindowState) -> None:
     """Take one step: impose the known pixels, predict with the transformer, and let the scheduler step or jump."""
-    scheduler, timestep = window.scheduler, window.timestep
+    scheduler = window.scheduler
+    timestep = window.timestep
     known = scheduler.add_noise(window.image, window.draw_noise(), timestep[None])
     latents = torch.lerp(known, window.latents, window.hole)  # Eq. 8
     model_input = scheduler.scale_model_input(latents, timestep)

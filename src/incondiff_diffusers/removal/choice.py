@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from pathlib import Path
 
@@ -11,12 +11,13 @@ import numpy as np
 from ..base import InputError
 from ..base.files import PHOTOS, local, real
 from ..base.warnings import SkippedFileWarning
-from ..images import ImageLike, Photo, read_mask, read_photo
-from ..images.colour import white
+from ..images import ImageLike, Photo, read_context, read_mask, read_photo
+from ..images.border import Border
 from ..images.signature import is_signed
+from ..scene import Frame
 from ..scene.copies import is_copy, is_from_same_spot, thumbnail
 from ..scene.overlay import Sketch
-from ..scene.selection import USUAL_VIEWS, Shortlist
+from ..scene.selection import Choice, choose
 from .signature import is_repainted
 
 
@@ -44,41 +45,37 @@ class Album:
         unique = {real(path): path for path in (*listed, *self._named)}
         skipped = {real(path) for path in skip}
         self.paths = [path for target, path in unique.items() if target not in skipped]
-        self._keep, self._warn = keep, warn
+        self._keep = keep
+        self._warn = warn
         self._sketches: dict[Path, Sketch] = {}
         self._unusable: set[Path] = set()
-        self.passed_over = 0
-        """How many more photos saw the last hole than were chosen."""
 
     def choose(
-        self, rgb: np.ndarray, hole: np.ndarray, count: int | None = None, skip: Path | None = None
-    ) -> list[Path]:
+        self, photo: Frame, hole: np.ndarray, count: int | None = None, skip: Path | None = None
+    ) -> Choice[Path]:
         """At most `count` views of the photo's scene, each the one that adds most to those before it."""
-        self.passed_over = 0
         if not hole.any() or not self.paths:
-            return []
-        image = Sketch(rgb)
-        shortlist, own_thumbnail = Shortlist[Path](image, hole, count, has_copies=True), thumbnail(image.rgb)
+            return Choice([], [], 0)
+        small = thumbnail(photo.sketch.rgb)
 
         def is_made_from_photo(path: Path, view: Sketch) -> bool:
-            if not is_from_same_spot(thumbnail(view.rgb), own_thumbnail):
+            if not is_from_same_spot(thumbnail(view.rgb), small):
                 return False
             whole = read_photo(path)
-            return is_copy(rgb, hole, whole.rgb) or (path not in self._named and is_repainted(rgb, hole, whole))
+            is_result = path not in self._named and is_repainted(photo.rgb, hole, whole)
+            return is_result or is_copy(photo.rgb, hole, whole.rgb)
 
-        def sketches(paths: Iterable[Path]) -> Iterator[tuple[Path, Sketch]]:
-            return (
-                (path, view) for path in paths if (view := self._sketch(path)) and not is_made_from_photo(path, view)
-            )
+        def sketch_of(path: Path) -> Sketch | None:
+            view = self._sketch(path)
+            return None if view is None or is_made_from_photo(path, view) else view
 
-        shortlist.add(sketches(path for path in self.paths if not (skip and path.samefile(skip))))
-        wanted = count or USUAL_VIEWS
-        for path in shortlist.unmatched[:wanted]:  # Another season or a wide angle takes more than keypoints.
-            if len(shortlist.ranking) < wanted:
-                shortlist.add(sketches([path]), thorough=True)
-        chosen = shortlist.chosen()
-        self.passed_over = len(shortlist.ranking) - len(chosen)
-        return chosen
+        paths = (path for path in self.paths if not (skip and path.samefile(skip)))
+        return choose(photo.sketch, hole, paths, sketch_of, count, has_copies=True)
+
+    def choose_beyond(self, photo: Frame, border: Border, count: int | None, skip: Path) -> Choice[Path]:
+        """The views that best see a new `border` around the photo."""
+        hole = border.padded(np.zeros(photo.shape, bool), True)
+        return self.choose(Frame(border.padded(photo.rgb)), hole, count, skip)
 
     def _sketch(self, path: Path) -> Sketch | None:
         if path in self._sketches or path in self._unusable:
@@ -91,7 +88,7 @@ class Album:
         if photo is None or (is_signed(photo) and path not in self._named):
             self._unusable.add(path)
             return None
-        sketch = Sketch(photo.rgb, None if photo.alpha is None else photo.alpha < white(photo.alpha.dtype) / 2)
+        sketch = Sketch(*read_context(photo, photo))
         if len(self._sketches) < self._keep:
             self._sketches[path] = sketch
         return sketch
@@ -115,7 +112,7 @@ def choose_views(
         raise InputError("`candidates` must be paths of files or folders.")
     photo = read_photo(image)
     files = [Path(source) for source in (image, mask_image) if isinstance(source, str | os.PathLike)]
-    return Album(sources, files).choose(photo.rgb, read_mask(mask_image, photo.size), count)
+    return Album(sources, files).choose(Frame.of(photo), read_mask(mask_image, photo.size), count).chosen
 
 
 def _is_picture(path: Path) -> bool:

@@ -11,13 +11,13 @@ from ..base import InputError
 from ..base.warnings import RemovalWarning
 from ..detection import Segmenter
 from ..detection.objects import Found
-from ..images import ImageLike, Photo, grow_mask, read_mask, read_photo
+from ..images import ImageLike, read_mask, read_photo
 from ..images.border import Border
-from ..pipeline.image_processor import InputBatch
-from ..scene import Alignment, Unwanted
-from ..scene.scene import Context
+from ..pipeline.image_processor import read_plans
 from .masks import Masks, mask
-from .things import Point, Query, check_points, find
+from .planning import plan_removal
+from .query import Point, Query, check_points
+from .things import find
 
 
 @dataclass
@@ -65,16 +65,23 @@ def remove_objects(
     if not pipe_arguments.get("return_dict", True):
         raise InputError("`remove_objects` always returns a `Removal`; leave `return_dict` out.")
     photo = read_photo(image)
-    given = [own for name in ("mask_image", "mask") if (own := pipe_arguments.pop(name, None)) is not None]
-    blank = np.zeros(photo.colour.shape[:2], bool)
-    context_mask = pipe_arguments.pop("context_mask", None)
-    (inputs,) = InputBatch(photo, given[0] if given else blank, context_image, context_mask, mask_grow=0)
-    keep, at = check_points(keep, "`keep`", blank.shape), check_points(at, "`at`", blank.shape)
+    given = [edited for name in ("mask_image", "mask") if (edited := pipe_arguments.pop(name, None)) is not None]
+    (read,) = read_plans(
+        photo,
+        given[0] if given else np.zeros(photo.size[::-1], bool),
+        context_image,
+        pipe_arguments.pop("context_mask", None),
+        matcher=pipe_arguments.pop("matcher", None),
+        alignment=pipe_arguments.pop("alignment", None),
+    )
+    scene = read.scene
+    keep = check_points(keep, "`keep`", scene.shape)
+    at = check_points(at, "`at`", scene.shape)
     if classes is None and not at:
         raise InputError('Say what to remove: `classes` such as "person", or points as `at=[(x, y)]`.')
     if given and (keep or at):
         raise InputError("`keep` and `at` choose among what is found, so they take no `mask_image`.")
-    if only_moving and not inputs.views:
+    if only_moving and not scene.views:
         raise InputError("`only_moving` needs a `context_image`, to see what moved.")
     names = () if at and not classes else classes or [""]
     query = Query(names, lambda: segmenter or Segmenter(device=str(pipe._execution_device)), only_moving)
@@ -82,46 +89,21 @@ def remove_objects(
         warnings.warn(query.caveat, RemovalWarning, stacklevel=2)
 
     protected = None if protect is None else read_mask(protect, photo.size, "protect")
-    if given:
-        masks, banned = Masks(inputs.hole, None, protected), list[Found]()
-    else:
-        alignment = pipe_arguments.setdefault("alignment", Alignment())
-        scene = alignment.scene(photo.rgb, inputs.views, matcher=pipe_arguments.get("matcher"))
+    masks = Masks(read.hole, None, protected)
+    pointed: list[Found] = []
+    if not given:
         things = find(scene, query, keep, at)
-        masks, banned = mask(scene, things.taken, things.kept, protected), things.banned
+        masks = mask(things.overview, things.taken, things.kept, protected)
+        pointed = things.pointed
         if not things.taken:
             outcome = "the image is unchanged" if pipe_arguments.get("extend") is None else "nothing is removed"
             warnings.warn(f"found no {query.sought}, so {outcome}", RemovalWarning, stacklevel=2)
-    result, ignored = fill(pipe, photo, inputs.views, masks, query, banned, **pipe_arguments)
-    pairs = zip(result.context_reports[0], ignored, strict=True)
-    context_masks = [report.mask() | (False if own is None else own) for report, own in pairs]
+
+    banned = query.named_under(scene.photo, masks.hole) + pointed
+    wishes = {name: pipe_arguments.pop(name) for name in ("mask_grow", "ignore_strangers") if name in pipe_arguments}
+    plan = plan_removal(photo, scene, masks, query, banned, **wishes)
+    result = pipe(plan=plan, **pipe_arguments)
+    pairs = zip(plan.scene.views, result.context_reports[0], strict=True)
+    context_masks = [view.unknown(report.mask()) for view, report in pairs]
     removed = masks.spare(masks.hole)
     return Removal(result.images, result.coverage, result.context_used, removed, context_masks, result.borders)
-
-
-def fill(
-    pipe: Any, photo: Photo, views: Context, masks: Masks, query: Query, banned: Sequence[Found] = (), **arguments: Any
-) -> tuple[Any, list[np.ndarray | None]]:
-    """Call the pipeline on a `photo` and its `views`. Return its result, and the mask that it was given for each view.
-
-    Nothing that the `query` names comes in from a view, nor does a `banned` thing of the photo.
-    """
-    searches, ignored = bool(arguments.pop("ignore_strangers", True)), [own for _, own in views]
-    is_filled = masks.hole.any() or arguments.get("extend") is not None
-    if not pipe.transformer.is_guided and is_filled and query.classes and searches:  # The paper's model aligns nothing.
-        found = (query.everything(rgb, generous=True) for rgb, _ in views)
-        ignored = [named if own is None else named | own for named, own in zip(found, ignored, strict=True)]
-    unwanted = Unwanted(
-        segmenter=query.segmenter if query.classes else None,
-        classes=() if query.only_moving else query.classes,
-        passing=query.classes,
-        things=banned,
-        hidden=masks.kept,
-        searches=searches and bool(query.classes or not query.moving),
-    )
-    # The views are in the photo's colour space by now, and must not be converted again.
-    profile = photo.without_metadata().info
-    context = [Photo(rgb[..., :1] if photo.is_grey else rgb, info=profile) for rgb, _ in views]
-    grow = arguments.pop("mask_grow", 0)
-    hole, ignored = masks.spare(grow_mask(masks.hole, grow)), [x if x is None else grow_mask(x, grow) for x in ignored]
-    return pipe(photo, hole, context, context_mask=ignored, ignore_strangers=unwanted, **arguments), ignored

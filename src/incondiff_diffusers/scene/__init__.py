@@ -1,6 +1,8 @@
-"""A photo and its views: aligned once, compared, and cut. Importing it does not import torch."""
+"""A photo and its views: aligned, compared, and cut. Importing it does not import torch."""
 
-from .scene import Alignment, Frame, Scene
-from .strangers import Unwanted
+from .alignment import Alignment
+from .frame import Frame
+from .plan import Plan, Unwanted
+from .scene import Overview, Scene
 
-__all__ = ["Alignment", "Frame", "Scene", "Unwanted"]
+__all__ = ["Alignment", "Frame", "Overview", "Plan", "Scene", "Unwanted"]

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from ..base.fields import Box, blur, channel_mean, dilate, local_mean, reduced, resize, spread, touched
-from ..geometry.layers import Layer, are_twins
+from ..geometry import AlignedView
 from ..images import bounds
 
 _BLACK = 20
@@ -43,9 +43,8 @@ class Picture(NamedTuple):
     """Whether it was taken from the first picture's spot, so that a large difference is never a misalignment."""
 
     @classmethod
-    def of(cls, layers: Sequence[Layer]) -> "Picture":
-        """What a view's two layers show."""
-        return cls(layers[0].untinted, layers[0].prior > 0, are_twins(layers))
+    def of(cls, view: AlignedView) -> "Picture":
+        return cls(view.main.untinted, view.main.prior > 0, view.is_same_spot)
 
     def part(self, box: Box, shape: tuple[int, int]) -> "Picture":
         return self._replace(colours=resize(self.colours[box], shape), known=~touched(~self.known[box], shape))
@@ -66,12 +65,12 @@ class Comparison:
 
     def __init__(self, pictures: Sequence[Picture]) -> None:
         self.known = np.stack([picture.known for picture in pictures])
-        own, *others = (
+        photo, *others = (
             np.log(local_mean(colours.clip(0, 255).astype(np.float32), known, 0.6, 1e-30) + _BLACK)
             for colours, known, _ in pictures
         )
         shared = self.known[1:] & self.known[0]
-        logs = [own, *(other + _light(own - other, both) for other, both in zip(others, shared, strict=True))]
+        logs = [photo, *(other + _light(photo - other, both) for other, both in zip(others, shared, strict=True))]
         # Texture that does not line up hides a shadow among its own ups and downs, until it is blurred away.
         broad = [local_mean(values, known, 2) for values, known in zip(logs, self.known, strict=True)]
         self.logs = np.stack(logs)
@@ -92,9 +91,9 @@ class Comparison:
             both = self.known[a] & self.known[b]
             # Inside a large hole, the light of the first picture is only a guess.
             light = _light(logs[a] - logs[b], both) if a else 0
-            own = logs[a] - light
-            sharp = lows[b] - own, own - highs[b], lows[a] - light - logs[b], logs[b] - highs[a] + light
-            blurred = np.abs(local_mean(own - logs[b], both, 2)) - cv2.min(slopes[a], slopes[b])
+            relit = logs[a] - light
+            sharp = lows[b] - relit, relit - highs[b], lows[a] - light - logs[b], logs[b] - highs[a] + light
+            blurred = np.abs(local_mean(relit - logs[b], both, 2)) - cv2.min(slopes[a], slopes[b])
             gap = _largest(reduce(cv2.max, sharp, 1.3 * blurred))
             tolerance = _NOISE + _PER_MISFIT * np.maximum(misfit[a], misfit[b])
             self.differs[a, b] = self.differs[b, a] = (gap / tolerance - 0.5).clip(0, 1) * both
@@ -124,32 +123,34 @@ class Comparison:
 
     def foreign(self, a: int, b: int, reach: int) -> np.ndarray:
         """(H, W), as a log: how far the colour of picture `a` is from all that `b` has within `reach`."""
-        own, near = self.logs[a], np.ones((2 * reach + 1,) * 2, np.uint8)
-        return _largest(cv2.max(cv2.erode(self.logs[b], near) - own, own - cv2.dilate(self.logs[b], near)))
+        logs = self.logs[a]
+        near = np.ones((2 * reach + 1,) * 2, np.uint8)
+        return _largest(cv2.max(cv2.erode(self.logs[b], near) - logs, logs - cv2.dilate(self.logs[b], near)))
 
     @cached_property
     def ground(self) -> np.ndarray:
         """(N, H, W): the light of each picture, a little blurred, and continued into what is unknown."""
-        return np.stack([blur(spread(*own), 1) for own in zip(self.light, self.known, strict=True)])
+        return np.stack([blur(spread(*pair), 1) for pair in zip(self.light, self.known, strict=True)])
 
     @cached_property
     def dips(self) -> np.ndarray:
         """(N, H, W), as a log: how much darker each place is than the ground on both sides of it, as a shadow is."""
-        inner, element = np.s_[_WIDEST_SHADOW:-_WIDEST_SHADOW], np.ones((_WIDEST_SHADOW,) * 2, np.uint8)
+        inner = np.s_[_WIDEST_SHADOW:-_WIDEST_SHADOW]
+        element = np.ones((_WIDEST_SHADOW,) * 2, np.uint8)
         padded = (np.pad(light, _WIDEST_SHADOW, "edge") for light in self.ground)
-        dips = (cv2.morphologyEx(own, cv2.MORPH_BLACKHAT, element)[inner, inner] for own in padded)
+        dips = (cv2.morphologyEx(light, cv2.MORPH_BLACKHAT, element)[inner, inner] for light in padded)
         pairs = zip(dips, self.known, strict=True)
         return np.stack(
-            [(own - (1.5 * _usual(own, known)).clip(0, _ROUGHNESS)).clip(0) * known for own, known in pairs]
+            [(dip - (1.5 * _usual(dip, known)).clip(0, _ROUGHNESS)).clip(0) * known for dip, known in pairs]
         )
 
 
-def outline_owner(own: np.ndarray, other: np.ndarray, changed: np.ndarray, border: np.ndarray) -> np.ndarray:
+def outline_owner(first: np.ndarray, other: np.ndarray, changed: np.ndarray, border: np.ndarray) -> np.ndarray:
     """Tell which of two pictures has a thing in front where they `changed`: the one with an edge along the `border`.
 
-    The pictures are log colours. The result (H, W) runs from 1 for `own` to -1 for the `other`, and is 0 elsewhere.
+    The pictures are log colours. The result (H, W) runs from 1 for `first` to -1 for the `other`, and is 0 elsewhere.
     """
-    edges = (channel_mean(cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3)))) for logs in (own, other))
+    edges = (channel_mean(cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3)))) for logs in (first, other))
     a, b = (local_mean(values, border, 4) for values in edges)
     return spread((a - b) / (a + b + _FAINT_EDGE), border) * changed
 
@@ -170,7 +171,8 @@ def find_region(a: np.ndarray, b: np.ndarray, region: np.ndarray, reach: int) ->
 def _light(difference: np.ndarray, both: np.ndarray) -> np.ndarray:
     """The part of a `difference` of logs that is another light. What is large is another thing, and does not count."""
     small = reduced(both.shape, 4)
-    change, share = resize(difference, small), resize(both.astype(np.float32), small) > 0.99
+    change = resize(difference, small)
+    share = resize(both.astype(np.float32), small) > 0.99
     if not share.any():
         return np.zeros_like(difference)
     change -= (usual := np.median(change[share], 0))

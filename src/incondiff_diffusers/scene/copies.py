@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ..base.fields import blur, correlation, erode, grey, reduced, resize, touched
+from ..base.fields import blur, erode, grey, reduced, resize, touched
 from ..images import bounds
 from .overlay import Overlay
 
@@ -14,12 +14,9 @@ _PLAIN_ERROR, _EDGE_ERROR = 5, 0.2
 
 Higher values take a clean view for a copy where the blemish is faint, and lower ones let a rough copy through.
 """
+UNGRADED_SLACK = 1.5
+"""The `slack` for a view that `ungraded` has resampled and recoloured. More misses a small, faint walker."""
 _MOST_PIXELS = 1024 * 1024
-_FLAT, _ALIKE, _NEARLY_ALL = 0.6, 0.85, 0.97
-"""The most parallax of a cropped copy in pixels, its least correlation, and the share of its detail that must have it.
-
-Looser values take a shot from a tripod for a copy.
-"""
 
 
 def thumbnail(rgb: np.ndarray) -> np.ndarray:
@@ -37,27 +34,35 @@ def is_from_same_spot(a: np.ndarray, b: np.ndarray) -> bool:
     return bool(np.median(np.abs(a - b)) <= _THUMBNAIL_ERROR)
 
 
-def is_copy(rgb: np.ndarray, hole: np.ndarray, view: np.ndarray) -> bool:
-    """Whether the `view` is the photo, perhaps resized and compressed again, down to what is in its `hole`."""
+def is_copy(rgb: np.ndarray, hole: np.ndarray, view: np.ndarray, slack: float = 1) -> bool:
+    """Whether the `view` is the photo, perhaps resized and compressed again, down to what is in its `hole`.
+
+    `slack` multiplies the error that is allowed.
+    """
     if not hole.any() or not look_alike(thumbnail(rgb), thumbnail(view)):
         return False
-    box, scale = bounds(hole, 16), len(rgb) / len(view)
-    own, inside = rgb[box], hole[box]
-    shape = reduced(own.shape, max(1, scale, np.sqrt(inside.size / _MOST_PIXELS)))
-    pictures = own, resize(view, rgb.shape)[box]
-    ours, theirs = (blur(grey(resize(part, shape)).astype(np.float32), 1.5) for part in pictures)
-    inside, difference = touched(inside, shape), ours - theirs
+    box = bounds(hole, 16)
+    shape = reduced(hole[box].shape, max(1, len(rgb) / len(view), np.sqrt(hole[box].size / _MOST_PIXELS)))
+    parts = rgb[box], resize(view, rgb.shape)[box]
+    ours, theirs = (blur(grey(resize(part, shape)).astype(np.float32), 1.5) for part in parts)
+    inside = touched(hole[box], shape)
+    difference = ours - theirs
     exposure = 0 if inside.all() else np.median(difference[~inside])
     contrast = cv2.morphologyEx(theirs, cv2.MORPH_GRADIENT, np.ones((3, 3)))
     excess = np.abs(difference - exposure) / (_PLAIN_ERROR + _EDGE_ERROR * contrast)
-    return bool(excess[inside].max() <= max(1, 1.2 * excess[~inside].max(initial=0)))
+    return bool(excess[inside].max() <= max(slack, 1.2 * excess[~inside].max(initial=0)))
 
 
-def is_reframed(laid: Overlay, hole: np.ndarray) -> bool:
-    """Whether the view that is `laid` over a photo is that photo, cropped or graded: it shows what the `hole` hides."""
-    inside = erode(laid.seen, 4)
-    if laid.parallax > _FLAT or not (inside & hole).any():
-        return False
-    a, b = (blur(own.astype(np.float32), 1) for own in (laid.image.grey, laid.grey))
-    textured, same = inside & (correlation(a, a, inside, 7) > 0.9), correlation(a, b, inside, 7) > _ALIKE
-    return all(part.any() and same[part].mean() > _NEARLY_ALL for part in (textured, textured & hole))
+def ungraded(laid: Overlay, hole: np.ndarray) -> np.ndarray:
+    """The view that is `laid` over a photo, with any crop and grading undone, so that `is_copy` can judge it.
+
+    Its tones are fitted to the photo's outside the `hole`, and the photo's own pixels stand in for what it lacks.
+    """
+    seen = erode(laid.seen & laid.image.known, 2)
+    colours = laid.rgb.astype(np.float32) / 255
+    terms = np.dstack([np.ones(seen.shape, np.float32), colours, colours**2, colours**3])
+    blurred_terms, blurred_photo = (blur(picture, 1.5) for picture in (terms, laid.image.rgb.astype(np.float32)))
+    samples = np.s_[::3, ::3]
+    fitted = (seen & ~hole)[samples]
+    grading = np.linalg.lstsq(blurred_terms[samples][fitted], blurred_photo[samples][fitted])[0]
+    return np.where(seen[..., None], (terms @ grading + 0.5).clip(0, 255).astype(np.uint8), laid.image.rgb)

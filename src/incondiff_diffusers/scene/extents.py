@@ -13,6 +13,8 @@ from ..images import bounds
 from .comparison import Comparison, Picture, outline_owner
 from .cut import cut
 
+LONGEST_SHADOW = 2.5
+"""In heights of its figure. More compares a larger part of the photo."""
 _FIGURE_HEIGHT = 110
 """Pictures are compared at about the size at which a figure is this tall. Lengths below are cells at that size."""
 _ARM, _FOOT = 40, 10
@@ -41,14 +43,17 @@ _POST, _UNCHANGED = 11, 10
 """A post is thinner than this many cells, and differs between the pictures by less than this many grey levels."""
 
 
-def reach_of(body: Box, shape: tuple[int, ...], longest: float = 2.5) -> tuple[Box, tuple[int, int]]:
+def reach_of(body: Box, shape: tuple[int, ...], longest: float = LONGEST_SHADOW) -> tuple[Box, tuple[int, int]]:
     """The box that holds what may belong to a figure with this `body` box, and the shape at which to look at it.
 
     Its shadow may be `longest` times its height.
     """
-    (rows, columns), height = body, max(body[0].stop - body[0].start, (body[1].stop - body[1].start) // 3)
-    top, bottom = max(rows.start - height // 2, 0), min(rows.stop + height, shape[0])
-    left, right = max(columns.start - int(longest * height), 0), min(columns.stop + int(longest * height), shape[1])
+    rows, columns = body
+    height = max(body[0].stop - body[0].start, (body[1].stop - body[1].start) // 3)
+    top = max(rows.start - height // 2, 0)
+    bottom = min(rows.stop + height, shape[0])
+    left = max(columns.start - int(longest * height), 0)
+    right = min(columns.stop + int(longest * height), shape[1])
     down, across = (max(1, round(side * min(_FIGURE_HEIGHT / height, 1))) for side in (bottom - top, right - left))
     return np.s_[top:bottom, left:right], (down, across)
 
@@ -73,7 +78,8 @@ def extents(pictures: Sequence[Picture], bodies: np.ndarray, only_shade: bool = 
         shade = np.maximum(shade, _faint_shade(comparison, shade > 0.5, inside, feet) & ground)
     attached, change = (0 * shade, 0 * shade) if only_shade else _attached(comparison, inside, arms | (shade > 0))
     costs = _SHADE_COST * shade + _OUTVOTED_COST * attached
-    labels, near = np.where(inside | known, inside, -1), dilate(inside | (costs > 0), 4) & known
+    labels = np.where(inside | known, inside, -1)
+    near = dilate(inside | (costs > 0), 4) & known
     taken = _cut(costs, np.maximum(change, shade), labels, near) & ~inside
     bridged = inside | taken | dilate(shade > 0, 1) | feet  # A foot in the air does not touch its shadow.
     return watershed(np.zeros_like(bodies), bodies, mask=bridged, connectivity=2) * (inside | taken)
@@ -82,7 +88,8 @@ def extents(pictures: Sequence[Picture], bodies: np.ndarray, only_shade: bool = 
 def moving(pictures: Sequence[Picture]) -> np.ndarray:
     """(H, W): what the first picture shows where the others agree on something else."""
     comparison = Comparison(pictures)
-    known, differs = comparison.known, comparison.differs
+    known = comparison.known
+    differs = comparison.differs
     costs = (comparison.support[1:].max(0) - comparison.support[0] - 0.5).clip(0, 1) * known[0]
     # On water, two views agree by chance here and two others there. On the ground, the same two agree all over.
     gaps = [blur(np.where(known[a] & known[b], differs[a, b], 1), 5) for a, b in combinations(range(1, len(known)), 2)]
@@ -96,9 +103,10 @@ def moving(pictures: Sequence[Picture]) -> np.ndarray:
 
 def in_front(pictures: Sequence[Picture], bodies: np.ndarray) -> np.ndarray:
     """(H, W): posts and rails across the `bodies`. They are long and thin, and the same in three or more pictures."""
-    own, same = pictures[0].colours.astype(np.float32), np.full(bodies.shape, len(pictures) > 2)
+    photo = pictures[0].colours.astype(np.float32)
+    same = np.full(bodies.shape, len(pictures) > 2)
     for colours, known, _ in pictures[1:]:
-        same &= known & (channel_mean(np.abs(colours - own)) < _UNCHANGED)
+        same &= known & (channel_mean(np.abs(colours - photo)) < _UNCHANGED)
     open_ground = opened(same, _POST, _POST)
     thin = same & ~open_ground & erode(bodies, 2)
     return _reached(opened(thin, 2 * _POST, 2) | opened(thin, 2, 2 * _POST), dilate(open_ground, 3))
@@ -120,13 +128,16 @@ def _shade(comparison: Comparison, ground: np.ndarray, feet: np.ndarray, is_bold
 
     If it `is_bold`, it is enough that the views have no such streak: they may be far off, or not reach there.
     """
-    near, known = np.ones((5, 5)), comparison.known[1:]  # A view may be a little off, so it counts close by too.
+    # A view may be a little off, so it counts close by too.
+    near = np.ones((5, 5))
+    known = comparison.known[1:]
     lights = np.stack([cv2.erode(light, near) for light in comparison.ground[1:]])
     dips = np.stack([cv2.dilate(dip, near) for dip in comparison.dips[1:]])
     # A view with someone else's shadow in the same place would agree with this one, so it counts for less.
     lit = comparison.votes[1:] ** 2 / (1 + (dips / (1.5 * _SHADOW)) ** 4) + 1e-12
     light, dip = ((lit * values).sum(0) / lit.sum(0) for values in (lights, dips))
-    darkening, is_seen = (light - comparison.light[0]) * known.max(0), known.max(0)
+    darkening = (light - comparison.light[0]) * known.max(0)
+    is_seen = known.max(0)
     if is_bold:
         darkening = np.maximum(darkening, comparison.dips[0] - 2 * dip)
     # The dip is blurred, so it ends a cell before the darkening does where a shadow runs along a larger one.
@@ -152,7 +163,8 @@ def _faint_shade(comparison: Comparison, shadows: np.ndarray, bodies: np.ndarray
 
 def _attached(comparison: Comparison, bodies: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From 0 to 1: the changes that hang on the `bodies` within their `reach`, and how plainly any seam would show."""
-    change, rim = comparison.agreed(comparison.differs[0, 1:]), dilate(bodies, 2)
+    change = comparison.agreed(comparison.differs[0, 1:])
+    rim = dilate(bodies, 2)
     alone = (change > 0.5) & (comparison.votes[1:].sum(0) < 1.2)
     foreign = np.maximum(comparison.outvoted[0], _UNCONFIRMED * alone)
     # A change may as well be someone who stands in the only view, or in most of them. Then they have its outline.

@@ -1,12 +1,13 @@
 """A view laid roughly over an image: enough to tell what it sees, at a small part of the cost of aligning it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..base.fields import dilate, interpolate, length, lookup, nearest_pixels, pixel_grid, project, sample
-from ..geometry.alignment import align
+from ..base.fields import dilate, grey, interpolate, lookup, nearest_pixels, pixel_grid, project, sample
+from ..geometry.alignment import Matcher, align
 from ..geometry.keypoints import Keypoints, Matches, detect, match_keypoints
 from ..geometry.sparse import MIN_INLIERS, verified
 from ..geometry.view import View
@@ -19,7 +20,10 @@ class Sketch:
 
     def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None) -> None:
         view = View(rgb, unknown, _SKETCH_PIXELS)
-        self.rgb, self.grey, self.known, self.shape = view.rgb, view.grey, view.known, view.shape
+        self.rgb = view.rgb
+        self.grey = view.grey
+        self.known = view.known
+        self.shape = view.shape
         self.zoom = len(rgb) / len(view.rgb)
         self._keypoints: Keypoints | None = None
 
@@ -38,28 +42,32 @@ class Overlay:
     image: Sketch
     positions: np.ndarray
     """(H, W, 2): where the view has the background of each pixel of the image."""
-    grey: np.ndarray
+    rgb: np.ndarray
     """The view, read at these positions."""
     seen: np.ndarray
     points: np.ndarray
     """(N, 2): the matches in the image."""
-    parallax: float
-    """How far, in pixels, parts of the background lie off its mean plane."""
+
+    @cached_property
+    def grey(self) -> np.ndarray:
+        return grey(self.rgb)
 
 
-def overlay(image: Sketch, view: Sketch, hole: np.ndarray, matches: Matches | None) -> Overlay | None:
+def overlay(
+    image: Sketch, view: Sketch, hole: np.ndarray, matches: Matches | None, matcher: Matcher | None = None
+) -> Overlay | None:
     """Fit the `matches` around a `hole` of the sketch's size. Without any, try all that the pipeline would."""
     if matches is None:
-        (found,) = align(View(image.rgb, hole | ~image.known), [View(view.rgb, ~view.known)])
+        (found,) = align(View(image.rgb, hole | ~image.known), [View(view.rgb, ~view.known)], matcher)
     else:
         outside = ~dilate(hole, 1)[nearest_pixels(matches[0], hole.shape)]
         found = verified(image.shape, view.shape, (matches[0][outside], matches[1][outside]))
     if found is None or len(found.points) < MIN_INLIERS:
         return None
-    every = 1 + len(found.points) // 1000
-    plane, p, q = found.geometry.plane, found.points[::every], found.view_points[::every]
-    offsets = np.median((project(q, np.linalg.inv(plane)) - p)[KDTree(p).query(p, 7)[1]], 1)
-    shift = np.dstack([interpolate(p, offsets[:, axis], image.shape) for axis in (0, 1)])
-    positions = project(pixel_grid(image.shape) + shift, plane)
-    parallax = float(np.quantile(length(offsets), 0.9))
-    return Overlay(image, positions, sample(view.grey, positions), lookup(view.known, positions), p, parallax)
+    found = found.only(np.arange(0, len(found.points), 1 + len(found.points) // 1000))
+    points = found.points
+    offsets = found.geometry.rectify(found.view_points) - points
+    offsets = np.median(offsets[KDTree(points).query(points, 7)[1]], 1)
+    shift = np.dstack([interpolate(points, offsets[:, axis], image.shape) for axis in (0, 1)])
+    positions = project(pixel_grid(image.shape) + shift, found.geometry.plane)
+    return Overlay(image, positions, sample(view.rgb, positions), lookup(view.known, positions), points)

@@ -9,8 +9,7 @@ import numpy as np
 
 from ..base.fields import dilate, resize, touched
 from ..detection.objects import Found, paint
-from ..geometry import Guide, View
-from ..geometry.layers import Layer, are_twins, each_warp
+from ..geometry import AlignedView, Guide, View
 from ..geometry.refinement import zoom
 from ..geometry.view import working_shape
 from ..geometry.windows import Window
@@ -18,11 +17,11 @@ from ..images import bounds
 from ..images.panorama import Seam
 from .comparison import Picture
 from .extents import shadow_of
-from .scene import Scene
+from .plan import Plan
 from .selection import USUAL_VIEWS
 from .sources import Sources, choose_sources
 from .standing import without_standing
-from .strangers import Unwanted
+from .strangers import Lookout, StrangerSearch
 
 _FIRST_VIEWS = 2
 """A window takes further views one by one, until its hole is settled."""
@@ -69,71 +68,88 @@ class ContextReport:
         return self.seam.joined(paint(self.strangers, opened, generous=True).astype(np.float32), self.shape[1]) > 0
 
 
-def bare_parts(rgb: np.ndarray, unknown: np.ndarray, windows: Sequence[Window]) -> list[Part]:
-    return [Part(w, Guide(View(rgb[w.box], unknown[w.box], w.pixels), [], []), unknown[w.box]) for w in windows]
+def bare_parts(plan: Plan, windows: Sequence[Window]) -> list[Part]:
+    """A part without any view for each window."""
+    photo = plan.scene.photo
+    hidden = plan.unwanted.hidden
+    unknown = photo.unknown(plan.hole if hidden is None else plan.hole | hidden)
+    images = (View(photo.rgb[window.box], unknown[window.box], window.pixels) for window in windows)
+    return [Part(window, Guide(image, []), unknown[window.box]) for window, image in zip(windows, images, strict=True)]
 
 
 def guided_parts(
-    scene: Scene, hole: np.ndarray, windows: Sequence[Window], unwanted: Unwanted, tighten: bool
+    plan: Plan, windows: Sequence[Window], pixels: int, lookout: Lookout, tighten: bool
 ) -> tuple[list[Part], list[ContextReport]]:
-    """A part for each window, and a report for each view.
+    """A part for each window, and a report for each view. The whole photo is aligned at an area of `pixels`.
 
     With `tighten`, a hole that the views saw gets a smaller window, since it needs few patches.
     """
-    aligned, standing = without_standing(scene, scene.guide(hole), unwanted.things)
-    reports = [ContextReport(scene.left_out.get(number)) for number in range(len(scene.views))]
-    parts, found = [], [standing]
+    photo = plan.scene.photo
+    unknown = photo.unknown(plan.hole)
+    aligned = plan.scene.aligned(plan.hole, pixels)
+    guide, standing = without_standing(plan.scene.photo, aligned.guide, plan.unwanted.things)
+    search = StrangerSearch(plan.unwanted, lookout) if plan.unwanted.searches else None
+    reports = [ContextReport(aligned.left_out.get(number)) for number in range(len(plan.scene.views))]
+    for source, things in standing.items():
+        reports[aligned.numbers[source]].strangers += things
+
+    parts = []
     for wide in windows:
-        own = _in_guide(wide, hole.shape, aligned)
-        whole = aligned.ranked_for(own)
-        window = wide.tightened() if tighten and whole.seen(own) > _MOSTLY_SEEN else wide
-        sources = _sources(scene, hole, window, whole, unwanted)
+        hole = _in_guide(wide, photo.shape, guide)
+        ranked = guide.ranked_for(hole)
+        window = wide.tightened() if tighten and ranked.seen(hole) > _MOSTLY_SEEN else wide
+        sources = _sources(photo.rgb, unknown, window, ranked, search)
         is_hidden = sources.guide.seen(touched(window.own, sources.guide.image.shape)) < _MOSTLY_SEEN
-        if is_hidden and window is not wide and len(whole.by_view()) == 1:  # Several are too slow to cut again.
-            sources = _sources(scene, hole, window := wide, whole, unwanted)
-        found.append(sources.strangers)
-        parts.append(_part(window, sources, scene.photo.rgb[window.box], hole[window.box], unwanted.hidden))
-        for view in sources.guide.by_view():
-            reports[scene.number_of(view)].used = True
-    for view, things in (item for own in found for item in own.items()):
-        reports[scene.number_of(view)].strangers += things
-    return parts, [replace(report, unsearched=unwanted.failure if report.used else None) for report in reports]
+        if is_hidden and window is not wide and len(ranked.views) == 1:  # Several are too slow to cut again.
+            window = wide
+            sources = _sources(photo.rgb, unknown, window, ranked, search)
+        parts.append(_part(window, sources, photo.rgb[window.box], unknown[window.box], plan.unwanted.hidden))
+        for view in sources.guide.views:
+            reports[aligned.numbers[view.source]].used = True
+        for source, things in sources.strangers.items():
+            reports[aligned.numbers[source]].strangers += things
+    return parts, [replace(report, unsearched=lookout.failure if report.used else None) for report in reports]
 
 
-def _sources(scene: Scene, hole: np.ndarray, window: Window, whole: Guide, unwanted: Unwanted) -> Sources:
+def _sources(
+    rgb: np.ndarray, unknown: np.ndarray, window: Window, whole: Guide, search: StrangerSearch | None
+) -> Sources:
     """Carry the views of the `whole` photo into a window, best first, and cut its hole among them.
 
     Zooming and searching a view is most of a window's work, so a view waits until the hole needs it and it can help.
     """
-    waiting, layers = whole.by_view(), list[Layer]()
-    frames = {view: scene.views[scene.number_of(view)] for view in waiting}
-    is_whole = window.own.shape == hole.shape and working_shape(hole.shape, window.pixels) == whole.image.shape
-    is_burst = all(map(are_twins, waiting.values()))
+    waiting = list(whole.views)
+    is_whole = window.own.shape == unknown.shape and working_shape(unknown.shape, window.pixels) == whole.image.shape
+    is_burst = all(view.is_same_spot for view in waiting)
     count = len(waiting) if is_whole else USUAL_VIEWS + 1 if is_burst else _FIRST_VIEWS
-    own = _in_guide(window, hole.shape, whole)
-    box = bounds(own)
-    trust = {view: pair[0].trust[box] for view, pair in waiting.items()}
+    hole = _in_guide(window, unknown.shape, whole)
+    box = bounds(hole)
+    trust = {view.source: view.main.trust[box] for view in waiting}
 
-    def helpful(best: np.ndarray | float) -> list[View]:
-        """The waiting views that would get a fair say in the hole, where those in use have this `best` trust."""
-        say = {view: trust[view] ** 2 / (trust[view] ** 2 + best**2 + _INVENTED**2) for view in waiting}
-        return [view for view in waiting if is_burst or (say[view][own[box]] ** 2).mean() > _LEAST_SAY]
+    def helps(view: AlignedView, best: np.ndarray) -> bool:
+        """Whether a view would get a fair say in the hole, where those in use have this `best` trust."""
+        say = trust[view.source] ** 2 / (trust[view.source] ** 2 + best**2 + _INVENTED**2)
+        return is_burst or (say[hole[box]] ** 2).mean() > _LEAST_SAY
 
-    first = list(waiting)[:1]
-    taken = list(dict.fromkeys(first + helpful(trust[first[0]])))[:count] if first else []
+    taken = (waiting[:1] + [view for view in waiting[1:] if helps(view, trust[waiting[0].source])])[:count]
+    carried: list[AlignedView] = []
     while True:
-        new = replace(whole, layers=[layer for view in taken for layer in waiting.pop(view)])
-        new = new if is_whole else zoom(new, scene.photo.rgb, hole, window)
-        layers, cells = layers + new.layers, touched(window.own, new.image.shape)
-        sources = choose_sources(replace(new, layers=layers), cells, frames, unwanted)
-        views = sources.guide.by_view()
+        waiting = [view for view in waiting if view not in taken]
+        new = Guide(whole.image, taken)
+        new = new if is_whole else zoom(new, rgb, unknown, window)
+        carried += new.views
+        cells = touched(window.own, new.image.shape)
+        sources = choose_sources(Guide(new.image, list(carried)), cells, search)
         if sources.is_settled or not waiting:
             break
-        allowed = {view: touched(pair[0].prior[bounds(cells)] > 0, own[box].shape) for view, pair in views.items()}
-        if not (taken := helpful(np.max([trust[view] * allowed[view] for view in views], 0))[:1]):
+        allowed = {view.source: view.main.prior[bounds(cells)] > 0 for view in sources.guide.views}
+        best = np.max([trust[source] * touched(mask, hole[box].shape) for source, mask in allowed.items()], 0)
+        taken = [view for view in waiting if helps(view, best)][:1]
+        if not taken:
             break
-    spare = [view for view in views if view not in sources.chosen][max(USUAL_VIEWS - len(sources.chosen), 0) :]
-    return sources._replace(guide=replace(new, layers=[x for view in views if view not in spare for x in views[view]]))
+    unchosen = [view for view in sources.guide.views if view.source not in sources.chosen]
+    spare = unchosen[max(USUAL_VIEWS - len(sources.chosen), 0) :]
+    return sources._replace(guide=Guide(new.image, [view for view in sources.guide.views if view not in spare]))
 
 
 def _in_guide(window: Window, shape: tuple[int, ...], guide: Guide) -> np.ndarray:
@@ -145,12 +161,13 @@ def _in_guide(window: Window, shape: tuple[int, ...], guide: Guide) -> np.ndarra
 
 def _part(window: Window, sources: Sources, rgb: np.ndarray, unknown: np.ndarray, hidden: np.ndarray | None) -> Part:
     """The window's part, in which `hidden` pixels are unknown too, as is a neighbour or shadow that would tint it."""
-    guide, beside = sources.guide, sources.foreign & sources.guide.image.known
-    image, own = guide.image, touched(window.own, guide.image.shape)
-    _, holes, stats, _ = cv2.connectedComponentsWithStats(own.view(np.uint8))
+    guide = sources.guide
+    image = guide.image
+    beside = sources.foreign & image.known
+    _, holes, stats, _ = cv2.connectedComponentsWithStats(touched(window.own, image.shape).view(np.uint8))
     for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])[:_MOST_SHADOWS]:
         body = holes == label
-        others = [Picture.of(x) for x in guide.by_view().values() if x[0].fits(dilate(body, 16) & image.known)]
+        others = [Picture.of(view) for view in guide.views if view.main.fits(dilate(body, 16) & image.known)]
         if not others or body.mean() > _LARGEST_FIGURE:
             continue
         beside |= shadow_of(body, [Picture(image.rgb, image.known), *others]) & image.known & dilate(body, 48)
@@ -158,5 +175,4 @@ def _part(window: Window, sources: Sources, rgb: np.ndarray, unknown: np.ndarray
     if not more.any():
         return Part(window, guide, unknown)
     image = View(rgb, unknown | more, window.pixels)
-    layers = [x for pair in guide.by_view().values() for x in each_warp(pair, lambda layer: layer.fitted_to(image))]
-    return Part(window, Guide(image, layers, guide.matched), unknown | more)
+    return Part(window, Guide(image, [view.fitted_to(image) for view in guide.views]), unknown | more)

@@ -1,6 +1,7 @@
 """Choose, among many views, the few that best see a hole. They are judged by their sketches, before any is aligned."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,9 +10,11 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from ..base.fields import pixel_grid, touched
+from ..geometry import Matcher
+from ..geometry.coverage import by_coverage
 from ..geometry.threads import for_each, thread_count
 from .comparison import find_region
-from .copies import is_reframed, look_alike, thumbnail
+from .copies import UNGRADED_SLACK, is_copy, look_alike, thumbnail, ungraded
 from .overlay import Overlay, Sketch, overlay
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -30,6 +33,43 @@ _LARGEST_PARTS, _SMALLEST_PART = 16, 12
 """The parts of a hole that are searched for in each view, and their least area. More take longer."""
 
 
+@dataclass(frozen=True)
+class Choice(Generic[_Key]):
+    chosen: list[_Key]
+    """The best views, each the one that adds most to those before it."""
+    unmatched: list[_Key]
+    """The views that could not be laid over the photo."""
+    passed_over: int
+    """How many more views saw the hole than were chosen."""
+
+
+def choose(
+    image: Sketch,
+    hole: np.ndarray,
+    keys: Iterable[_Key],
+    sketch_of: Callable[[_Key], Sketch | None],
+    count: int | None = None,
+    *,
+    has_copies: bool = False,
+    matcher: Matcher | None = None,
+) -> Choice[_Key]:
+    """The views that best see a `hole` of the photo that `image` is a sketch of. Only a few are held at once.
+
+    Args:
+        sketch_of: The sketch of the view with a key, or None if it is not to be used.
+        count: How many views to choose. By default, as many as the hole needs.
+        has_copies: Whether cropped or graded copies of the photo may be among the views, as in a folder.
+    """
+    shortlist = _Shortlist[_Key](image, hole, count, has_copies, matcher)
+    shortlist.add((key, sketch) for key in keys if (sketch := sketch_of(key)))
+    wanted = count or USUAL_VIEWS
+    for key in shortlist.unmatched[:wanted]:  # Another season or a wide angle takes more than keypoints.
+        if len(shortlist.ranking) < wanted and (sketch := sketch_of(key)):
+            shortlist.add([(key, sketch)], thorough=True)
+    chosen = shortlist.chosen()
+    return Choice(chosen, shortlist.unmatched, len(shortlist.ranking) - len(chosen))
+
+
 class _Candidate(NamedTuple):
     visibility: np.ndarray
     """How well the view would see each sample of the hole if nothing stood in the way, from 0 to 1."""
@@ -43,48 +83,39 @@ class _Candidate(NamedTuple):
         return look_alike(self.thumbnail, other.thumbnail) and np.abs(self.grey - other.grey).max() < _OTHER_GREY
 
 
-class Shortlist(Generic[_Key]):
-    """The views that best see a `hole` of the photo that `image` is a sketch of, out of all that are added.
-
-    Args:
-        count: How many views to choose. By default, as many as the hole needs.
-        has_copies: Whether cropped or graded copies of the photo may be among the views, as in a folder.
+class _Shortlist(Generic[_Key]):
+    """The best of the views that have been added so far.
 
     Attributes:
-        ranking: The best views, each the one that adds most to those before it. It is longer than the choice.
+        ranking: Those views, each the one that adds most to those before it. It is longer than the choice.
     """
 
-    def __init__(self, image: Sketch, hole: np.ndarray, count: int | None = None, has_copies: bool = False) -> None:
-        self._image, self._hole, self._count, self._has_copies = image, touched(hole, image.shape), count, has_copies
-        self._samples, self._thumbnail = _samples_of(self._hole), thumbnail(image.rgb)
+    def __init__(
+        self, image: Sketch, hole: np.ndarray, count: int | None, has_copies: bool, matcher: Matcher | None
+    ) -> None:
+        self._image = image
+        self._hole = touched(hole, image.shape)
+        self._count = count
+        self._has_copies = has_copies
+        self._matcher = matcher
+        self._samples = _samples_of(self._hole)
+        self._thumbnail = thumbnail(image.rgb)
         self._keypoint_matches: dict[_Key, int] = {}
         self.ranking: dict[_Key, _Candidate] = {}
 
     def add(self, views: Iterable[tuple[_Key, Sketch]], thorough: bool = False) -> None:
-        """Judge these views. Only a few sketches are held at once. `thorough` matches them as a fill would."""
-        hidden = self._hole & (not self._hole.all())  # All of the photo is sought when whatever moved is to go.
+        """Judge these views, a few at a time. `thorough` matches them as a fill would."""
         self._image.keypoints()
-
-        def judge(key: _Key) -> _Candidate | int | None:
-            """A candidate, or the number of keypoint matches of a view that cannot be placed, or None for a copy."""
-            view, small = batch[key], thumbnail(batch[key].rgb)
-            matches = None if thorough else self._image.matches(view)
-            if (laid := overlay(self._image, view, hidden, matches)) is None:
-                return len(matches[0]) if matches else 0
-            # A view from the very same spot has been through `is_copy`, which looks closer.
-            if self._has_copies and not look_alike(small, self._thumbnail) and is_reframed(laid, self._hole):
-                return None
-            exposure = np.median((laid.grey.astype(np.int16) - self._image.grey)[laid.seen]) if laid.seen.any() else 0
-            grey = laid.grey.ravel()[self._samples] - np.float32(exposure)
-            return _Candidate(self._visibility(laid, view), self._blocked(laid), grey, small)
-
         remaining = iter(views)
         while batch := dict(islice(remaining, thread_count())):
-            for key, new in for_each(judge, batch).items():
-                if isinstance(new, int):
-                    self._keypoint_matches[key] = new
-                elif new and not any(new.repeats(other) for other in self.ranking.values()):
-                    self.ranking = _ranked(self.ranking | {key: new}, 2 * max(self._count or 0, MOST_VIEWS))
+            verdicts = for_each(lambda view: self._judge(view, thorough), batch.values())
+            for key, view in batch.items():
+                verdict = verdicts[view]
+                self._keypoint_matches.pop(key, None)
+                if isinstance(verdict, int):
+                    self._keypoint_matches[key] = verdict
+                elif verdict and not any(verdict.repeats(other) for other in self.ranking.values()):
+                    self.ranking = _ranked(self.ranking | {key: verdict}, 2 * max(self._count or 0, MOST_VIEWS))
 
     @property
     def unmatched(self) -> list[_Key]:
@@ -104,19 +135,38 @@ class Shortlist(Generic[_Key]):
         is_needed = (seen[1:] & ~seen[:-1]).sum(1) > _SAMPLES / (4 * holes)
         return [key for rank, key in enumerate(self.ranking) if rank < usual or is_needed[rank]][:MOST_VIEWS]
 
+    def _judge(self, view: Sketch, thorough: bool) -> _Candidate | int | None:
+        """A candidate, or the number of keypoint matches of a view that cannot be placed, or None for a copy."""
+        hidden = self._hole & (not self._hole.all())  # All of the photo is sought when whatever moved is to go.
+        matches = None if thorough else self._image.matches(view)
+        laid = overlay(self._image, view, hidden, matches, self._matcher)
+        if laid is None:
+            return len(matches[0]) if matches else 0
+        small = thumbnail(view.rgb)
+        # A view with the photo's own framing has been compared at full size, which shows a fainter blemish.
+        is_reframed = self._has_copies and not look_alike(small, self._thumbnail)
+        if is_reframed and is_copy(self._image.rgb, self._hole, ungraded(laid, hidden), UNGRADED_SLACK):
+            return None
+        exposure = np.median((laid.grey.astype(np.int16) - self._image.grey)[laid.seen]) if laid.seen.any() else 0
+        grey = laid.grey.ravel()[self._samples] - np.float32(exposure)
+        return _Candidate(self._visibility(laid, view), self._blocked(laid), grey, small)
+
     def _visibility(self, laid: Overlay, view: Sketch) -> np.ndarray:
         """A view sees a place well if it is in its frame, sharp, and close to matches."""
-        samples, shape = self._samples, self._hole.shape
+        shape = self._hole.shape
         (xy, yy), (xx, yx) = (np.moveaxis(step, -1, 0) for step in np.gradient(laid.positions, axis=(0, 1)))
-        sharpness = np.sqrt((xx * yy - xy * yx).ravel()[samples].clip(0)) * view.zoom / self._image.zoom
-        gap = KDTree(laid.points).query(pixel_grid(shape).reshape(-1, 2)[samples], 8)[0].mean(1)
-        return laid.seen.ravel()[samples] * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(np.prod(shape))))
+        sharpness = np.sqrt((xx * yy - xy * yx).ravel()[self._samples].clip(0)) * view.zoom / self._image.zoom
+        gap = KDTree(laid.points).query(pixel_grid(shape).reshape(-1, 2)[self._samples], 8)[0].mean(1)
+        seen = laid.seen.ravel()[self._samples]
+        return seen * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(np.prod(shape))))
 
     def _blocked(self, laid: Overlay) -> np.ndarray:
-        blocked, parts = np.zeros_like(self._hole), ndimage.label(self._hole)[0]
+        blocked = np.zeros_like(self._hole)
+        parts = ndimage.label(self._hole)[0]
         sizes = np.bincount(parts[self._hole])
         for index in (index for index in np.argsort(-sizes)[:_LARGEST_PARTS] if sizes[index] >= _SMALLEST_PART):
-            shift = find_region(self._image.grey, laid.grey, part := parts == index, int(np.sqrt(sizes[index])))
+            part = parts == index
+            shift = find_region(self._image.grey, laid.grey, part, int(np.sqrt(sizes[index])))
             if shift is not None:
                 blocked |= ndimage.shift(part, shift, order=0)
         return blocked.ravel()[self._samples]
@@ -133,19 +183,15 @@ def _samples_of(hole: np.ndarray) -> np.ndarray:
 
 def _unoccluded(candidates: dict[_Key, _Candidate]) -> dict[_Key, np.ndarray]:
     """Each view's visibility, lowered where it is blocked, or differs from two unblocked views that agree."""
-    grey = np.array([np.where((own.visibility > 0) & ~own.blocked, own.grey, np.nan) for own in candidates.values()])
-    is_confirmed = np.array([(np.abs(grey - own) < _OTHER_GREY).sum(0) > 1 for own in grey])
+    views = candidates.values()
+    greys = np.array([np.where((view.visibility > 0) & ~view.blocked, view.grey, np.nan) for view in views])
+    is_confirmed = np.array([(np.abs(greys - grey) < _OTHER_GREY).sum(0) > 1 for grey in greys])
     return {
-        key: own.visibility * np.where(own.blocked | is_confirmed.any(0) & ~confirmed, _OCCLUDED, 1)
-        for (key, own), confirmed in zip(candidates.items(), is_confirmed, strict=True)
+        key: view.visibility * np.where(view.blocked | is_confirmed.any(0) & ~confirmed, _OCCLUDED, 1)
+        for (key, view), confirmed in zip(candidates.items(), is_confirmed, strict=True)
     }
 
 
 def _ranked(candidates: dict[_Key, _Candidate], count: int) -> dict[_Key, _Candidate]:
-    """Greedy coverage. A second view of a place is worth less than the first, but not nothing: it can outvote."""
-    left = {key: own for key, own in _unoccluded(candidates).items() if own.mean() > 0.002}
-    ranking, need = dict[_Key, _Candidate](), np.ones(_SAMPLES)
-    while left and len(ranking) < count:
-        best = max(left, key=lambda key: left[key] @ need)
-        ranking[best], need = candidates[best], need * (1 - left.pop(best))
-    return ranking
+    sights = {key: sight for key, sight in _unoccluded(candidates).items() if sight.mean() > 0.002}
+    return {key: candidates[key] for key in islice(by_coverage(sights), count)}

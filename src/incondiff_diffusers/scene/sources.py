@@ -9,13 +9,12 @@ import numpy as np
 from ..base.fields import closed, dilate, erode, opened, reduced, resize, touched
 from ..detection.objects import Found
 from ..geometry import Guide, View
-from ..geometry.layers import Layer, are_twins, each_warp
 from ..images import bounds
 from .comparison import Comparison, Picture, outline_owner
 from .cut import cut
 from .extents import shadow_of
-from .scene import Frame
-from .strangers import Unwanted, shown
+from .plan import Unwanted
+from .strangers import StrangerSearch, shown
 
 _MOST_CELLS, _MARGIN = 12_000, 40
 """The most cells of the hole that are cut, and the pixels around it in which the views are compared with the photo."""
@@ -55,52 +54,53 @@ class Sources(NamedTuple):
     """Whether a further view would add little: nearly all is seen, and no two views stand one against one."""
 
 
-def choose_sources(guide: Guide, hole: np.ndarray, frames: dict[View, Frame], unwanted: Unwanted) -> Sources:
-    """Cut the `hole` among the views of a `guide`.
+def choose_sources(guide: Guide, hole: np.ndarray, search: StrangerSearch | None = None) -> Sources:
+    """Cut the `hole` among the views of a `guide`, and keep out the strangers that a `search` finds.
 
     The detector looks at a view only where it would be used, and only if no other view confirms it there. That look
     misses small figures in a crowd, so it looks again, closely, at what a view from the same spot still brings in
     against the others.
     """
-    views = guide.by_view()
+    views = guide.views
     if not views or not hole.any():
         return Sources(guide, {}, [], np.zeros_like(hole), False)
-    grid, strangers = _Grid(guide, hole), {view: list[Found]() for view in views}
-    covers, judged = np.zeros((len(views), 2, *hole.shape), bool), set[int]()
+    grid = _Grid(guide, hole)
+    strangers = {view.source: list[Found]() for view in views}
+    covers = np.zeros((len(views), 2, *hole.shape), bool)
+    judged = set[int]()
 
-    def finds_more(index: int, view: View, closely: bool) -> bool:
-        known, count = frames[view].found.get((unwanted.segmenter, tuple(unwanted.classes))), len(strangers[view])
+    def finds_more(search: StrangerSearch, index: int, closely: bool) -> bool:
+        view = views[index]
+        count = len(strangers[view.source])
         used = (labels == index + 1) | (grid.differs(index, labels) > 0.5) & ~grid.ruled_out(index, labels, covers)
-        if closely or known is not None or not unwanted.classes:
+        if closely or not search.unwanted.classes:
             used &= ~grid.confirmed[index]
-        copied = grid.enlarged(opened(used & grid.disputed, 2, 2) & are_twins(views[view]) if closely else used) & hole
+        if closely:
+            used = opened(used & grid.disputed, 2, 2) & view.is_same_spot
+        copied = grid.enlarged(used) & hole
         around = dilate(copied, _CLOSE_BY) if closely else hole
-        for found in [*(known or []), *unwanted.search(frames[view], views[view], around, copied)]:
-            if id(found) not in judged and (cover := grid.cover(found, index, hole, unwanted)):
-                strangers[view].append(found)
+        for found in list(search.things(view, around, copied)):
+            if id(found) not in judged and (cover := grid.cover(found, index, hole, search.unwanted)):
+                strangers[view.source].append(found)
                 covers[index] |= cover
             judged.add(id(found))
-        return len(strangers[view]) > count
+        return len(strangers[view.source]) > count
 
     labels = grid.cut(covers[:, 0])
-    for closely in (False, True) if unwanted.searches else ():
+    for closely in False, True:
         # Each stranger changes the cut, which may then use a place that has not been searched.
-        while sum(finds_more(index, view, closely) for index, view in enumerate(views)):
+        while search and sum(finds_more(search, index, closely) for index in range(len(views))):
             labels = grid.cut(covers[:, 0])
 
-    def without(layer: Layer, cover: np.ndarray) -> Layer:
-        return layer.without(cover, guide.image) if cover.any() else layer
-
     allowed = [
-        each_warp(layers, without, covers[index] | grid.enlarged(grid.ruled_out(index, labels, covers)))
-        for index, layers in enumerate(views.values())
+        view.without(covers[index] | grid.enlarged(grid.ruled_out(index, labels, covers)), guide.image)
+        for index, view in enumerate(views)
     ]
-    guide = Guide(guide.image, [layer for layers in allowed for layer in layers], guide.matched)
+    guide = Guide(guide.image, allowed)
     undecided = erode(grid.disputed & ~grid.confirmed.any(0) & ~grid.small(covers[:, 0].max(0)), 1)
-    chosen = [view for label, view in enumerate(views, 1) if (labels == label).any()]
-    return Sources(
-        guide, strangers, chosen, grid.foreign(), guide.seen(hole) > _NEARLY_ALL_SEEN and not undecided.any()
-    )
+    chosen = [view.source for label, view in enumerate(views, 1) if (labels == label).any()]
+    is_settled = guide.seen(hole) > _NEARLY_ALL_SEEN and not undecided.any()
+    return Sources(guide, strangers, chosen, grid.foreign(), is_settled)
 
 
 class _Grid:
@@ -113,27 +113,30 @@ class _Grid:
     """
 
     def __init__(self, guide: Guide, hole: np.ndarray) -> None:
-        self.size, self.box = hole.shape, bounds(hole, _MARGIN)
+        self.size = hole.shape
+        self.box = bounds(hole, _MARGIN)
         self.shape = reduced(hole[self.box].shape, max(2, np.sqrt(hole.sum() / _MOST_CELLS)))
-        self.views, self.hole = list(guide.by_view().values()), self.small(hole)
+        self.views, self.hole = guide.views, self.small(hole)
         self.pictures = [Picture(guide.image.rgb, guide.image.known), *map(Picture.of, self.views)]
         self.comparison = comparison = Comparison([picture.part(self.box, self.shape) for picture in self.pictures])
-        known, others = comparison.known[1:], ~np.eye(len(self.views), dtype=bool)[..., None, None]
+        known = comparison.known[1:]
+        others = ~np.eye(len(self.views), dtype=bool)[..., None, None]
         self.confirmed = ((comparison.differs[1:, 1:] < 0.5) & others & known).any(1) & known
         self.disputed = (comparison.differs[1:, 1:] > 0.5).any((0, 1)) & self.hole
         self.blame = comparison.outvoted[1:].copy()
         if self.disputed.any():
-            fits = np.array([layers[0].fits(hole) for layers in self.views])
+            fits = np.array([view.main.fits(hole) for view in self.views])
             self.blame = np.maximum(self.blame, np.maximum(self._alone(), self._in_front()))
             self.blame = np.minimum(self.blame + self._shaded(fits), 1)
-        trust = np.stack([resize(layers[0].trust[self.box], self.shape) for layers in self.views])
+        trust = np.stack([resize(view.main.trust[self.box], self.shape) for view in self.views])
         costs = _DOUBT_COST * (1 - trust / (trust.max(0) + 1e-9)) + _BLAME_COST * self.blame + _NEVER * ~known
         self.costs = np.r_[np.full((1, *self.shape), _NEVER), costs, np.full((1, *self.shape), _UNSEEN_COST)]
         self.visible = np.pad(comparison.differs, ((0, 1), (0, 1), (0, 0), (0, 0)), constant_values=_HIDDEN_SEAM)
 
     def _alone(self) -> np.ndarray:
         """Where each view is plainly foreign to two others that agree, however well it fits around the hole."""
-        known, alone = self.comparison.known[1:], np.zeros_like(self.confirmed)
+        known = self.comparison.known[1:]
+        alone = np.zeros_like(self.confirmed)
         for index in range(len(known) if len(known) > 2 else 0):
             gaps = np.stack([self.comparison.foreign(index + 1, other, 2) for other in range(1, len(known) + 1)])
             is_alone = known[index] & self.confirmed.any(0) & ((gaps > _PLAINLY_FOREIGN) | ~self.confirmed).all(0)
@@ -145,7 +148,8 @@ class _Grid:
 
         Only views from the photo's spot are asked, since parallax also puts an edge where another view has none.
         """
-        comparison, known = self.comparison, self.comparison.known[1:]
+        comparison = self.comparison
+        known = self.comparison.known[1:]
         evidence = np.zeros(known.shape, np.float32)
         undecided = self.hole & ~self.confirmed.any(0)
         for a, b in combinations(np.flatnonzero(comparison.exact), 2):
@@ -177,8 +181,9 @@ class _Grid:
     def cut(self, strangers: np.ndarray) -> np.ndarray:
         """The labels. Where the views agree, the first that has the cell will do, so only disputes are cut."""
         costs = self.costs.copy()
-        costs[1:-1] += _STRANGER_COST * np.stack([self.small(own) for own in strangers])
-        start, free = (costs <= _UNSEEN_COST).argmax(0) * self.hole, dilate(self.disputed, 3) & self.hole
+        costs[1:-1] += _STRANGER_COST * np.stack([self.small(cover) for cover in strangers])
+        start = (costs <= _UNSEEN_COST).argmax(0) * self.hole
+        free = dilate(self.disputed, 3) & self.hole
         labels = cut(costs, self.visible, np.where(free | self.comparison.known[0] & ~self.hole, start, -1), free)
         return np.where(free, labels, start)
 
@@ -204,23 +209,27 @@ class _Grid:
 
     def cover(self, found: Found, index: int, hole: np.ndarray, unwanted: Unwanted) -> list[np.ndarray]:
         """What a thing hides in each layer of its view, with its shadow; nothing if it belongs to the place."""
-        layers, known, own = self.views[index], self.comparison.known, index + 1
-        if not ((first := shown(layers[0], found, generous=True)) & hole).any():
+        view = self.views[index]
+        known = self.comparison.known
+        label = index + 1
+        first = shown(view.main, found, generous=True)
+        if not (first & hole).any():
             return []
-        wide = [first, first if are_twins(layers) else shown(layers[1], found, generous=True)]
+        wide = [first, first if view.is_same_spot else shown(view.warps[1], found, generous=True)]
         # What it seems to carry may be a bin that is always there, and the ground in a loose box is always there.
-        core = shown(layers[0], found if found.core is None else found._replace(outline=found.core))
-        body = erode(self.small(core), 2) & known[own]
-        others, least = [at for at in range(1, len(known)) if at != own], max(_EVIDENCE * body.sum(), _FEWEST_CELLS)
-        witnesses = (at for at in (0, *others) if (body & known[at]).sum() >= least)
-        shows = {at: self.comparison.are_alike(at, own, body & known[at]) for at in witnesses}
+        core = shown(view.main, found if found.core is None else found._replace(outline=found.core))
+        body = erode(self.small(core), 2) & known[label]
+        others = [other for other in range(1, len(known)) if other != label]
+        least = max(_EVIDENCE * body.sum(), _FEWEST_CELLS)
+        witnesses = (other for other in (0, *others) if (body & known[other]).sum() >= least)
+        shows = {other: self.comparison.are_alike(other, label, body & known[other]) for other in witnesses}
         if shows.get(0, found.label not in unwanted.classes and any(shows.values())):
             return []
-        if self.pictures[own].is_exact and shows and not any(shows.values()):  # It moved: what stayed is ground.
+        if view.is_same_spot and shows and not any(shows.values()):  # It moved: what stayed is ground.
             wide = [part & (core | ~self.enlarged(erode(self.confirmed[index], 1))) for part in wide]
         if len(others) > 1:  # They outvote its shadow.
             return wide
         # Where no picture shows the ground, the photo's smooth continuation tells whether the view is darker.
         ground = Picture(self.pictures[0].colours, np.ones_like(hole))
-        shadow = shadow_of(wide[0], [self.pictures[own], ground, *(self.pictures[at] for at in others)])
+        shadow = shadow_of(wide[0], [self.pictures[label], ground, *(self.pictures[other] for other in others)])
         return [part | shadow for part in wide]

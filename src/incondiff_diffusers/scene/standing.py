@@ -1,7 +1,6 @@
 """Tell the things of a photo that its views show too from those that moved."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -9,55 +8,57 @@ from scipy import ndimage
 from ..base.fields import dilate, grey, length, nearest_pixels, pixel_grid, plane_of, project, rescale, resize
 from ..detection.objects import Found, window_of
 from ..geometry import Guide, View
-from ..geometry.layers import Layer, each_warp
+from ..geometry.layers import Layer
 from .comparison import find_region
-from .scene import Scene
+from .frame import Frame
+from .scene import Overview
 
 _IN_VIEW, _FEWEST_PIXELS = 0.2, 16
 """How much of a thing a view must have in its frame, to tell whether it stands there too."""
 
 
-def moved(scene: Scene, guide: Guide, things: Sequence[Found]) -> list[Found]:
+def moved(overview: Overview, things: Sequence[Found]) -> list[Found]:
     """The `things` that at least half of the views which see their place do not show there."""
-    sightings = _Sightings(scene, guide)
+    sightings = _Sightings(overview.scene.photo, overview.guide)
 
     def has_moved(region: np.ndarray, size: float) -> bool | None:
         shown = [shift is not None for _, shift in sightings.of(region, size)]
         return 2 * sum(shown) <= len(shown) if shown else None
 
-    regions = [(thing, own) for thing in things if has_moved(own := sightings.region(thing), own.sum())]
+    regions = [(thing, region) for thing in things if has_moved(region := sightings.region(thing), region.sum())]
     # The views show more of a parked car that a passing one half hides, so shared places are held against neither.
-    shared = np.sum([own for _, own in regions], 0) > 1
-    return [thing for thing, own in regions if has_moved(own & ~shared, own.sum()) is not False]
+    shared = np.sum([region for _, region in regions], 0) > 1
+    return [thing for thing, region in regions if has_moved(region & ~shared, region.sum()) is not False]
 
 
-def without_standing(scene: Scene, guide: Guide, things: Sequence[Found]) -> tuple[Guide, dict[View, list[Found]]]:
+def without_standing(photo: Frame, guide: Guide, things: Sequence[Found]) -> tuple[Guide, dict[View, list[Found]]]:
     """The guide without these things of the photo wherever they stand in a view too; and their outlines there."""
     if not things:
         return guide, {}
-    views, sightings = guide.by_view(), _Sightings(scene, guide)
-    covers, outlines = {view: np.zeros(guide.image.shape, bool) for view in views}, dict[View, list[Found]]()
+    sightings = _Sightings(photo, guide)
+    covers = {view.source: np.zeros(guide.image.shape, bool) for view in guide.views}
+    outlines = dict[View, list[Found]]()
     for thing in things:
         for layer, shift in sightings.of(region := sightings.region(thing), region.sum()):
             if shift is not None and (there := dilate(ndimage.shift(region, shift, order=0), 3)).any():
-                view, outline = layer.source, np.zeros(layer.source.shape, bool)
+                view = layer.source
+                outline = np.zeros(layer.source.shape, bool)
                 height, width = view.full_shape
                 outline[nearest_pixels(layer.positions[there], view.shape)] = True
                 outlines.setdefault(view, []).append(Found(thing.label, np.s_[0:height, 0:width], outline))
                 covers[view] |= there
-    for view in outlines:
-        views[view] = each_warp(views[view], lambda layer, cover: layer.without(cover, guide.image), [covers[view]] * 2)
-    return replace(guide, layers=[layer for own in views.values() for layer in own]), outlines
+    return Guide(guide.image, [view.without([covers[view.source]] * 2, guide.image) for view in guide.views]), outlines
 
 
 class _Sightings:
-    def __init__(self, scene: Scene, guide: Guide) -> None:
-        self.photo = scene.photo.view(scene.pixels)
-        self.views = [(own[0], grey(own[0].rendered), _reach(own[0])) for own in guide.by_view().values()]
+    def __init__(self, photo: Frame, guide: Guide) -> None:
+        self.photo = photo.view(guide.image.pixels)
+        self.views = [(view.main, grey(view.main.rendered), _reach(view.main)) for view in guide.views]
 
     def region(self, thing: Found) -> np.ndarray:
         """A thing's outline at working size, without any margin: the ground around it is the same in every view."""
-        (rows, columns), region = thing.window, np.zeros(self.photo.shape, bool)
+        rows, columns = thing.window
+        region = np.zeros(self.photo.shape, bool)
         corners = np.array([[columns.start, rows.start], [columns.stop - 1, rows.stop - 1]], np.float32)
         box = window_of(rescale(corners, self.photo.full_shape, region.shape).round().ravel(), region.shape)
         region[box] = resize(thing.outline.astype(np.float32), region[box].shape) > 0.5

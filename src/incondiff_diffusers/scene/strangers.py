@@ -1,9 +1,7 @@
 """Search a view, where it would be copied, for the people and vehicles that must stay out of a fill."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -13,11 +11,9 @@ from ..base.fields import dilate, erode, lookup, nearest_pixels, pixel_grid, res
 from ..detection import Segmenter
 from ..detection.classes import RIDDEN, STRANGERS
 from ..detection.objects import Found, area, window_of
-from ..geometry import View
+from ..geometry import AlignedView, View
 from ..geometry.layers import Layer
-
-if TYPE_CHECKING:
-    from .scene import Frame
+from .plan import Unwanted
 
 _MOST_LOOKS = 5
 """The most searches of one view for one window. Fewer are faster, and miss small figures."""
@@ -27,52 +23,56 @@ _MARGIN = 0.2
 """The margin of a search, as a share of its size. A figure is found only if enough of it shows."""
 
 
-@dataclass
-class Unwanted:
-    """What must stay out of one call's fill, besides the people and vehicles that stand only in a view.
+class Lookout:
+    """Loads the detector for one call, when it is first needed.
 
     Attributes:
-        segmenter: By default, one that all calls share.
-        classes: These stay out even where several views show one in the same place.
-        passing: These count like people and vehicles.
-        things: Things of the photo, which stay out of the views in which they stand too.
-        hidden: (H, W): pixels of the photo that serve as no patch, such as someone who is kept.
-        searches: False lets in whoever stands in the views.
-        failure: Why the detector could not be loaded. It is not tried again in the same call.
+        failure: Why it could not be loaded. It is not tried again in the same call.
     """
 
-    segmenter: Segmenter | None = None
-    classes: Sequence[str] = ()
-    passing: Sequence[str] = ()
-    things: Sequence[Found] = ()
-    hidden: np.ndarray | None = None
-    searches: bool = True
-    device: str = "cpu"
-    failure: str | None = field(default=None, init=False)
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+        self.failure: str | None = None
 
-    def search(self, frame: "Frame", layers: Sequence[Layer], hole: np.ndarray, copied: np.ndarray) -> Iterator[Found]:
-        """The things of a `frame` that its `layers` show where they are `copied` into a `hole`.
-
-        A look takes in all of the hole nearby and is kept with the frame, so no place is searched twice.
-        """
-        view, classes = layers[0].source, tuple(dict.fromkeys([*self.classes, *self.passing, *STRANGERS]))
-        looks, parked = frame.looks.setdefault((self.segmenter, view, classes), []), set(RIDDEN) - {*self.passing}
-        copied = dilate(erode(copied, 1), 1)
-        for part in (part for part in _clusters(hole & (layers[0].prior > 0)) if (part & copied).any()):
-            points, wanted = (
-                np.concatenate([layer.positions[own] for layer in layers]) for own in (part, part & copied)
-            )
-            look = next((look for look in looks if look.holds(points)), None)
-            if look is None and (segmenter := self._loaded()):
-                looks.append(look := Look(view, points, segmenter, classes))
-            yield from (found for found in look.at(wanted) if found.label not in parked) if look else ()
-
-    def _loaded(self) -> Segmenter | None:
+    def segmenter(self) -> Segmenter | None:
         try:
-            return None if self.failure else self.segmenter or _shared_segmenter(self.device)
+            return None if self.failure else _shared_segmenter(self.device)
         except InputError as error:
             self.failure = str(error)
             return None
+
+
+class StrangerSearch:
+    """The search of one photo's views for what is `unwanted`. It keeps its looks, so no place is searched twice."""
+
+    def __init__(self, unwanted: Unwanted, lookout: Lookout) -> None:
+        self.unwanted = unwanted
+        self.lookout = lookout
+        self._classes = tuple(dict.fromkeys([*unwanted.classes, *unwanted.passing, *STRANGERS]))
+        self._parked = set(RIDDEN) - set(unwanted.passing)
+        self._looks: dict[View, list[Look]] = {}
+
+    def things(self, view: AlignedView, hole: np.ndarray, copied: np.ndarray) -> Iterator[Found]:
+        """The things that a `view` shows where it is `copied` into a `hole`. A look takes in all of the hole nearby."""
+        copied = dilate(erode(copied, 1), 1)
+        for part in _clusters(hole & (view.main.prior > 0)):
+            if (part & copied).any() and (look := self._look_at(view.source, _read_at(view, part))):
+                yield from (
+                    found for found in look.at(_read_at(view, part & copied)) if found.label not in self._parked
+                )
+
+    def _look_at(self, source: View, points: np.ndarray) -> "Look | None":
+        looks = self._looks.setdefault(source, [])
+        look = next((look for look in looks if look.holds(points)), None)
+        if look is None and (segmenter := self.unwanted.segmenter or self.lookout.segmenter()):
+            look = Look(source, points, segmenter, self._classes)
+            looks.append(look)
+        return look
+
+
+def _read_at(view: AlignedView, region: np.ndarray) -> np.ndarray:
+    """(N, 2): the points of its source that a `view` reads for a `region` of the photo."""
+    return np.concatenate([layer.positions[region] for layer in view.layers])
 
 
 @cache
@@ -82,7 +82,8 @@ def _shared_segmenter(device: str) -> Segmenter:
 
 def shown(layer: Layer, found: Found, generous: bool = False) -> np.ndarray:
     """(H, W): where a `layer` shows a thing of its source."""
-    view, (rows, columns) = layer.source, found.window
+    view = layer.source
+    rows, columns = found.window
     points = rescale(layer.positions, view.shape, view.full_shape) - np.array([columns.start, rows.start], np.float32)
     return lookup(found.region(view.full_shape, generous), points)
 
@@ -107,17 +108,21 @@ class Look:
 
     def __init__(self, view: View, points: np.ndarray, segmenter: Segmenter, classes: Sequence[str]) -> None:
         low, high = _span(points)
-        margin, limit = _MARGIN * (high - low).max() + 4, np.array(view.shape[::-1]) - 0.5
+        margin = _MARGIN * (high - low).max() + 4
+        limit = np.array(view.shape[::-1]) - 0.5
         zoom = view.full_shape[0] / view.shape[0]
-        start, stop = np.clip(low - margin, -0.5, limit - 1), np.clip(high + margin, 0.5, limit)
+        start = np.clip(low - margin, -0.5, limit - 1)
+        stop = np.clip(high + margin, 0.5, limit)
         self.inner = np.where(start < 0, -np.inf, low - margin / 2), np.where(stop < limit, high + margin / 2, np.inf)
         side = np.sqrt((stop - start).prod())
-        self.view, self.size = view, (high - low).max()
+        self.view = view
+        self.size = (high - low).max()
         self.scale = float(np.clip(side * max(0.5 * zoom, min(zoom, 1.3)), *_LOOK_SIDES) / side)
         self.corner = (start + 0.5 / self.scale).astype(np.float32)
         self.shape = tuple(np.maximum((stop - start)[::-1] * self.scale, 2).astype(int))
         rgb = view.render(pixel_grid(self.shape) / self.scale + self.corner, cv2.INTER_CUBIC)
-        self.glimpses, self._found = segmenter.glance(rgb, classes), dict[int, Found]()
+        self.glimpses = segmenter.glance(rgb, classes)
+        self._found = dict[int, Found]()
 
     def holds(self, points: np.ndarray) -> bool:
         """Whether it would have found someone at these points: they lie well inside it, and are not lost in it."""
@@ -136,7 +141,8 @@ class Look:
                 yield self._found[index]
 
     def _in_view(self, found: Found) -> Found:
-        (rows, columns), view = found.window, self.view
+        rows, columns = found.window
+        view = self.view
         corners = np.array([[columns.start, rows.start], [columns.stop, rows.stop]], np.float32) - 0.5
         corners = rescale(corners / self.scale + self.corner, view.shape, view.full_shape) + np.array([[0.5], [-0.01]])
         return found._replace(window=window_of(corners.ravel(), view.full_shape))

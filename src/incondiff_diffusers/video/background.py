@@ -1,15 +1,15 @@
 """Compare each frame with a clean plate of its background, to find shadows, carried things and whatever moved."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy import ndimage
 
-from ..base.fields import Box, channel_mean, closed, dilate, grey, lookup, reduced, resize, sample, spread, touched
-from ..images import bounds
+from ..base.fields import Box, channel_mean, closed, dilate, grey, lookup, resize, sample, spread
+from ..detection.objects import pieces_of
+from ..removal.masks import mask
 from ..scene.comparison import Picture
-from ..scene.extents import extents, moving, reach_of
+from ..scene.extents import moving
 from .shelf import Shelf
 from .survey import Survey
 
@@ -35,8 +35,10 @@ class Background:
     """The background as a clip's stills show it. All pictures are at the clip's working size."""
 
     def __init__(self, survey: Survey) -> None:
-        self.survey, self.shape = survey, survey.clip.small_shape
-        self._still, self._plate = lru_cache(2 * _PLATE_STILLS)(self._read), lru_cache(4)(self._clean_plate)
+        self.survey = survey
+        self.shape = survey.clip.small_shape
+        self._still = lru_cache(2 * _PLATE_STILLS)(self._read)
+        self._plate = lru_cache(4)(self._clean_plate)
         self._before = np.zeros(self.shape, bool)
         """What was attached to the figures of the frame before."""
 
@@ -48,9 +50,8 @@ class Background:
             plate = self._warped(self._plate(still), number, still)
             if self.survey.is_one_shot(number, number - 1):
                 plate = _without_shadow(plate, rgb, lookup(self._before, self.survey.positions(number, number - 1)))
-            for box, bodies in _surroundings(hole):
-                pictures = [picture.part(box, bodies.shape) for picture in (Picture(rgb, ~(hole | kept)), plate)]
-                more[box] |= resize((extents(pictures, bodies) > 0).astype(np.float32), more[box].shape) > 0.4
+            taken, spared = (pieces_of(region, "tracked", self.shape, has_margin=True) for region in (hole, kept))
+            more = mask(_Plated(Picture(rgb, np.ones_like(hole)), plate), taken, spared, longest_shadow=_LONGEST).hole
         self._before = more & ~dilate(hole, 2)
         shadows = dilate(self._before, _PENUMBRA)
         return hole | more | (closed(shadows | hole, _GAP) & dilate(shadows, _GAP))
@@ -59,8 +60,8 @@ class Background:
         """What a frame shows where frames from other times agree on something else."""
         if len(views := self._references(number, _VOTING_STILLS)) < 2:
             return np.zeros(self.shape, bool)
-        own = Picture(rgb, np.ones(self.shape, bool))
-        return dilate(moving([own, *(view._replace(is_exact=True) for view in views)]), 1)
+        frame = Picture(rgb, np.ones(self.shape, bool))
+        return dilate(moving([frame, *(view._replace(is_exact=True) for view in views)]), 1)
 
     def steadied(self, masks: Shelf, number: int) -> np.ndarray:
         """A frame's mask, plus what is masked both shortly before and shortly after it, so that it does not flicker."""
@@ -79,8 +80,9 @@ class Background:
     def _clean_plate(self, still: int) -> Picture:
         """The background from where a still was taken. Each pixel comes from a bright one of the stills that see it."""
         pictures = [self._still(still), *self._references(still, _PLATE_STILLS)]
-        colours, known = np.stack([own.colours for own in pictures]), np.stack([own.known for own in pictures])
-        order = np.argsort(np.where(known, [channel_mean(own) for own in colours], np.inf), 0)
+        colours = np.stack([picture.colours for picture in pictures])
+        known = np.stack([picture.known for picture in pictures])
+        order = np.argsort(np.where(known, [channel_mean(rgb) for rgb in colours], np.inf), 0)
         rank = np.ceil(_LIT * (known.sum(0) - 1)).astype(int)
         chosen = np.take_along_axis(order, rank[None].clip(0), 0)
         return Picture(np.take_along_axis(colours, chosen[..., None], 0)[0], known.sum(0) >= _SEEN * len(known))
@@ -90,17 +92,19 @@ class Background:
         return Picture(sample(picture.colours, there), lookup(picture.known, there))
 
 
-def _surroundings(hole: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
-    """Figures of a similar size are compared together. Yield each group's box, and its numbered figures in cells."""
-    parts = ndimage.label(hole, np.ones((3, 3)))[0]
-    boxes, shapes = zip(*(reach_of(body, hole.shape, _LONGEST) for body in ndimage.find_objects(parts)), strict=True)
-    cells = np.array([len(hole[box]) / shape[0] for box, shape in zip(boxes, shapes, strict=True)])
-    for octave in np.unique(octaves := np.log2(cells).astype(int)):
-        members, covered = np.flatnonzero(octaves == octave), np.zeros_like(hole)
-        for index in members:
-            covered[boxes[index]] = True
-        shape = reduced(covered[box := bounds(covered)].shape, cells[members].max())
-        yield box, np.max([label * touched(parts[box] == label, shape) for label in members + 1], 0).astype(np.int32)
+@dataclass(frozen=True)
+class _Plated:
+    """A frame and its clean plate, for `mask` to compare as it does a photo and its views."""
+
+    frame: Picture
+    plate: Picture
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.frame.known.shape
+
+    def pictures(self, box: Box, shape: tuple[int, int]) -> list[Picture]:
+        return [self.frame.part(box, shape), self.plate.part(box, shape)]
 
 
 def _without_shadow(plate: Picture, rgb: np.ndarray, before: np.ndarray) -> Picture:

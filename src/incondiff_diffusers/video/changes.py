@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from ..base.fields import dilate, erode, lookup, pixel_grid, project, reduced, rescale, resize, sample, touched
-from .motion import CameraStep, flow, is_mostly_flat
+from ..geometry.stereo import optical_flow
+from .motion import CameraStep, is_mostly_flat
 
 _PIXELS = 320 * 180
 """The area at which frames are compared. More notices smaller things, and takes longer."""
@@ -36,19 +37,22 @@ def find_changes(
     """
     full = masks[0].shape
     shape = reduced(full, max(1, np.sqrt(masks[0].size / _PIXELS)))
-    small, is_flat = [resize(picture, shape) for picture in pictures], is_mostly_flat(steps)
+    small = [resize(picture, shape) for picture in pictures]
+    is_flat = is_mostly_flat(steps)
     clear = [~dilate(touched(mask, shape), 1 if is_flat else _PARALLAX_MARGIN) for mask in masks]
     from_first = list(accumulate(steps, lambda total, step: step.homography @ total, initial=np.eye(3)))
     grid = pixel_grid(shape)
     for index in range(1, len(small) - 1):
         in_first = project(rescale(grid, shape, full), np.linalg.inv(from_first[index]))
         planar = {end: rescale(project(in_first, from_first[end]), full, shape) for end in (0, -1)}
-        new, near, judged = clear[index].copy(), dilate(~clear[index], _NEAR) & is_flat, np.zeros(shape, bool)
+        new = clear[index].copy()
+        near = dilate(~clear[index], _NEAR) & is_flat
+        judged = np.zeros(shape, bool)
         # The homography misses parallax, and optical flow is bent by the change itself, so either may explain a pixel.
         for end, with_flow in ((0, False), (-1, False), (0, True), (-1, True)):
             places = planar[end]
             if with_flow:
-                places = sample(places, grid + flow(small[index][..., 0], sample(small[end], places)[..., 0]))
+                places = sample(places, grid + optical_flow(small[index][..., 0], sample(small[end], places)[..., 0]))
             seen = lookup(clear[end], places)
             new &= ~seen | _differs(small[index], sample(small[end], places))
             judged |= seen

@@ -11,7 +11,9 @@ from ..base.fields import Box, dilate, erode, rescale, resize
 from ..detection.objects import paint
 from ..images import bounds
 from ..removal.masks import apart_from
-from ..removal.things import Query, check_points
+from ..removal.query import Query, check_points
+from ..removal.things import find
+from ..scene import Frame, Scene
 from .background import Background
 from .clip import Clip, progress_bar
 from .masks import resized_mask
@@ -42,8 +44,15 @@ class Finder:
     """Finds the things that a query names or that are pointed `at`, without those to `keep`, in every frame."""
 
     def __init__(self, clip: Clip, query: Query, keep: list[FramePoint], at: list[FramePoint], file: IO[bytes]) -> None:
-        self.clip, self.query, self.classes, self.moving, self.file = clip, query, query.classes, query.moving, file
-        self.tracker, self._pictures, self._greys = Tracker(clip, self._segment, file), Shelf(file), Shelf(file)
+        self.clip = clip
+        self.query = query
+        self.classes = query.classes
+        self.moving = query.moving
+        self.file = file
+        self._named = Query(query.classes, lambda: query.segmenter)  # What moved is found later, against the stills.
+        self.tracker = Tracker(clip, self._segment, file)
+        self._pictures = Shelf(file)
+        self._greys = Shelf(file)
         for number, frame in enumerate(clip.frames("Reading") if keep or at else []):
             self._pictures[number] = resize(clip.rgb(frame.planes), segmented_shape(clip))
             self._greys[number] = clip.small(frame.planes[0])
@@ -57,9 +66,12 @@ class Finder:
 
     def add_attached(self, survey: Survey) -> None:
         """Grow the survey's holes by their shadows and carried things, and by whatever moved if that is sought."""
-        clip, background, grown = self.clip, Background(survey), Shelf(self.file)
+        clip = self.clip
+        background = Background(survey)
+        grown = Shelf(self.file)
         for number, frame in enumerate(clip.frames("Finding shadows")):
-            rgb, kept = resize(clip.rgb(frame.planes), clip.small_shape), self._union(self._kept, number)
+            rgb = resize(clip.rgb(frame.planes), clip.small_shape)
+            kept = self._union(self._kept, number)
             hole = survey.holes[number] | (self.moving and apart_from(background.moved(number, rgb), kept))
             grown[number] = background.attached(number, rgb, hole, kept)
         for number in range(clip.count):
@@ -67,17 +79,22 @@ class Finder:
 
     def _segment(self, rgb: np.ndarray, number: int, part: Box) -> np.ndarray:
         """The mask of the things in a `part` of a frame that are sought and not kept."""
-        mask, kept = np.zeros(rgb.shape[:2], bool), resized_mask(self._union(self._kept, number), rgb.shape[:2])[part]
-        things = self.query.segmenter.find(rgb[part], self.classes)
-        mask[part] = paint((own for own in things if kept[own.window][own.region(kept.shape)].mean() < 0.5), kept.shape)
+        mask = np.zeros(rgb.shape[:2], bool)
+        kept = resized_mask(self._union(self._kept, number), rgb.shape[:2])[part]
+        things = find(Scene(Frame(rgb[part])), self._named).taken
+        mask[part] = paint((thing for thing in things if thing.share_in(kept) < 0.5), kept.shape)
         return mask
 
     def _union(self, things: Sequence[Shelf], number: int) -> np.ndarray:
-        return np.any([np.zeros(self.clip.small_shape, bool), *(own[number] for own in things if number in own)], 0)
+        return np.any(
+            [np.zeros(self.clip.small_shape, bool), *(masks[number] for masks in things if number in masks)], 0
+        )
 
     def _follow(self, spot: FramePoint) -> Shelf:
         """The masks of the thing at a spot, both ways in time until it leaves or the shot ends."""
-        (x, y, start), clip, masks = spot, self.clip, Shelf(self.file)
+        x, y, start = spot
+        clip = self.clip
+        masks = Shelf(self.file)
         rgb = self._pictures[start]
         column, row = map(int, rescale(np.array([x, y], np.float32), clip.display_shape, rgb.shape).clip(0))
         if (found := self.query.segmenter.at(rgb, (column, row))) is None:
@@ -85,15 +102,18 @@ class Finder:
         masks[start] = resized_mask(paint([found], rgb.shape), clip.small_shape)
         every = max(1, round(_OUTLINE_SECONDS * clip.rate))
         for frames in (range(start + 1, clip.count), range(start - 1, -1, -1)):
-            mask, before = masks[start], self._greys[start]
+            mask = masks[start]
+            before = self._greys[start]
             points = points_of(mask, before)
             for number in progress_bar(frames, "Following", clip.progress):
                 grey = self._greys[number]
                 if camera_step(before, grey, mask) is None or not len(points := advanced(points, before, grey)):
                     break
-                mask, before = drawn(points, grey.shape), grey
+                mask = drawn(points, grey.shape)
+                before = grey
                 if (number - start) % every == 0 and (outline := self._outlined(number, mask)) is not None:
-                    mask, points = outline, points_of(outline, grey)
+                    mask = outline
+                    points = points_of(outline, grey)
                 masks[number] = mask
         return masks
 
@@ -101,7 +121,8 @@ class Finder:
         """The thing where it was `tracked` to, unless that outline is plainly of something else."""
         if not (core := erode(tracked, 2)).any():
             return None
-        rgb, (rows, columns) = self._pictures[number], bounds(core, 1)
+        rgb = self._pictures[number]
+        rows, columns = bounds(core, 1)
         box = rescale(np.array([columns.start, rows.start, columns.stop, rows.stop], np.float32), core.shape, rgb.shape)
         outline = resized_mask(paint([self.query.segmenter.around(rgb, box)], rgb.shape), core.shape)
         return outline if (outline & tracked).sum() > 0.5 * (outline | tracked).sum() else None

@@ -25,6 +25,7 @@ from ..base.fields import (
     spread,
     weighted,
 )
+from ..geometry.stereo import optical_flow
 from ..images import bounds
 
 BLACK = 16
@@ -62,26 +63,20 @@ def shifted(points: np.ndarray, x: float, y: float) -> np.ndarray:
     return cv2.transform(points, np.array([[1, 0, x], [0, 1, y]], np.float32))
 
 
-def flow(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(H, W, 2): how far each pixel of grey `a` has moved in `b`."""
-    height, width = a.shape
-    padding = (0, max(64 - height, 0)), (0, max(64 - width, 0))  # DIS needs room for its pyramid.
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    search.setPatchStride(4)
-    a, b = (np.pad(picture.astype(np.uint8), padding, "edge") for picture in (a, b))
-    return np.ascontiguousarray(search.calc(a, b, None)[:height, :width])  # type: ignore[call-overload]
-
-
 def camera_step(a: np.ndarray, b: np.ndarray, hidden: np.ndarray) -> CameraStep | None:
     """The camera's motion from grey frame `a` to `b`, judged outside `hidden`, or None if there is a cut between."""
     a, b = (_blanked(picture, ~hidden) for picture in (a, b))
-    spacing, step, followed = max(4, int(a.size**0.5 / 24)), CameraStep(np.eye(3)), 0.0
+    spacing = max(4, int(a.size**0.5 / 24))
+    step = CameraStep(np.eye(3))
+    followed = 0.0
     corners = cv2.goodFeaturesToTrack(a, 400, 0.005, spacing, mask=(~dilate(hidden, 10)).view(np.uint8))
     if corners is not None and len(corners) >= 8:
         there = cv2.calcOpticalFlowPyrLK(a, b, corners, corners.copy(), winSize=(17, 17), maxLevel=4)[0]
         back, found, _ = cv2.calcOpticalFlowPyrLK(b, a, there, there.copy(), winSize=(17, 17), maxLevel=4)
         good = ((length(back - corners) < 1) & (found > 0) & lookup(~hidden, there)).ravel()
-        p, q, followed = corners[good], there[good], good.mean()
+        p = corners[good]
+        q = there[good]
+        followed = good.mean()
         if len(p) >= 8 and (np.percentile(length(q - p), 60) > _NOISE or length(np.median(q - p, (0, 1))) > _CREEP):
             homography = _homography(p, q, a.shape)
             step = CameraStep(homography, float(np.percentile(length(project(p, homography) - q), 90)))
@@ -93,7 +88,8 @@ def camera_step(a: np.ndarray, b: np.ndarray, hidden: np.ndarray) -> CameraStep 
     both = ~hidden[::4, ::4] & lookup(~hidden, there)
     if both.sum() < 16:
         return step
-    before, after = blur(a, 2)[::4, ::4][both].astype(float), sample(blur(b, 2), there)[both].astype(float)
+    before = blur(a, 2)[::4, ::4][both].astype(float)
+    after = sample(blur(b, 2), there)[both].astype(float)
     change = np.median(np.abs(before - after))
     alike = np.cov(before, after)[0, 1] / (before.std() * after.std() + 1)
     return None if change > 4 and (followed < 0.15 or alike < 0.6) else step
@@ -124,18 +120,25 @@ class BackgroundStep:
     def __init__(
         self, a: np.ndarray, b: np.ndarray, hole_a: np.ndarray, hole_b: np.ndarray, camera: CameraStep
     ) -> None:
-        self._box, self._camera = bounds(hole_a, _SURROUNDINGS), camera
+        self._box = bounds(hole_a, _SURROUNDINGS)
+        self._camera = camera
         self._is_still = travel(camera.homography, b.shape) == 0
-        a, known, known_b = a[self._box], ~dilate(hole_a[self._box], 1), ~dilate(hole_b, 1)
-        planar, self._shape, cells = project(positions_in(self._box), camera.homography), a.shape, reduced(a.shape, 4)
+        a = a[self._box]
+        known = ~dilate(hole_a[self._box], 1)
+        known_b = ~dilate(hole_b, 1)
+        planar = project(positions_in(self._box), camera.homography)
+        self._shape = a.shape
+        cells = reduced(a.shape, 4)
         self._shift = planar - positions_in(self._box)
-        self._planar, self._weight = resize(planar, cells), np.zeros(cells, np.float32)
+        self._planar = resize(planar, cells)
+        self._weight = np.zeros(cells, np.float32)
         self._measured = self._parallax = np.zeros((*cells, 2), np.float32)
         # DIS finds large motion but is biased near a hole, so its rim is left to the exact method.
         rounds = [(_dense_flow, 5), (_lucas_kanade, 2), (_lucas_kanade, 2)]
         for method, rim in [] if self._is_still else rounds[-1:] if camera.parallax <= _FLAT else rounds:
             parallax = resize(self._parallax, a.shape)
-            warped, valid = sample(b, planar + parallax, cv2.INTER_CUBIC), known & lookup(known_b, planar + parallax)
+            warped = sample(b, planar + parallax, cv2.INTER_CUBIC)
+            valid = known & lookup(known_b, planar + parallax)
             rest = method(a, warped, valid)
             onward = pixel_grid(a.shape) + rest
             match = correlation(a, sample(warped, onward), valid, 9)
@@ -159,7 +162,8 @@ class BackgroundStep:
 
         Parallax is inverse depth times the camera's move, so one step's is nearly a linear map of the next one's.
         """
-        weight, used = self._weight, self._weight > 0
+        weight = self._weight
+        used = self._weight > 0
         if self._camera.parallax > _FLAT and used.any() and onward._weight.any():
             there = onward._inside(self._planar + self._parallax)
             theirs = sample(onward._parallax, rescale(there, onward._shape, onward._weight.shape))
@@ -183,7 +187,7 @@ class BackgroundStep:
 
 
 def _dense_flow(a: np.ndarray, b: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    return flow(_blanked(a, valid), _blanked(b, valid))
+    return optical_flow(_blanked(a, valid), _blanked(b, valid))
 
 
 def _lucas_kanade(a: np.ndarray, b: np.ndarray, valid: np.ndarray) -> np.ndarray:

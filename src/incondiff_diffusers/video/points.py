@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from ..base.fields import blur, closed, pixel_grid, sample, spread
+from ..geometry.stereo import optical_flow
 from ..images import bounds
-from .motion import flow
 
 _REACH = 40
 """How far a thing is looked for in the next frame, in pixels. More follows faster things, and takes longer."""
@@ -23,13 +23,15 @@ def advanced(points: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.nd
     """Move the points from one grey frame to its neighbour, and drop those that leave the picture."""
     if not len(points):
         return points
-    mask, motion = drawn(points, before.shape), np.zeros((*before.shape, 2), np.float32)
+    mask = drawn(points, before.shape)
+    motion = np.zeros((*before.shape, 2), np.float32)
     near = bounds(mask, _REACH + _REACH // 2)
     motion[near] = _motion_of_things(before[near], after[near], mask[near])
     points = points[shares_of(points, labels_of(mask)[pixels_of(points)]) > 0.05]  # Crumbs were left on the background.
     points[:, :2] += motion[pixels_of(points)]
     points[:, AGE] += 1
-    (y, x), (height, width) = pixels_of(points), before.shape
+    y, x = pixels_of(points)
+    height, width = before.shape
     return points[(x >= 0) & (y >= 0) & (x < width) & (y < height)]
 
 
@@ -65,11 +67,12 @@ def shares_of(points: np.ndarray, pieces: np.ndarray) -> np.ndarray:
 
 
 def _motion_of_things(a: np.ndarray, b: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Optical flow, which loses what is small, plain or fast; so a thing moves as one piece where that fits better.
+    """Optical which loses what is small, plain or fast; so a thing moves as one piece where that fits better.
 
     The mask's rim would stay behind with the background, so it is given the motion of the core.
     """
-    motion, a = flow(a, b), a.astype(np.float32)
+    motion = optical_flow(a, b)
+    a = a.astype(np.float32)
     misfit = (sample(b, pixel_grid(a.shape) + motion) - a) ** 2
     padded = np.pad(b, _REACH, "edge").astype(np.float32)
     _, things, boxes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))

@@ -7,9 +7,10 @@ import cv2
 import numpy as np
 
 from ..base.fields import Box, blur, length, pixel_grid, rescale, resize, sample, spread, weighted
+from ..geometry.stereo import optical_flow
 from ..images import bounds
 from .clip import Planes, YuvFrame
-from .motion import BLACK, BackgroundStep, flow, positions_in, shifted
+from .motion import BLACK, BackgroundStep, positions_in, shifted
 
 _FRINGE, _FEATHER = 1.5, 3.0
 """Pixels this near to a mask carry the obstacle's colour; over the next few, a frame's own pixels fade in."""
@@ -87,19 +88,26 @@ class HoleFill:
 def trace(picture: HeldFrame, path: Iterable[tuple[BackgroundStep, HeldFrame]]) -> HoleFill:
     """Follow the background behind a hole from frame to frame, until each pixel has come out or left the picture."""
     assert picture.clear is not None
-    grid, inside = positions_in(picture.box), np.ones(picture.hole.shape, np.float32)
-    points, gain, sources = grid, 1.0, []
+    grid = positions_in(picture.box)
+    inside = np.ones(picture.hole.shape, np.float32)
+    points = grid
+    gain = 1.0
+    sources = []
     wanted = (picture.clear[picture.box] < 1).astype(np.float32)
     left = cv2.dilate(wanted, np.ones((17, 17), np.uint8))  # With a margin, which `merge` may shift into the hole.
     found, way, drift, error = (np.zeros_like(left) for _ in range(4))
     for step, other in path:
         motion = step.at(points)
-        points, way, gain = points + motion[..., :2], way + motion[..., 2], gain * step.gain
+        points = points + motion[..., :2]
+        way = way + motion[..., 2]
+        gain = gain * step.gain
         left = left * cv2.remap(inside, points, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
         share = left * (1 if other.clear is None else sample(other.clear, points))
         if share.any():
             sources.append(Contribution(other.frame.planes, other.grey, points - grid, share, gain))
-            left, found, drift = left - share, found + share, drift + share * way
+            left = left - share
+            found = found + share
+            drift = drift + share * way
             error += share * (way if other.error is None else way + sample(other.error, points))
         if (left * wanted).max() < 0.01:
             break
@@ -119,15 +127,16 @@ def merge(a: HoleFill, b: HoleFill, weight_a: np.ndarray, weight_b: np.ndarray, 
     part = np.where(a.found > 1e-3, part, 1).astype(np.float32)
     both = np.minimum(a.found, b.found) > 0.99
     if (both & (np.abs(part - 0.5) < 0.45) & (a.drift + b.drift > _HARMLESS)).sum() > 64:
-        grey_a, grey_b = a.grey(box), b.grey(box)
-        apart = flow(np.where(a.found > 0.5, grey_a, grey_b), np.where(b.found > 0.5, grey_b, grey_a))
+        grey_a = a.grey(box)
+        grey_b = b.grey(box)
+        apart = optical_flow(np.where(a.found > 0.5, grey_a, grey_b), np.where(b.found > 0.5, grey_b, grey_a))
         apart = blur(weighted(apart, _faded(both.astype(np.float32)) / (1 + (length(apart) / 12) ** 4)), 3)
         sources = a.warped(weighted(apart, -part), 1 - part) + b.warped(weighted(apart, 1 - part), part)
     else:
         sources = [
-            replace(own, share=own.share * weight)
+            replace(source, share=source.share * weight)
             for fill, weight in ((a, 1 - part), (b, part))
-            for own in fill.sources
+            for source in fill.sources
         ]
     drift, error = ((1 - part) * x + part * y for x, y in ((a.drift, b.drift), (a.error, b.error)))
     return HoleFill(sources, np.maximum(a.found, b.found), drift, error)
@@ -147,7 +156,9 @@ def render(picture: HeldFrame, fill: HoleFill, bits: int) -> Planes:
 def _render(picture: HeldFrame, fill: HoleFill, indices: list[int], zero: int, top: int) -> Planes:
     """Render the planes with these `indices`, all of one size. `zero` is the level that exposure does not change."""
     assert picture.clear is not None
-    planes, small, box = [picture.frame.planes[index].copy() for index in indices], picture.hole.shape, picture.box
+    planes = [picture.frame.planes[index].copy() for index in indices]
+    small = picture.hole.shape
+    box = picture.box
     shape = planes[0].shape
     cover = resize(1 - picture.clear, shape)
     rows, columns = np.nonzero(cover > 1e-3)
@@ -156,9 +167,11 @@ def _render(picture: HeldFrame, fill: HoleFill, indices: list[int], zero: int, t
     here = np.stack([columns, rows], -1).astype(np.float32)
     in_box = shifted(rescale(here, shape, small)[None], -box[1].start, -box[0].start)[0]
     x, y = np.clip(in_box.round().astype(np.int32), 0, np.array(fill.found.shape[::-1]) - 1).T
-    cell, stretch = y * fill.found.shape[1] + x, np.array([shape[1] / small[1], shape[0] / small[0]], np.float32)
+    cell = y * fill.found.shape[1] + x
+    stretch = np.array([shape[1] / small[1], shape[0] / small[0]], np.float32)
 
-    totals, weight = np.zeros((len(planes), len(here)), np.float32), np.zeros(len(here), np.float32)
+    totals = np.zeros((len(planes), len(here)), np.float32)
+    weight = np.zeros(len(here), np.float32)
     for source in fill.sources:
         if (used := np.flatnonzero((source.share > 0.01).ravel()[cell])).size:
             share = _read_points(source.share, in_box[used])
@@ -168,7 +181,8 @@ def _render(picture: HeldFrame, fill: HoleFill, indices: list[int], zero: int, t
                 values = _read_points(source.planes[index], there, cv2.INTER_CUBIC).astype(np.float32)
                 total[used] += share * (zero + source.gain * (values - zero))
 
-    cover, missing = cover[rows, columns], weight < 0.01
+    cover = cover[rows, columns]
+    missing = weight < 0.01
     for plane, total in zip(planes, totals, strict=True):
         values = cover * total / np.maximum(weight, 0.01) + (1 - cover) * plane[rows, columns]
         plane[rows, columns] = np.clip(values + 0.5, 0, top)

@@ -18,7 +18,7 @@ from ..base.files import local, names_folder, nearest_folder, real, staged_folde
 from ..base.warnings import UnmatchedContextWarning, VideoWarning
 from ..detection import Segmenter
 from ..images import grow_mask, read_photo, save_photo
-from ..removal.things import Query
+from ..removal.query import Query
 from ..scene import Alignment
 from .clip import Clip
 from .filling import Filler
@@ -85,7 +85,8 @@ def inpaint_video(
         raise InputError("Pass either `masks`, or what to find: `remove` with `keep`, or `at`.")
     grow_mask(np.zeros((1, 1), bool), mask_grow)  # This refuses a bad value.
     clip = open_clip(clip, output, [masks, protect], save_mask, force, progress)
-    keep, at = check_spots(keep, "`keep`", clip), check_spots(at, "`at`", clip)
+    keep = check_spots(keep, "`keep`", clip)
+    at = check_spots(at, "`at`", clip)
     query = Query(() if remove is None else remove or [""], lambda: segmenter or Segmenter(device=str(pipe.device)))
 
     with ExitStack() as stack:
@@ -94,8 +95,8 @@ def inpaint_video(
         # The scratch file has no name, so no run leaves it behind. The system's folder for such files may be memory.
         scratch = stack.enter_context(tempfile.TemporaryFile(dir=nearest_folder(output)))
         protected = Shelf(scratch)
-        for number, own in enumerate([] if protect is None else read_masks(protect, clip)):
-            protected[number] = dilate(resized_mask(own, clip.small_shape), REACH)
+        for number, spared in enumerate([] if protect is None else read_masks(protect, clip)):
+            protected[number] = dilate(resized_mask(spared, clip.small_shape), REACH)
         finder = Finder(clip, query, keep, at, scratch) if masks is None else None
         holes = Shelf(scratch)
         for number, hole in enumerate(finder.masks() if finder else read_masks(masks, clip)):

@@ -2,10 +2,12 @@
 
 from collections.abc import Container
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 
 from ..base.fields import lookup, pixel_grid, project
+from ..geometry.coverage import by_coverage
 from .clip import Clip
 from .motion import CameraStep, camera_step, is_mostly_flat, travel
 from .shelf import Shelf
@@ -28,22 +30,31 @@ class Survey:
     """
 
     def __init__(self, clip: Clip, holes: Shelf, stills: Shelf, known: dict[int, CameraStep] | None = None) -> None:
-        self.clip, self.holes, self.stills = clip, holes, stills
+        self.clip = clip
+        self.holes = holes
+        self.stills = stills
         self.steps: list[CameraStep | None] = []
         """The camera's motion to each frame from the one before, or None where a shot starts."""
-        before, waited, travelled, side = None, 0, 0.0, max(clip.small_shape)
+        before = None
+        waited = 0
+        travelled = 0.0
+        side = max(clip.small_shape)
         for number, frame in enumerate(clip.frames("Following the camera")):
-            grey, hole = clip.small(frame.planes[0]), holes[number]
+            grey = clip.small(frame.planes[0])
+            hole = holes[number]
             if not is_mostly_flat([step := (known or {}).get(number)]) and before:
                 step = camera_step(before[0], grey, before[1] | hole)
             self.steps.append(step)
             if step:
-                waited, travelled = waited + 1, travelled + travel(step.homography, grey.shape) / side
+                waited = waited + 1
+                travelled = travelled + travel(step.homography, grey.shape) / side
             elif before:
                 stills[number - 1] = clip.rgb(before[2])
             is_end = step is None or number == clip.count - 1
             if is_end or waited >= _STILL_SECONDS * clip.rate or travelled >= _STILL_TRAVEL:
-                stills[number], waited, travelled = clip.rgb(frame.planes), 0, 0.0
+                stills[number] = clip.rgb(frame.planes)
+                waited = 0
+                travelled = 0.0
             before = grey, hole, frame.planes
 
     def step(self, number: int, direction: int) -> CameraStep | None:
@@ -70,20 +81,21 @@ class Survey:
         scores = {other: score for other, score in self._scores(number, points).items() if other not in used}
         chosen: list[int] = []
         best = np.zeros(len(points))
-        while scores and len(chosen) < _VIEWS:
-            gains = {other: np.maximum(score - best, 0).mean() for other, score in scores.items()}
-            other = max(gains, key=lambda other: gains[other])
-            if gains[other] <= (0.02 * best.mean() if chosen else 0):
+        for other in islice(by_coverage(scores, repeat_worth=0), _VIEWS):
+            if np.maximum(scores[other] - best, 0).mean() <= 0.02 * best.mean():
                 break
             chosen.append(other)
-            best = np.maximum(best, scores.pop(other))
+            best = np.maximum(best, scores[other])
         return chosen, best > 0
 
     def references(self, number: int, count: int) -> list[int]:
         """Stills that together see all of a frame's place several times, at times far from its own and each other's."""
         points = pixel_grid(self.clip.small_shape)[::16, ::16].reshape(-1, 2)
-        scores, chosen, need = self._scores(number, points), [number], np.ones(len(points))
-        stills, sees = np.array([*scores]), np.array([*scores.values()]) > 0
+        scores = self._scores(number, points)
+        chosen = [number]
+        need = np.ones(len(points))
+        stills = np.array([*scores])
+        sees = np.array([*scores.values()]) > 0
         while scores and len(chosen) <= count:
             seconds_apart = np.abs(stills[:, None] - chosen).min(1) / float(self.clip.rate)
             gains = sees @ need * np.minimum(seconds_apart / _APART_SECONDS, 1)
@@ -101,13 +113,19 @@ class Survey:
 
     def _scores(self, number: int, points: np.ndarray) -> dict[int, np.ndarray]:
         """How well each still of the shot sees each of the points."""
-        shape, scores = self.clip.small_shape, {}
+        shape = self.clip.small_shape
+        scores = {}
         for direction in (-1, 1):
-            homography, travelled, other, latest = np.eye(3), 0.0, number, 0.0
+            homography = np.eye(3)
+            travelled = 0.0
+            other = number
+            latest = 0.0
             while (step := self.step(other, direction)) is not None:
-                other, homography = other + direction, step.homography @ homography
+                other = other + direction
+                homography = step.homography @ homography
                 travelled += travel(step.homography, shape)
-                seconds, away = abs(other - number) / float(self.clip.rate), travel(homography, shape) / max(shape)
+                seconds = abs(other - number) / float(self.clip.rate)
+                away = travel(homography, shape) / max(shape)
                 if seconds > _SEARCH_SECONDS or away > 1.5:
                     break
                 if other in self.stills and seconds > 1.05 * latest:  # Far off, stills are tried more sparsely.

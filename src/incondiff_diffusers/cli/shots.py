@@ -1,0 +1,34 @@
+"""The photo files of `incondiff inpaint`, each read once however many parts it plays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..images import Photo, read_mask, read_photo
+from ..pipeline.image_processor import read_view
+from ..scene import Frame
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """A photo, and the mask that was given for it."""
+
+    path: Path
+    photo: Photo
+    mask: np.ndarray | None
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame.of(self.photo)
+
+    def as_view_of(self, photo: Photo) -> Frame:
+        """Its frame in the colour space of another `photo`. Usually that is its own."""
+        view = read_view(self.photo, None, photo)
+        return self.frame if view.equals(self.frame) else view
+
+
+def read_shot(path: Path, mask: Path | None, name: str = "image", mask_name: str = "mask_image") -> Shot:
+    photo = read_photo(path, name)
+    return Shot(path, photo, None if mask is None else read_mask(mask, photo.size, mask_name))
