@@ -271,6 +271,7 @@ def test_the_command_says_when_it_rounds_the_photo(run, capsys, pixels, name, bi
     [
         (b"\xff\x0a\xfa\x7f", "JPEG XL"),
         (b"\0\0\0\x0cJXL \r\n\x87\n\0\0\0\x14ftypjxl ", "JPEG XL"),
+        (b"v/1\x01\x02\0\0\0", "OpenEXR"),
         (cv2.imencode(".hdr", FLOATS[:2, :2])[1].tobytes(), "Radiance HDR"),
         (cv2.imencode(".pfm", FLOATS[:2, :2])[1].tobytes(), "PFM"),
         (b"8BPS\0\1" + bytes(6) + b"\0\3\0\0\0\1\0\0\0\1\0\x10\0\3", "deep Photoshop document"),

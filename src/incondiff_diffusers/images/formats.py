@@ -13,6 +13,7 @@ _UNREAD = {
     _VIDEO: "a video; use `incondiff video`, or export one frame as PNG",
     rb"\xff\x0a|\0\0\0\x0cJXL ": f"JPEG XL, which is not supported; {_EXPORT}",
     rb"II\xbc": f"JPEG XR, which is not supported; {_EXPORT}",
+    rb"v/1\x01": f"OpenEXR, which is not supported; {_EXPORT}",
     rb"#\?(RADIANCE|RGBE)": f"Radiance HDR, which is not supported; {_EXPORT}",
     rb"PF\s|P7\s": f"a colour PFM or a PAM, which is not supported; {_EXPORT}",
     rb"SDPX|XPDS|\x80\x2a\x5f\xd7|\xd7\x5f\x2a\x80": f"DPX or Cineon, which is not supported; {_EXPORT}",
