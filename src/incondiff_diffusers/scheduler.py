@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from diffusers.configuration_utils import ConfigMixin, register_to_config
@@ -57,20 +57,20 @@ def resampling_order(steps: int, jump_length: int, jump_n_sample: int) -> list[i
 
 
 class StepFactors(NamedTuple):
-    """All that one network call takes from the schedule, as floats, or as tensors that are read on the device."""
+    """All that one network call takes from the schedule."""
 
-    log_snr: Any
-    signal: Any
+    log_snr: float
+    signal: float
     """`signal` and `sigma` are the factors of Eq. 2 at this level."""
-    sigma: Any
-    clean: Any
+    sigma: float
+    clean: float
     """`clean` and `sample` are the weights in the mean of the next sample."""
-    sample: Any
-    noise: Any
+    sample: float
+    noise: float
     """The deviation of the reverse step (Eq. 3), as far as the jump keeps it."""
-    widest: Any
+    widest: float
     """The ratio of beta to the variance of Eq. 3."""
-    jump: Any
+    jump: float
     """The deviation of the noise that the jump adds; 0 if none follows."""
 
     def next_sample(
@@ -256,11 +256,6 @@ class InConDiffScheduler(SchedulerMixin, ConfigMixin):
         )
         previous = factors.next_sample(clean, sample, spread, noise, jump_noise)
         return InConDiffSchedulerOutput(previous, clean) if return_dict else (previous, clean)
-
-    def step_table(self, eta: float | None = None) -> list[StepFactors]:
-        """The factors that `step` would use for each of `timesteps`, if `jump_tolerance` drops none of them."""
-        eta, following = self._checked_eta(eta), [*self._order[1:], None]
-        return [self._factors(*steps, eta) for steps in zip(self._order, following, strict=True)]
 
     def split_output(self, model_output: torch.Tensor, channels: int) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Split the model's output into the prediction and the channels of a learned variance."""

@@ -37,6 +37,7 @@ from incondiff_diffusers.app.runner import JobRunner
 from incondiff_diffusers.app.storage import Store
 from incondiff_diffusers.cli import main
 from incondiff_diffusers.images import Photo, read_photo, save_photo
+from incondiff_diffusers.images.iptc import Iptc
 
 from helpers.figures import keyed_segmenter, shot
 from helpers.pipelines import make_pipe, seeded
@@ -232,6 +233,7 @@ def test_a_download_without_location_has_it_nowhere(tmp_path, ending):
     exif.update({Base.Artist: "Ada", IFD.GPSInfo: {GPS.GPSMapDatum: "Lilliput"}})
     xmp = b'<a xmlns:photoshop="http://ns.adobe.com/photoshop/1.0/" photoshop:City="Lilliput"/>'
     info = {"exif": exif.tobytes(), "xmp": xmp, "text": {"exif:GPSMapDatum": "Lilliput", "Copyright": "Ada's"}}
+    info["iptc"] = Iptc({90: [b"Lilliput"], 80: [b"Ada"]})
     result = session.remove(photo=session.upload(Photo(shot(60), info=info)), strokes=DOT)
     for location in (True, False):
         kept = str(session.download(result, ending, location=location).info)

@@ -174,7 +174,7 @@ def test_frames_of_any_format_are_read_or_refused_by_name():
     assert sorted(file.name for file in Path("out").iterdir()) == [f"{number}.png" for number in range(6)]
     assert_array_equal(read_photo("out/5.png").colour[:, 40:], deep[:, 40:, ::-1])
     Path("frames/6.exr").write_bytes(b"v/1\x01")
-    with pytest.raises(InputError, match=r"6\.exr.* not in a known picture format"):
+    with pytest.raises(InputError, match=r"6\.exr.* is OpenEXR"):
         run("frames", "out.mp4", HOLES[0])
     Image.fromarray(wall()).save("frames/6.gif", save_all=True, append_images=[Image.fromarray(wall(1))])
     with pytest.raises(InputError, match=r"6\.gif is an animation"):
