@@ -12,6 +12,7 @@ from .base.warnings import (
     RemovalWarning,
     SkippedFileWarning,
     StrangerCheckWarning,
+    UnchangedFillWarning,
     UnextendedWarning,
     UnmatchedContextWarning,
     VideoWarning,
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from .pipeline.auto_pipeline import register
     from .pipeline.modular_blocks import InConDiffInpaintBlocks
     from .pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
-    from .removal import choose_views, remove_objects
+    from .removal import choose_views, remove_everywhere, remove_objects
     from .scene import Alignment
     from .scheduler import InConDiffScheduler
 
@@ -37,6 +38,7 @@ _MODULES = {
     "Segmenter": "detection",
     "choose_views": "removal",
     "register": "pipeline.auto_pipeline",
+    "remove_everywhere": "removal",
     "remove_objects": "removal",
 }
 _WARNINGS = [name for name in dir() if name.endswith("Warning")]

@@ -44,7 +44,8 @@ def test_a_view_brings_the_border_closer_to_the_truth_and_the_photo_is_unchanged
 @pytest.mark.parametrize("reach", [12, 48])
 def test_without_a_view_the_border_beats_the_mean_colour(rendered, reach, request):
     if reach == 48 and request.node.callspec.params["rendered"] == "room 1":
-        request.applymarker(pytest.mark.xfail(reason="Far from the photo, the invention misses what this room holds."))
+        reason = "Far from the photo, the invention misses what this room holds."
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     truth, new, _, alone = rendered
     flat, region = np.broadcast_to(truth[~new].mean(0).astype(np.uint8), truth.shape), new & dilate(~new, reach)
     assert psnr(alone.images[0], truth, region) > psnr(flat, truth, region)

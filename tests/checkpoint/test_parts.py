@@ -61,11 +61,17 @@ def test_flat_attention_costs_quality_with_one_view(pipe, score, photos):
 
 @pytest.fixture(scope="module")
 def on_a_real_pair(pipe, score):
-    """The scores of scikit-image's stereo pair, as usual and with flat attention."""
+    """The scores of scikit-image's stereo pair, as usual and with flat attention. One seed alone is too noisy."""
     truth, hole, view = demo_case()
-    usual = score(fill(pipe, truth, hole, view, ignore_strangers=False), truth, hole)
+
+    def mean_scores():
+        fills = (fill(pipe, truth, hole, view, ignore_strangers=False, generator=seeded(seed)) for seed in range(3))
+        scores = [score(filled, truth, hole) for filled in fills]
+        return {name: np.mean([each[name] for each in scores]) for name in ("hole_psnr", "lpips", "hole_lpips")}
+
+    usual = mean_scores()
     with flat_attention(pipe.transformer):
-        return usual, score(fill(pipe, truth, hole, view, ignore_strangers=False), truth, hole)
+        return usual, mean_scores()
 
 
 def test_flat_attention_looks_worse_on_a_real_pair(on_a_real_pair):
@@ -73,7 +79,7 @@ def test_flat_attention_looks_worse_on_a_real_pair(on_a_real_pair):
     assert flat["lpips"] > usual["lpips"] and flat["hole_lpips"] > usual["hole_lpips"], (usual, flat)
 
 
-@pytest.mark.xfail(reason="The bundled weights are at this bound, and another seed or processor falls short of it.")
+@pytest.mark.xfail(reason="With the bundled weights it costs 2.4% of LPIPS, and no PSNR.", raises=AssertionError)
 def test_flat_attention_costs_as_much_on_a_real_pair(on_a_real_pair):
     usual, flat = on_a_real_pair
     assert flat["hole_psnr"] < usual["hole_psnr"] - 0.3 or flat["lpips"] > 1.03 * usual["lpips"], (usual, flat)

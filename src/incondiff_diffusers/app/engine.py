@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..base import InputError
-from ..base.warnings import InpainterWarning, StrangerCheckWarning, UnmatchedContextWarning
+from ..base.warnings import InpainterWarning, StrangerCheckWarning, UnchangedFillWarning, UnmatchedContextWarning
 from ..detection import Segmenter
 from ..detection.classes import MOVING, split_names
 from ..detection.objects import Found, paint
@@ -186,7 +186,7 @@ class Engine:
             logging.getLogger(__name__).warning("%s", warning.message)
             if issubclass(warning.category, StrangerCheckWarning):
                 notes.append("The other photos could not be searched for strangers, so check the fill for them.")
-            elif issubclass(warning.category, InpainterWarning):
+            elif issubclass(warning.category, InpainterWarning | UnchangedFillWarning):
                 notes.append(str(warning.message))
         left_out = [report.left_out for report in result.context_reports[0]]
         return Fill(signed(result.images[0]), result.coverage[0] if result.coverage else None, left_out, notes)

@@ -25,6 +25,10 @@ class StrangerCheckWarning(UserWarning):
     """The detector could not be loaded, so only the views' disagreement keeps strangers out."""
 
 
+class UnchangedFillWarning(UserWarning):
+    """The fill looks like what was masked, since the views show the same there."""
+
+
 class UnextendedWarning(UserWarning):
     """`extend="auto"` added nothing, since no view saw a whole strip beyond the photo."""
 

@@ -17,12 +17,14 @@ from ..images.border import read_extend
 from ..images.canvas import check_border
 from ..images.signature import signed
 from ..removal.choice import Album
-from ..removal.query import check_points
+from ..removal.query import check_boxes, check_points
+from .everywhere import check_everywhere, cleared
 from .files import Files, list_files
 from .model import (
     add_inpainter_arguments,
     add_model_arguments,
     add_segmenter_argument,
+    box,
     check_classes,
     check_inpainter,
     point,
@@ -42,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--remove", **classes, help="what to take out, such as person,car; moving for whatever moved; or a preset")
     points = dict[str, Any](type=point, action="append", default=[], metavar="X,Y")
     add("--at", **points, help="take out the thing at this pixel, whatever it is; may be repeated")
+    add("--box", type=box, action="append", default=[], metavar="L,T,R,B", help="take out the whole thing in this box")
+    add("--everywhere", action="store_true", help="take what is marked in the first photo out of all the photos")
     add("--keep", **points, help="spare the thing at this pixel; may be repeated")
     add("--mask", type=Path, help="white is filled; a file, or a folder with one named after each photo")
     add("--extend", metavar="SIDES", help="widen the frame: LEFT,TOP,RIGHT,BOTTOM pixels, a ratio as in 16:9, or auto")
@@ -80,6 +84,8 @@ def run(options: argparse.Namespace) -> None:
     named = [(path, mask) for path, mask in context if not path.is_dir()]
     others = [path for pair in named for path in pair if path] + [options.protect] * bool(options.protect)
     listed = list_files(options, others)
+    if options.everywhere:
+        listed[1:] = [files._replace(mask=None) for files in listed[1:]]
 
     # Bad files are refused before torch is loaded. Only the first photo is held, so memory does not grow with the rest.
     first = _checked(listed[0], options)
@@ -87,6 +93,11 @@ def run(options: argparse.Namespace) -> None:
         _checked(files, options)
     for flag, points in {"--at": options.at, "--keep": options.keep}.items():
         check_points(points, flag, first.frame.shape)
+    options.box = check_boxes(options.box, "--box", first.frame.shape)
+    if options.everywhere:
+        for files, pictures in cleared(options, listed, first.mask):
+            _save(pictures, files.outputs, options)
+        return
     views = [read_shot(path, mask, "context_image", "context_mask") for path, mask in named]
     sources = [path for path, _ in context if path.is_dir()] + [files.photo for files in listed if len(listed) > 1]
     skip = [path for files in listed for path in (files.mask, *files.outputs.values()) if path] + others
@@ -143,18 +154,23 @@ def _save(pictures: dict[str, Photo], paths: dict[str, Path], options: argparse.
 
 
 def _check_flags(options: argparse.Namespace) -> None:
-    if not (options.mask or options.remove or options.at or options.extend is not None):
-        options.refuse("say what to fill, with --remove, --at or --mask, or widen the frame with --extend")
+    has_spots = bool(options.at or options.box)
+    if not (options.mask or options.remove or has_spots or options.extend is not None):
+        options.refuse("say what to fill, with --remove, --at, --box or --mask, or widen the frame with --extend")
+    if options.everywhere:
+        check_everywhere(options)
     if options.extend is not None:
         options.extend = read_extend(options.extend, "--extend")
     if options.extend == "auto" and not options.context and len(options.photo) == 1:
         raise InputError("--extend auto needs a --context, to see how far; or give the sides, as in 200,0,200,0.")
-    if not (options.mask or options.remove or options.at) and (options.keep or options.save_mask):
-        raise InputError("--keep and --save-mask are about what is removed, so they need --remove or --at.")
-    if (options.at or options.keep) and options.mask:
-        raise InputError("--at and --keep choose among what is found, so they take no --mask.")
-    if (options.at or options.keep) and len(options.photo) > 1:
-        raise InputError("--at and --keep are points of one photo; give the others with --context.")
+    if not (options.mask or options.remove or has_spots) and (options.keep or options.save_mask):
+        raise InputError("--keep and --save-mask are about what is removed, so they need --remove, --at or --box.")
+    if (has_spots or options.keep) and options.mask:
+        raise InputError("--at, --box and --keep choose among what is found, so they take no --mask.")
+    if (has_spots or options.keep) and len(options.photo) > 1 and not options.everywhere:
+        raise InputError(
+            "--at, --box and --keep are points of one photo; give the others with --context, or add --everywhere."
+        )
     if options.keep_strangers and options.ignore:
         raise InputError("--keep-strangers brings in what --ignore keeps out; choose one.")
     if options.remove and (options.mask or options.ignore):

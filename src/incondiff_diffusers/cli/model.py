@@ -84,6 +84,14 @@ def point(text: str, counts: Sequence[int] = (2,)) -> tuple[int, ...]:
     return tuple(int(float(part)) for part in parts)
 
 
+def box(text: str) -> tuple[int, ...]:
+    try:
+        return point(text, (4,))
+    except argparse.ArgumentTypeError:
+        message = f"{text!r} is not a box; give its left, top, right and bottom in pixels, as in 120,340,400,720"
+        raise argparse.ArgumentTypeError(message) from None
+
+
 def warn(message: str) -> None:
     print(f"incondiff: warning: {message}", file=sys.stderr)
 
@@ -122,6 +130,12 @@ def load_pipeline(options: argparse.Namespace) -> "InConDiffInpaintPipeline":
     pipe = InConDiffInpaintPipeline.from_pretrained(options.checkpoint or bundled_checkpoint())
     pipe.set_progress_bar_config(disable=not sys.stderr.isatty(), leave=False)
     return pipe.to(options.device)
+
+
+def load_matcher(options: argparse.Namespace) -> Any:
+    from ..geometry.learned import TransformersMatcher
+
+    return TransformersMatcher.from_pretrained(options.matcher) if options.matcher else None
 
 
 def check_classes(options: argparse.Namespace, names: Sequence[str] | None) -> None:

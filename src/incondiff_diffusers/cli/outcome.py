@@ -1,4 +1,4 @@
-"""What `incondiff inpaint` tells the user about each result."""
+"""What `incondiff inpaint` writes, and tells the user, for each result."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..images import Photo, read_photo
 from ..images.border import Border
 from .model import warn
 
@@ -14,13 +15,16 @@ _MUCH = 0.3
 """The share of a fill from which the command says how less of it could be invented."""
 
 
-def tell_outcome(
-    options: argparse.Namespace, path: Path, views: Sequence[Path], hole: np.ndarray, result: Any, advice: Sequence[str]
-) -> None:
-    """Name the `views` that were left out, the new size, and the share that was invented; if much, with `advice`."""
-    for view, report in zip(views, result.context_reports[0], strict=True):
-        if report.left_out:
-            warn(f"{view} {report.left_out} {path} and was left out")
+def outputs_of(options: argparse.Namespace, hole: np.ndarray, result: Any) -> dict[str, Photo]:
+    """What to write for each flag."""
+    outputs = {"--output": result.images[0], "--save-mask": read_photo(hole)}
+    if options.coverage:
+        outputs["--coverage"] = read_photo((255 * result.coverage[0]).round().astype(np.uint8))
+    return outputs
+
+
+def tell_outcome(options: argparse.Namespace, path: Path, hole: np.ndarray, result: Any, advice: Sequence[str]) -> None:
+    """Name the new size, and the share that was invented; if that is much, with `advice`."""
     border = result.borders[0] if result.borders else Border()
     if any(border):
         size = "x".join(map(str, result.images[0].size))

@@ -11,7 +11,7 @@ import numpy as np
 from ..base import InputError
 from ..base.warnings import UnextendedWarning, UnmatchedContextWarning
 from ..detection.objects import Found
-from ..images import Photo, read_mask, read_photo
+from ..images import Photo, read_mask
 from ..images.border import Border, Extend
 from ..pipeline.extent import border_for
 from ..removal.choice import Album
@@ -21,8 +21,8 @@ from ..removal.things import find
 from ..scene import Scene
 from ..scene.selection import MOST_VIEWS
 from .files import Files
-from .model import load_handover, load_pipeline, load_query, warn
-from .outcome import advice_for, tell_outcome
+from .model import load_handover, load_matcher, load_pipeline, load_query, warn
+from .outcome import advice_for, outputs_of, tell_outcome
 from .shots import Shot, read_shot
 
 _SOUGHT = 4
@@ -73,7 +73,7 @@ class Remover:
     @property
     def finds(self) -> bool:
         """Whether the masks are to be found, rather than given."""
-        return bool(self.options.remove or self.options.at)
+        return bool(self.options.remove or self.options.at or self.options.box)
 
     def hold(self, shot: Shot) -> Shot:
         """Keep a shot in memory, in place of the one that was used longest ago."""
@@ -98,22 +98,21 @@ class Remover:
         return setting
 
     def load(self) -> None:
-        from ..geometry.learned import TransformersMatcher
-
         options = self.options
         self.pipe = load_pipeline(options)
         self.handover = load_handover(options)
         if options.coverage and not self.pipe.transformer.is_guided:
             raise InputError("--coverage needs a guided checkpoint, such as the bundled one.")
-        self.matcher = TransformersMatcher.from_pretrained(options.matcher) if options.matcher else None
+        self.matcher = load_matcher(options)
         self.query = load_query(options, options.remove or options.ignore or (), options.only_moving)
 
     def mark(self, path: Path) -> Marks:
         """Find what is to go from a photo."""
         options = self.options
         shot = self.shot(path)
-        setting = self._setting(shot, self.query.outlines(shot.frame, options.at) | self.query.moving, {})
-        things = find(setting.scene, self.query, options.keep, options.at)
+        spots = options.at + options.box
+        setting = self._setting(shot, self.query.outlines(shot.frame, spots) | self.query.moving, {})
+        things = find(setting.scene, self.query, options.keep, spots)
         if not things.taken:
             warn(f"{path}: found no {self.query.sought}, so {self._no_outcome}")
         masks = mask(things.overview, things.taken, things.kept, protected(options, shot.photo))
@@ -148,11 +147,11 @@ class Remover:
             )
         may_be_parked = any(result.context_used[0]) and bool(set(self.query.classes) - {"person"})
         advice = list(advice_for(options, setting.passed_over, may_be_parked))
-        tell_outcome(options, path, setting.paths, hole, result, advice)
-        outputs = {"--output": result.images[0], "--save-mask": read_photo(hole)}
-        if options.coverage:
-            outputs["--coverage"] = read_photo((255 * result.coverage[0]).round().astype(np.uint8))
-        return outputs
+        for view, report in zip(setting.paths, result.context_reports[0], strict=True):
+            if report.left_out:
+                warn(f"{view} {report.left_out} {path} and was left out")
+        tell_outcome(options, path, hole, result, advice)
+        return outputs_of(options, hole, result)
 
     @property
     def _no_outcome(self) -> str:

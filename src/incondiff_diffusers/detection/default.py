@@ -77,6 +77,9 @@ class DefaultModel:
                 return found
         return self.outliner.at(rgb, point)
 
+    def within(self, rgb: np.ndarray, corners: np.ndarray) -> Found:
+        return self.outliner.whole(rgb, corners)
+
     def _named_at(self, rgb: np.ndarray, point: tuple[int, int]) -> Iterator[Found]:
         boxes = [box for box in self.detector(rgb, self.classes, point) if box.sure]
         for box, *carried in sorted(_with_carried(boxes), key=lambda parts: area(parts[0].corners)):

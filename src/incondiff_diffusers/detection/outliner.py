@@ -24,6 +24,8 @@ _ROOM = 0.045
 """The network cuts off an elbow outside its box, so it is also given one that is larger by this share."""
 _SLACK = 0.1
 """How far a thing may reach out of its box, as a share of the box's size."""
+_SPECK = 0.02
+"""A separate part with less than this share of a boxed thing is none of it."""
 _LEAST_SCORE = 0.7
 """The overlap that the network must predict for its own outline of something unnamed or doubted."""
 
@@ -53,6 +55,16 @@ class Outliner:
         core = outlines[0] if len(outlines) > 1 else None
         return Found(label, window, np.any(outlines, 0), sure or bool(scores[1] >= _LEAST_SCORE), core)
 
+    def whole(self, rgb: np.ndarray, box: np.ndarray) -> Found:
+        """All of the thing in a `box`. Of a ship, the network offers hull, sails and both; they are joined."""
+        window = surroundings(box, rgb.shape)
+        crop = cut_out(rgb, window)
+        corners = _within(window, box.reshape(2, 2)).ravel()
+        (logits,), _ = self._run(crop, _LARGE_SIDE, "input_boxes", corners[None], several=True)
+        parts = ndimage.label(resize(logits.max(0), crop.shape) > _EDGE_LOGIT)[0]
+        is_large = np.bincount(parts.ravel()) > _SPECK * np.count_nonzero(parts)
+        return Found("thing", window, _tidied(is_large[parts] & (parts > 0), corners))
+
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
         """The whole thing at a point (x, y): the largest clear outline in the first surroundings that hold one."""
         reach, size, best = max(max(rgb.shape) / 12, _SMALL_SIDE / 2), np.array(rgb.shape[1::-1]), None
@@ -60,7 +72,7 @@ class Outliner:
             (left, top), (right, bottom) = (np.clip(np.add(point, way), 0, size).astype(int) for way in (-reach, reach))
             window = np.s_[top:bottom, left:right]
             crop, spot = cut_out(rgb, window), _within(window, np.array([point]) + 0.5)
-            (logits,), (scores,) = self._run(crop, _LARGE_SIDE, "input_points", spot[None])
+            (logits,), (scores,) = self._run(crop, _LARGE_SIDE, "input_points", spot[None], several=True)
             x, y = (spot[0] * crop.shape[1::-1]).astype(int)
             is_cut = False
             for own, score in zip(logits, scores, strict=True):
@@ -78,14 +90,16 @@ class Outliner:
                 return best
             reach *= 2.5
 
-    def _run(self, crop: np.ndarray, side: int, kind: str, prompts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _run(
+        self, crop: np.ndarray, side: int, kind: str, prompts: np.ndarray, several: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """For each prompt, given from 0 to 1 across the crop: the logits of its outlines, and their scores."""
         given: dict[str, Any] = {kind: torch.tensor(prompts * side, dtype=torch.float32, device=self.device)[None]}
         with inference(self.device):
             features = self.models[side].get_image_embeddings(normalized(crop, (side, side), self.device))
         with exactly(self.device):
             given["image_embeddings"] = [feature.float() for feature in features]
-            output = self.models[side](**given, multimask_output=kind == "input_points")
+            output = self.models[side](**given, multimask_output=several)
         return output.pred_masks[0].cpu().numpy(), output.iou_scores[0].cpu().numpy()
 
 

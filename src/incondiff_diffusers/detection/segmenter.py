@@ -59,6 +59,10 @@ class Segmenter:
         """The thing in a box: left, top, right and bottom."""
         return self._default.outliner.around(rgb, "thing", corners[None], quick=True)
 
+    def within(self, rgb: np.ndarray, corners: Sequence[int]) -> Found:
+        """The whole thing in a box that a user drew, with every part of it. This always takes the default networks."""
+        return self._default.within(rgb, np.array(corners, float))
+
     def at(self, rgb: np.ndarray, point: tuple[int, int]) -> Found | None:
         """The thing at (x, y), whatever it is. This always takes the default networks."""
         return self._default.at(rgb, point)

@@ -37,7 +37,7 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
         return [same_spot.get(index) for index in range(1, len(photos))]
     # A user's matcher need not be safe for threads.
     proposed = {index: matcher(image.rgb, photos[index].rgb) for index in usable[1:]} if matcher is not None else {}
-    detected = for_each(lambda index: detect(photos[index].grey, photos[index].known), usable)
+    detected = for_each(lambda index: photos[index].remembered(_keypoints), usable)
     usable = [index for index in usable if not (index and is_mirrored(detected[0], detected[index]))]
     detected = {index: detected[index] for index in usable}
 
@@ -46,7 +46,7 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
         return match_sparsely(image, photos[index], detected[0], plain, proposed.get(index))
 
     sparse = _found(for_each(fit, usable[1:]))
-    links = _match_views(photos, detected, sorted(sparse, key=lambda index: -len(sparse[index].points))[:_PARTNERS])
+    links = _match_views(photos, usable[1:], sorted(sparse, key=lambda index: -len(sparse[index].points))[:_PARTNERS])
     pairs = _from_image(sparse) | links
     cameras = place_cameras([photo.shape for photo in photos], pairs) if links else None
     # What the views share with each other is a better start than what each shares with the image.
@@ -66,6 +66,10 @@ def align(image: View, views: Sequence[View], matcher: Matcher | None = None) ->
         pairs = _from_image(matches) | links
         matches |= _verifiable(image, triangulate(photos, refine_cameras(cameras, pairs), pairs))
     return [(matches | same_spot).get(index) for index in range(1, len(photos))]
+
+
+def _keypoints(view: View) -> Keypoints:
+    return detect(view.grey, view.known)
 
 
 def _found(results: dict[_Key, Correspondences | None]) -> dict[_Key, Correspondences]:
@@ -92,26 +96,26 @@ def _verifiable(image: View, matches: dict[int, Correspondences]) -> dict[int, C
 
 
 def _match_views(
-    photos: Sequence[View], keypoints: dict[int, Keypoints], partners: Sequence[int]
+    photos: Sequence[View], views: Sequence[int], partners: Sequence[int]
 ) -> dict[tuple[int, int], Correspondences]:
-    """Dense matches between each view and the one of the `partners` that tells most about its depth."""
-    views = [index for index in keypoints if index]
-    options = {(min(a, b), max(a, b)) for a in views for b in partners if a != b}
-
-    def fit(pair: tuple[int, int]) -> Correspondences | None:
-        a, b = pair
-        found = verified(photos[a].shape, photos[b].shape, match_keypoints(keypoints[a], keypoints[b]))
-        return found if found and len(found.points) >= MIN_INLIERS else None
-
-    def grow(pair: tuple[int, int]) -> Correspondences:
-        a, b = pair
-        seeds = sparse[pair].sample(photos[a].known, _SEEDS)
-        return _match_densely(photos[a], photos[b], keypoints[a], keypoints[b], seeds) or sparse[pair]
-
-    sparse = _found(for_each(fit, sorted(options)))
+    """Dense matches between each of the `views` and the one of the `partners` that tells most about its depth."""
+    options = sorted({(min(a, b), max(a, b)) for a in views for b in partners if a != b})
+    sparse = _found(for_each(lambda pair: photos[pair[0]].remembered(_sparse_link, photos[pair[1]]), options))
     ranked = sorted(sparse, key=lambda pair: -_depth_information(sparse[pair]))
     chosen = {next((pair for pair in ranked if index in pair), None) for index in views}
-    return for_each(grow, (pair for pair in ranked if pair in chosen))
+    pairs = (pair for pair in ranked if pair in chosen)
+    return _found(for_each(lambda pair: photos[pair[0]].remembered(_dense_link, photos[pair[1]]), pairs))
+
+
+def _sparse_link(a: View, b: View) -> Correspondences | None:
+    found = verified(a.shape, b.shape, match_keypoints(a.remembered(_keypoints), b.remembered(_keypoints)))
+    return found if found and len(found.points) >= MIN_INLIERS else None
+
+
+def _dense_link(a: View, b: View) -> Correspondences | None:
+    sparse = a.remembered(_sparse_link, b)
+    keypoints = a.remembered(_keypoints), b.remembered(_keypoints)
+    return sparse and (_match_densely(a, b, *keypoints, sparse.sample(a.known, _SEEDS)) or sparse)
 
 
 def _depth_information(matches: Correspondences) -> float:

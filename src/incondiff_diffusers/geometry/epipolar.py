@@ -96,14 +96,14 @@ def fit_epipolar(
     epipole = epipole / np.sqrt(np.mean(speed**2))
 
     # The matrix leaves near and far open. With ordinary lenses, only one reading puts the scene before both cameras.
-    camera, view_camera = _default_intrinsics(shape), _default_intrinsics(view_shape)
+    camera, view_camera = default_intrinsics(shape), default_intrinsics(view_shape)
     rays = project(p[inliers][:200], np.linalg.inv(camera)), project(q[inliers][:200], np.linalg.inv(view_camera))
     pose = cv2.recoverPose(view_camera.T @ matrix @ camera, *rays, np.eye(3), distanceThresh=1e6)  # type: ignore[call-overload]
     centre = -pose[1].T @ pose[2].ravel()
     return Epipolar(plane, epipole * (1 if centre @ np.linalg.solve(camera, epipole) > 0 else -1)), inliers
 
 
-def _default_intrinsics(shape: tuple[int, ...]) -> np.ndarray:
+def default_intrinsics(shape: tuple[int, ...]) -> np.ndarray:
     focal = max(shape[:2])
     return np.array([[focal, 0, shape[1] / 2], [0, focal, shape[0] / 2], [0, 0, 1]])
 

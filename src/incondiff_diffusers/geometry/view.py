@@ -1,6 +1,9 @@
 """A photo at working size, and the pixels of it that may be read."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
@@ -8,6 +11,8 @@ import numpy as np
 from ..base.fields import Box, contrast, grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
 from .grain import Grain
 from .segments import find_segments
+
+_Result = TypeVar("_Result")
 
 WORKING_PIXELS = 512 * 512
 """Geometry and the denoiser see a photo with at most this many pixels."""
@@ -28,6 +33,7 @@ class View:
     def __init__(self, rgb: np.ndarray, unknown: np.ndarray | None = None, pixels: int = WORKING_PIXELS) -> None:
         """Nothing that a view hands out depends on its `unknown` pixels."""
         self.pixels = pixels
+        self._remembered: WeakKeyDictionary[View, dict[Callable, Any]] = WeakKeyDictionary()
         self.shape = working_shape(rgb.shape, pixels)
         # A large photo is read whole only once, into twice the working size. That serves all but the finest detail.
         self.full_shape = rgb.shape[:2]
@@ -42,6 +48,13 @@ class View:
             self.known = ~touched(covered, self.shape)
             self.rgb = spread(self.rgb.astype(np.float32), self.known).round().astype(np.uint8)
             cv2.copyTo(resize(self.rgb, covered.shape), covered.view(np.uint8), self._medium)
+
+    def remembered(self, work: Callable[..., _Result], *other: "View") -> _Result:
+        """The result of `work` on this view, and on one `other` if given. It is worked out once for all holes."""
+        results = self._remembered.setdefault(other[0] if other else self, {})
+        if work not in results:
+            results[work] = work(self, *other)
+        return results[work]
 
     @cached_property
     def grey(self) -> np.ndarray:

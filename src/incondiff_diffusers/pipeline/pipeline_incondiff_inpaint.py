@@ -33,6 +33,7 @@ from .inpainter import Inpainter
 from .loaders import InConDiffLoraLoaderMixin
 from .pipeline_output import OUTPUT_TYPES, batched, build_output, output_size, postprocess
 from .sampling import CALLBACK_TENSORS, TEXT_TENSORS, PhotoState, WindowState, check_whole_numbers, retrieve_timesteps
+from .unchanged import warn_of_unchanged
 
 StepCallback = Callable[[Any, int, torch.Tensor, dict[str, Any]], dict[str, Any] | None]
 
@@ -178,7 +179,10 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         ip_adapter_image: None = None,
         ip_adapter_image_embeds: None = None,
     ) -> Any:
-        """Fill the white part of `mask_image` in `image`. At full `strength`, nothing under the mask reaches the fill.
+        """Fill the white part of `mask_image` in `image`.
+
+        At full `strength`, the pixels under the mask are never copied and never steer the alignment. They are read only
+        to find the same thing in the views.
 
         Args:
             image: A PIL image, path, array or tensor, or a batch of them.
@@ -187,7 +191,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             extend: Widen the frame by (left, top, right, bottom) pixels, to an aspect ratio such as "16:9" or 1.5, or
                 with "auto" as far as the views saw. The mask, which is of the photo as given, may then be left out.
             context_mask: What to ignore in each view, shaped like `context_image`.
-            ignore_strangers: Keep out the people and vehicles that stand only in a view. False brings them in.
+            ignore_strangers: Keep out the people and vehicles that stand only in a view, and the masked thing where
+                it stands in a view too. False brings them in.
             mask_grow: Widen all masks by this many pixels.
             matcher: Finds keypoint matches ahead of the built-in matching, such as a `TransformersMatcher`.
             alignment: Keeps what is worked out about these pictures for the next call with it.
@@ -316,6 +321,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
                         if inpainter and not self.interrupt:
                             repaint = partial(inpainter.fill, inpainter_arguments[index], generators[position])
                         filled, coverage = composite(state, strength, repaint)
+                        if strength == 1 and position == index:
+                            warn_of_unchanged(state.photo, filled, index if len(inputs) > 1 else None)
                         results[position] = postprocess(filled, coverage, sizes[index], output_type)
         finally:
             self.maybe_free_model_hooks()

@@ -47,6 +47,13 @@ def postprocess(photo: Photo, coverage: np.ndarray | None, size: tuple[int, int]
     return photo if output_type == "photo" else photo.to_pil() if output_type == "pil" else photo.to_float(), coverage
 
 
+def from_photo(photo: Photo, output_type: str) -> Any:
+    """One finished picture in an `output_type`: (H, W, 3) for "np", and (3, H, W) for "pt"."""
+    if output_type in ("photo", "pil"):
+        return photo if output_type == "photo" else photo.to_pil()
+    return photo.to_float() if output_type == "np" else torch.from_numpy(photo.to_float()).permute(2, 0, 1)
+
+
 def batched(tensors: list[torch.Tensor]) -> torch.Tensor | list[torch.Tensor]:
     """Join tensors (1, C, H, W) into one batch, or leave them in a list if their sizes differ."""
     return torch.cat(tensors) if len({tensor.shape for tensor in tensors}) == 1 else tensors

@@ -15,6 +15,9 @@ from ..detection.objects import Found, area, paint
 from ..scene import Frame
 
 Point = tuple[int, int]
+Corners = tuple[int, int, int, int]
+"""Left, top, right and bottom."""
+Spot = Point | Corners
 
 
 class Query:
@@ -61,36 +64,61 @@ class Query:
         things = (thing for thing in self.named(frame) if thing.sure) if hole.any() else ()
         return [thing for thing in things if thing.share_in(hole) > 0.5]
 
-    def at(self, frame: Frame, point: Point, among: Sequence[Found] = (), verb: str = "take") -> Found:
-        """The smallest thing at a point, `among` some that were found or else whatever it is."""
+    def at(self, frame: Frame, spot: Spot, among: Sequence[Found] = (), verb: str = "take") -> Found:
+        """The whole thing in a box; or the smallest at a point, `among` some that were found or else whatever it is."""
+        if len(spot) == 4:
+            return self._whatever_at(frame, spot)[0]
+        point = spot
         covering = [found for found in among if found.covers(point, frame.shape)] or self._whatever_at(frame, point)
         if not covering:
             raise InputError(f"Found nothing to {verb} at {point[0]},{point[1]}; point at its middle, or use a mask.")
         return min(covering, key=lambda found: (found.label == MOVING, area(found.corners)))
 
-    def outlines(self, frame: Frame, at: Sequence[Point] = ()) -> np.ndarray:
+    def outlines(self, frame: Frame, at: Sequence[Spot] = ()) -> np.ndarray:
         """(H, W) bool: what is named or pointed at, before any view is asked."""
         named = [found for found in self.named(frame) if found.sure]
-        return paint([*named, *(self.at(frame, point, named) for point in at)], frame.shape)
+        return paint([*named, *(self.at(frame, spot, named) for spot in at)], frame.shape)
 
-    def _whatever_at(self, frame: Frame, point: Point) -> list[Found]:
-        key = self.segmenter, point
+    def _whatever_at(self, frame: Frame, spot: Spot) -> list[Found]:
+        key = self.segmenter, spot
         if key not in frame.found:
-            frame.found[key] = list(filter(None, [self.segmenter.at(frame.rgb, point)]))
+            found = self.segmenter.within(frame.rgb, spot) if len(spot) == 4 else self.segmenter.at(frame.rgb, spot)
+            frame.found[key] = [found] if found else []
         return frame.found[key]
 
 
 def check_points(points: Any, name: str, shape: tuple[int, ...]) -> list[Point]:
     """Points (x, y) within a picture of this `shape`. A lone one need not be in a list."""
-    points = [] if points is None else list(points) if np.iterable(points) and not isinstance(points, str) else [points]
     checked = []
-    for point in [points] if points and all(isinstance(value, Real) for value in points) else points:
-        if not (np.iterable(point) and len(pair := tuple(point)) == 2 and all(isinstance(v, Real) for v in pair)):
-            raise InputError(f"{name} takes points (x, y) in pixels, as in [(120, 340)]; got {point!r}.")
-        if not (0 <= pair[0] < shape[1] and 0 <= pair[1] < shape[0]):
+    for x, y in _numbers(points, 2, f"{name} takes points (x, y) in pixels, as in [(120, 340)]"):
+        if not (0 <= x < shape[1] and 0 <= y < shape[0]):
             size = f"{shape[1]}x{shape[0]}"
-            raise InputError(
-                f"{name} {pair[0]},{pair[1]} is outside the upright photo of {size}; count from its top left."
-            )
-        checked.append((int(pair[0]), int(pair[1])))
+            raise InputError(f"{name} {x},{y} is outside the upright photo of {size}; count from its top left.")
+        checked.append((int(x), int(y)))
     return checked
+
+
+def check_boxes(boxes: Any, name: str, shape: tuple[int, ...]) -> list[Corners]:
+    """Boxes, cut down to a picture of this `shape`. A lone one need not be in a list."""
+    checked = []
+    form = f"{name} takes the left, top, right and bottom of a box in pixels, as in [(120, 340, 400, 720)]"
+    for box in _numbers(boxes, 4, form):
+        left, top, right, bottom = np.clip(np.nan_to_num(box), 0, shape[1::-1] * 2).round().astype(int).tolist()
+        if min(right - left, bottom - top) < 2:
+            raise InputError(
+                f"{name} {','.join(map(str, box))} holds nothing of the upright photo of {shape[1]}x{shape[0]}; "
+                "give its left, top, right and bottom, and not its width and height."
+            )
+        checked.append((left, top, right, bottom))
+    return checked
+
+
+def _numbers(given: Any, count: int, form: str) -> list[tuple]:
+    """A list of tuples of `count` numbers, from such a list or from one tuple."""
+    items = [] if given is None else list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if items and all(isinstance(value, Real) for value in items):
+        items = [items]
+    for item in items:
+        if not (np.iterable(item) and len(tuple(item)) == count and all(isinstance(value, Real) for value in item)):
+            raise InputError(f"{form}; got {item!r}.")
+    return [tuple(item) for item in items]

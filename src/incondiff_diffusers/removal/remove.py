@@ -16,7 +16,7 @@ from ..images.border import Border
 from ..pipeline.image_processor import read_plans
 from .masks import Masks, mask
 from .planning import plan_removal
-from .query import Point, Query, check_points
+from .query import Corners, Point, Query, Spot, check_boxes, check_points
 from .things import find
 
 
@@ -45,6 +45,7 @@ def remove_objects(
     only_moving: bool = False,
     keep: Sequence[Point] = (),
     at: Sequence[Point] = (),
+    boxes: Sequence[Corners] = (),
     protect: ImageLike | None = None,
     **pipe_arguments: Any,
 ) -> Removal:
@@ -58,6 +59,7 @@ def remove_objects(
         only_moving: Keep the things that the views show in the same place, such as parked cars.
         keep: Points (x, y) of the upright photo. The thing at each is spared.
         at: Points (x, y) of the upright photo. The thing at each is taken, whatever it is.
+        boxes: Boxes (left, top, right, bottom) of the upright photo. The whole thing in each is taken.
         protect: A mask whose white pixels come back unchanged.
         pipe_arguments: For the pipeline. A `context_mask` is ignored in the views as well as the classes. A
             `mask_image`, such as an edited `mask` of an earlier result, is filled in place of what would be found.
@@ -76,14 +78,14 @@ def remove_objects(
     )
     scene = read.scene
     keep = check_points(keep, "`keep`", scene.shape)
-    at = check_points(at, "`at`", scene.shape)
-    if classes is None and not at:
-        raise InputError('Say what to remove: `classes` such as "person", or points as `at=[(x, y)]`.')
-    if given and (keep or at):
-        raise InputError("`keep` and `at` choose among what is found, so they take no `mask_image`.")
+    spots: list[Spot] = [*check_points(at, "`at`", scene.shape), *check_boxes(boxes, "`boxes`", scene.shape)]
+    if classes is None and not spots:
+        raise InputError('Say what to remove: `classes` such as "person", points as `at=[(x, y)]`, or `boxes`.')
+    if given and (keep or spots):
+        raise InputError("`keep`, `at` and `boxes` choose among what is found, so they take no `mask_image`.")
     if only_moving and not scene.views:
         raise InputError("`only_moving` needs a `context_image`, to see what moved.")
-    names = () if at and not classes else classes or [""]
+    names = () if spots and not classes else classes or [""]
     query = Query(names, lambda: segmenter or Segmenter(device=str(pipe._execution_device)), only_moving)
     if query.caveat:
         warnings.warn(query.caveat, RemovalWarning, stacklevel=2)
@@ -92,7 +94,7 @@ def remove_objects(
     masks = Masks(read.hole, None, protected)
     pointed: list[Found] = []
     if not given:
-        things = find(scene, query, keep, at)
+        things = find(scene, query, keep, spots)
         masks = mask(things.overview, things.taken, things.kept, protected)
         pointed = things.pointed
         if not things.taken:

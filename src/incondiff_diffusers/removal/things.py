@@ -7,9 +7,9 @@ from ..base import InputError
 from ..detection.duplicates import is_same_thing
 from ..detection.objects import Found, is_carried, is_tiny
 from ..scene import Overview, Scene
-from ..scene.standing import moved
+from ..scene.moved import moved
 from .moving import VIEWS_FOR_MOVING, what_moved
-from .query import Point, Query
+from .query import Point, Query, Spot
 
 
 class Things(NamedTuple):
@@ -23,8 +23,8 @@ class Things(NamedTuple):
     """The scene around all of them, in which `mask` finds what goes with each."""
 
 
-def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Point] = ()) -> Things:
-    """What goes and what stays. The thing at each point to `keep` stays, and that at each point `at` goes."""
+def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Spot] = ()) -> Things:
+    """What goes and what stays. The thing at each point to `keep` stays, and that at each spot `at` goes."""
     photo = scene.photo
     overview = Overview(scene, query.outlines(photo, at))
     named = [found for found in query.named(photo) if found.sure]

@@ -8,8 +8,11 @@ from scipy.spatial import KDTree
 
 from ..base.fields import dilate, grey, interpolate, lookup, nearest_pixels, pixel_grid, project, sample
 from ..geometry.alignment import Matcher, align
+from ..geometry.epipolar import Epipolar
 from ..geometry.keypoints import Keypoints, Matches, detect, match_keypoints
+from ..geometry.layers import AlignedView, colour_transfer, warp_layer
 from ..geometry.sparse import MIN_INLIERS, verified
+from ..geometry.stereo import Correspondences
 from ..geometry.view import View
 
 _SKETCH_PIXELS = 400 * 300
@@ -47,10 +50,20 @@ class Overlay:
     seen: np.ndarray
     points: np.ndarray
     """(N, 2): the matches in the image."""
+    geometry: Epipolar
+    view: Sketch
 
     @cached_property
     def grey(self) -> np.ndarray:
         return grey(self.rgb)
+
+    def as_aligned(self) -> AlignedView:
+        """The overlay as a rough alignment, in which a thing can be sought."""
+        image, view = (View(sketch.rgb, ~sketch.known) for sketch in (self.image, self.view))
+        ends = self.points, self.positions[nearest_pixels(self.points, image.shape)]
+        transfer = colour_transfer(image, view, Correspondences(self.geometry, *ends, np.ones(len(self.points))))
+        layer = warp_layer(image, view, self.positions, transfer, [np.ones(image.shape, np.float32)] * 3)
+        return AlignedView([layer, layer], is_same_spot=False, geometry=self.geometry)
 
 
 def overlay(
@@ -70,4 +83,6 @@ def overlay(
     offsets = np.median(offsets[KDTree(points).query(points, 7)[1]], 1)
     shift = np.dstack([interpolate(points, offsets[:, axis], image.shape) for axis in (0, 1)])
     positions = project(pixel_grid(image.shape) + shift, found.geometry.plane)
-    return Overlay(image, positions, sample(view.rgb, positions), lookup(view.known, positions), points)
+    return Overlay(
+        image, positions, sample(view.rgb, positions), lookup(view.known, positions), points, found.geometry, view
+    )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..base.fields import dilate, resize, touched
+from ..base.fields import dilate, lookup, resize, touched
 from ..detection.objects import Found, paint
 from ..geometry import AlignedView, Guide, View
 from ..geometry.refinement import zoom
@@ -18,9 +18,10 @@ from ..images.panorama import Seam
 from .comparison import Picture
 from .extents import shadow_of
 from .plan import Plan
+from .scene import Aligned
 from .selection import USUAL_VIEWS
 from .sources import Sources, choose_sources
-from .standing import without_standing
+from .standing import standing_in_views
 from .strangers import Lookout, StrangerSearch
 
 _FIRST_VIEWS = 2
@@ -86,12 +87,9 @@ def guided_parts(
     """
     photo = plan.scene.photo
     unknown = photo.unknown(plan.hole)
-    aligned = plan.scene.aligned(plan.hole, pixels)
-    guide, standing = without_standing(plan.scene.photo, aligned.guide, plan.unwanted.things)
+    aligned, reports = _without_standing(plan, pixels)
+    guide = aligned.guide
     search = StrangerSearch(plan.unwanted, lookout) if plan.unwanted.searches else None
-    reports = [ContextReport(aligned.left_out.get(number)) for number in range(len(plan.scene.views))]
-    for source, things in standing.items():
-        reports[aligned.numbers[source]].strangers += things
 
     parts = []
     for wide in windows:
@@ -109,6 +107,33 @@ def guided_parts(
         for source, things in sources.strangers.items():
             reports[aligned.numbers[source]].strangers += things
     return parts, [replace(report, unsearched=lookout.failure if report.used else None) for report in reports]
+
+
+def _without_standing(plan: Plan, pixels: int) -> tuple[Aligned, list[ContextReport]]:
+    """The views, aligned without whatever is masked and stands in them too; and a report that outlines that."""
+    scene = plan.scene
+    aligned = scene.aligned(plan.hole, pixels)
+    reports = [ContextReport(aligned.left_out.get(number)) for number in range(len(scene.views))]
+    masked = plan.border.padded(plan.border.inside(plan.hole), False) if plan.unwanted.searches else None
+    standing = standing_in_views(scene.photo, aligned.guide, plan.unwanted.things, masked)
+    hole = touched(plan.hole, aligned.guide.image.shape)
+    numbers = [aligned.numbers[view.source] for view in aligned.guide.views]
+    views = []
+    is_in_the_way = False
+    for number, view in zip(numbers, aligned.guide.views, strict=True):
+        frame = scene.views[number]
+        if things := standing.get(view.source):
+            reports[number].strangers += things
+            cover = paint(things, frame.shape)
+            frame = frame.without(cover)
+            is_in_the_way |= lookup(touched(cover, view.source.shape), view.main.positions)[hole].any()
+        views.append(frame)
+    if not is_in_the_way:
+        return aligned, reports
+
+    # Where two views saw the thing, the first alignment took it for the scene.
+    again = replace(scene, views=views, copies=frozenset()).aligned(plan.hole, pixels)
+    return Aligned(again.guide, {source: numbers[place] for source, place in again.numbers.items()}, {}), reports
 
 
 def _sources(

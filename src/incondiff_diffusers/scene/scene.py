@@ -18,6 +18,7 @@ from .copies import is_copy
 from .frame import Frame
 from .selection import MOST_VIEWS, choose
 
+COPY = "is a copy of"
 _KEPT_HOLES = 2
 """A scene remembers its alignment for this many holes: the outlines of a removal, and its finished mask."""
 
@@ -73,7 +74,7 @@ class Scene:
         wanted: list[int] = []
         for number, view in enumerate(self.views):
             if number in self.copies or is_copy(self.photo.rgb, sought, view.rgb):
-                left_out[number] = "is a copy of"
+                left_out[number] = COPY
             elif not any(view.equals(self.views[earlier]) for earlier in wanted):  # It must not vouch for itself.
                 wanted.append(number)
         if len(wanted) > MOST_VIEWS:

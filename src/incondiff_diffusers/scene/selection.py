@@ -9,11 +9,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ..base.fields import pixel_grid, touched
-from ..geometry import Matcher
+from ..base.fields import lookup, pixel_grid, touched
+from ..detection.objects import pieces_of
+from ..geometry import Matcher, View
 from ..geometry.coverage import by_coverage
+from ..geometry.cutout import Cutout
+from ..geometry.following import drawn, follow
 from ..geometry.threads import for_each, thread_count
-from .comparison import find_region
 from .copies import UNGRADED_SLACK, is_copy, look_alike, thumbnail, ungraded
 from .overlay import Overlay, Sketch, overlay
 
@@ -29,8 +31,8 @@ _VISIBLE = 0.3
 """The visibility from which a place counts as seen. A higher one takes more views."""
 _OTHER_GREY = 40
 """The difference in grey levels from which two sketches show different things. Less mistakes parallax for one."""
-_LARGEST_PARTS, _SMALLEST_PART = 16, 12
-"""The parts of a hole that are searched for in each view, and their least area. More take longer."""
+_LARGEST_PARTS, _SOUGHT_PARTS = 16, 2
+"""The parts of a hole that are looked for in their place in each view, and all over it. More take longer."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class _Shortlist(Generic[_Key]):
         self._has_copies = has_copies
         self._matcher = matcher
         self._samples = _samples_of(self._hole)
+        self._cutouts = _cutouts(image, self._hole)
         self._thumbnail = thumbnail(image.rgb)
         self._keypoint_matches: dict[_Key, int] = {}
         self.ranking: dict[_Key, _Candidate] = {}
@@ -161,15 +164,22 @@ class _Shortlist(Generic[_Key]):
         return seen * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(np.prod(shape))))
 
     def _blocked(self, laid: Overlay) -> np.ndarray:
-        blocked = np.zeros_like(self._hole)
-        parts = ndimage.label(self._hole)[0]
-        sizes = np.bincount(parts[self._hole])
-        for index in (index for index in np.argsort(-sizes)[:_LARGEST_PARTS] if sizes[index] >= _SMALLEST_PART):
-            part = parts == index
-            shift = find_region(self._image.grey, laid.grey, part, int(np.sqrt(sizes[index])))
-            if shift is not None:
-                blocked |= ndimage.shift(part, shift, order=0)
-        return blocked.ravel()[self._samples]
+        """At which samples the view shows something that is masked in the photo."""
+        cover = np.zeros(laid.view.shape, bool)
+        view = laid.as_aligned() if self._cutouts else None
+        for rank, cutout in enumerate(self._cutouts):
+            if view and (sighting := follow(cutout, view, searches=rank < _SOUGHT_PARTS)).is_shown:
+                cover |= drawn(cutout.mask, sighting.positions, cover.shape)
+        return lookup(cover, laid.positions).ravel()[self._samples]
+
+
+def _cutouts(image: Sketch, hole: np.ndarray) -> list[Cutout]:
+    """The largest parts of a hole, the largest first. All of the photo is no thing."""
+    photo = View(image.rgb)
+    pieces = [] if hole.all() else pieces_of(hole, "part", hole.shape)
+    pieces = sorted(pieces, key=lambda piece: -np.count_nonzero(piece.outline))[:_LARGEST_PARTS]
+    cutouts = (Cutout.of(photo, piece.window, piece.outline, image.known & ~hole) for piece in pieces)
+    return [cutout for cutout in cutouts if cutout]
 
 
 def _samples_of(hole: np.ndarray) -> np.ndarray:

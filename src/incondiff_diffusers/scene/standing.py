@@ -1,79 +1,103 @@
-"""Tell the things of a photo that its views show too from those that moved."""
+"""Find what is masked in the views in which it stands too, so that no view paints it back.
+
+A mask has two meanings. One outlines a thing that is to go. The other cuts across surfaces that are to be restored,
+as a scratch does. A thing stands out in depth, and neither its texture nor its colours run on beyond the mask.
+"""
 
 from collections.abc import Iterator, Sequence
 
+import cv2
 import numpy as np
-from scipy import ndimage
 
-from ..base.fields import dilate, grey, length, nearest_pixels, pixel_grid, plane_of, project, rescale, resize
-from ..detection.objects import Found, window_of
-from ..geometry import Guide, View
-from ..geometry.layers import Layer
-from .comparison import find_region
+from ..base.fields import length, pixel_grid, spread, touched
+from ..detection.objects import Found, area, paint, pieces_of
+from ..geometry import AlignedView, Guide, View
+from ..geometry.cutout import Cutout
+from ..geometry.following import Sighting, affine_of, follow, follow_colours
+from ..geometry.palette import unlikeness
+from ..geometry.threads import for_each
 from .frame import Frame
-from .scene import Overview
+from .silhouette import silhouette
 
-_IN_VIEW, _FEWEST_PIXELS = 0.2, 16
-"""How much of a thing a view must have in its frame, to tell whether it stands there too."""
+MASKED = "masked"
+"""The label of a thing that has no other name."""
 
-
-def moved(overview: Overview, things: Sequence[Found]) -> list[Found]:
-    """The `things` that at least half of the views which see their place do not show there."""
-    sightings = _Sightings(overview.scene.photo, overview.guide)
-
-    def has_moved(region: np.ndarray, size: float) -> bool | None:
-        shown = [shift is not None for _, shift in sightings.of(region, size)]
-        return 2 * sum(shown) <= len(shown) if shown else None
-
-    regions = [(thing, region) for thing in things if has_moved(region := sightings.region(thing), region.sum())]
-    # The views show more of a parked car that a passing one half hides, so shared places are held against neither.
-    shared = np.sum([region for _, region in regions], 0) > 1
-    return [thing for thing, region in regions if has_moved(region & ~shared, region.sum()) is not False]
+_APART = 1 / 3
+"""How plainly a masked part must be a thing. Less invents what the views could have restored."""
+_LEAST_RELIEF, _FEWEST_PIXELS = 0.7, 30
+"""The parallax, in pixels of a cut-out, that matching alone may be off by, and the pixels that it is measured on."""
+_MOST_SOUGHT = 8
+"""Only this many things are sought all over a view, the largest first. More take longer."""
 
 
-def without_standing(photo: Frame, guide: Guide, things: Sequence[Found]) -> tuple[Guide, dict[View, list[Found]]]:
-    """The guide without these things of the photo wherever they stand in a view too; and their outlines there."""
-    if not things:
-        return guide, {}
-    sightings = _Sightings(photo, guide)
-    covers = {view.source: np.zeros(guide.image.shape, bool) for view in guide.views}
-    outlines = dict[View, list[Found]]()
-    for thing in things:
-        for layer, shift in sightings.of(region := sightings.region(thing), region.sum()):
-            if shift is not None and (there := dilate(ndimage.shift(region, shift, order=0), 3)).any():
-                view = layer.source
-                outline = np.zeros(layer.source.shape, bool)
-                height, width = view.full_shape
-                outline[nearest_pixels(layer.positions[there], view.shape)] = True
-                outlines.setdefault(view, []).append(Found(thing.label, np.s_[0:height, 0:width], outline))
-                covers[view] |= there
-    return Guide(guide.image, [view.without([covers[view.source]] * 2, guide.image) for view in guide.views]), outlines
+def standing_in_views(
+    photo: Frame, guide: Guide, named: Sequence[Found], masked: np.ndarray | None
+) -> dict[View, list[Found]]:
+    """The outlines, in each view of the `guide`, of the things of the photo that stand there too.
+
+    Args:
+        named: Things that are known to be things.
+        masked: (H, W): a mask whose other pieces are sought too, if they turn out to be things.
+    """
+    whole = photo.view(guide.image.pixels)
+    pieces = _pieces(masked, named, whole.shape) if masked is not None else []
+    outlines: dict[View, list[Found]] = {}
+    things = sorted([*named, *pieces], key=lambda thing: -area(thing.corners)) if guide.views else []
+    for rank, thing in enumerate(things):
+        cutout = Cutout.of(whole, thing.window, thing.region(photo.shape), guide.image.known)
+        if cutout is None:
+            continue
+        sightings = _sightings(cutout, guide.views, any(thing is other for other in named), rank < _MOST_SOUGHT)
+        for sighting, outline in for_each(silhouette, sightings).items():
+            source = sighting.view.source
+            outlines.setdefault(source, []).extend(pieces_of(outline, thing.label, source.full_shape, has_margin=True))
+    return outlines
 
 
-class _Sightings:
-    def __init__(self, photo: Frame, guide: Guide) -> None:
-        self.photo = photo.view(guide.image.pixels)
-        self.views = [(view.main, grey(view.main.rendered), _reach(view.main)) for view in guide.views]
-
-    def region(self, thing: Found) -> np.ndarray:
-        """A thing's outline at working size, without any margin: the ground around it is the same in every view."""
-        rows, columns = thing.window
-        region = np.zeros(self.photo.shape, bool)
-        corners = np.array([[columns.start, rows.start], [columns.stop - 1, rows.stop - 1]], np.float32)
-        box = window_of(rescale(corners, self.photo.full_shape, region.shape).round().ravel(), region.shape)
-        region[box] = resize(thing.outline.astype(np.float32), region[box].shape) > 0.5
-        return region
-
-    def of(self, region: np.ndarray, size: float) -> Iterator[tuple[Layer, np.ndarray | None]]:
-        """Each view that has enough of a thing of this `size` in its frame, and where it shows the `region`."""
-        for layer, picture, reach in self.views:
-            if (part := region & (layer.prior > 0)).sum() >= max(_IN_VIEW * size, _FEWEST_PIXELS):
-                yield layer, find_region(self.photo.grey, picture, part, min(reach, 2 * int(np.sqrt(size))))
+def _pieces(masked: np.ndarray, named: Sequence[Found], shape: tuple[int, int]) -> list[Found]:
+    """The largest pieces of a mask that hold none of the `named` things, at this working `shape`."""
+    pieces = pieces_of(touched(masked, shape), MASKED, masked.shape, has_margin=True)
+    pieces = sorted(pieces, key=lambda piece: -np.count_nonzero(piece.outline))[:_MOST_SOUGHT]
+    taken = paint(named, masked.shape)
+    return [piece for piece in pieces if not named or not piece.share_in(taken)]
 
 
-def _reach(layer: Layer) -> int:
-    """The pixels by which a thing may be off in a view that is aligned to the background: a few times its parallax."""
-    if (plane := plane_of(layer.positions)) is None:
-        return 1
-    offsets = project(layer.positions[::8, ::8], np.linalg.inv(plane)) - pixel_grid(layer.prior.shape)[::8, ::8]
-    return 1 + round(min(3 * np.quantile(length(offsets), 0.9), max(layer.prior.shape) / 8))
+def _sightings(cutout: Cutout, views: Sequence[AlignedView], is_a_thing: bool, searches: bool) -> Iterator[Sighting]:
+    """Where the views show a cut-out, unless it is no thing but a part of the scene."""
+    if not is_a_thing and unlikeness(*cutout.palettes) < _APART:  # No depth could make up for that.
+        return
+    sightings = list(for_each(lambda view: follow(cutout, view, searches), views).values())
+    stands_out = any(sighting.is_shown and _apartness(sighting) > _APART for sighting in sightings)
+    for sighting in sightings if is_a_thing or stands_out else []:
+        if not sighting.is_shown and stands_out and searches:
+            sighting = follow_colours(cutout, sighting.view)
+        if sighting.is_shown:
+            yield sighting
+
+
+def _apartness(sighting: Sighting) -> float:
+    """From 0 to 1: how plainly a cut-out stands out in depth, and ends within its mask."""
+    cutout = sighting.cutout
+    grid = pixel_grid(cutout.mask.shape)
+    inside = sighting.matched & cutout.deep
+    if inside.sum() < _FEWEST_PIXELS:
+        return 0
+    ring = sighting.explains(sighting.background) & cutout.ring
+    runs_on = 0.0
+    if ring.sum() >= _FEWEST_PIXELS:
+        rigid = cv2.transform(grid, sighting.rigid)
+        runs_on = sighting.explains(rigid + spread(sighting.positions - rigid, inside))[ring].mean()
+    else:  # Plain surroundings have no texture that could run on, and only the alignment says how deep they lie.
+        ring = cutout.ring
+    if ring.sum() < _FEWEST_PIXELS:
+        return 0
+
+    # The alignment may follow the thing inside the hole, so its surroundings are continued from the ring alone.
+    to_cutout = np.linalg.pinv(sighting.rigid[:, :2])
+    plane = cv2.transform(grid, affine_of(grid[ring], sighting.background[ring]))
+    relief = np.median(length(cv2.transform(sighting.background - plane, to_cutout))[ring])
+    surface = plane + spread(sighting.background - plane, ring)
+    parallax = cv2.transform(sighting.positions - surface, to_cutout)[inside]
+    usual = np.median(parallax, 0)
+    lead = np.quantile(parallax @ usual, 0.25) / (np.hypot(*usual) + 1e-9)
+    return float(min(lead / max(relief, _LEAST_RELIEF), 1) * (1 - runs_on) * unlikeness(*cutout.palettes))
