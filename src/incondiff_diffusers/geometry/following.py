@@ -40,10 +40,12 @@ from .warps import sample_positions
 
 _COARSE_SIDE = 24  # The side of a mask in the first, wide search. More tells patterns apart, and is slower.
 _REACH, _LEAST_REACH = 2.5, 0.25  # How far that search goes, in sides of the mask and of the view.
+_NEAR, _DISTINCT_SIDE = 0.75, 48
+"""The reach in a view from the same spot, and for a mask with a shorter side than this, which matches by chance."""
 _STRETCHES = (1, 1), (0.85, 0.85), (1.18, 1.18), (0.75, 1), (1.3, 1), (0.7, 0.7), (1.4, 1.4)  # Across and down.
 _MOST_TRIES = 5  # The places that are matched closely. A pattern also fits itself one step aside, or a little smaller.
 _PROMISING, _CERTAIN = 0.3, 0.9  # The matched shares from which a place is matched once more, and no other is tried.
-_SHOWN = 0.5  # The share of a cut-out that a view must match to show it. Less takes a like pattern for it.
+_CHANCE, _CHANCE_SIDES = (0.78, 0.5), (32, 80)  # The share that chance may match, of masks with these sides.
 _ALIKE, _SAME_COLOUR = 0.6, 8  # The correlation of matched texture, and the grey levels between plain places.
 _OTHER_COLOUR = 25  # The grey levels from which like textures are of two things. Less loses a view in other light.
 _HALF_BRIGHTNESS = np.eye(3) - 1 / 6  # Weighs a difference of colours so that its brightness counts for half.
@@ -69,7 +71,9 @@ class Sighting:
 
     @property
     def is_shown(self) -> bool:
-        return self.share > _SHOWN
+        """Whether more of it matches than chance gives. From the same spot, a thing that stood still is unchanged."""
+        by_chance = _CHANCE[0] if self.view.is_same_spot else np.interp(self.cutout.side, _CHANCE_SIDES, _CHANCE)
+        return bool(self.share > by_chance)
 
     @cached_property
     def background(self) -> np.ndarray:
@@ -117,12 +121,12 @@ def follow(cutout: Cutout, view: AlignedView, searches: bool = True) -> Sighting
     best = _refined(cutout, view, next(_starts(cutout, view)))
     if not searches or best.share > _CERTAIN:
         return best
-    for place in _searched(cutout, view, _square_errors)[:_MOST_TRIES]:
+    for tries, place in enumerate(_searched(cutout, view, _square_errors)[:_MOST_TRIES], 1):
         sighting = _refined(cutout, view, place.rigid)
         if sighting.share > _PROMISING:
             sighting = max(sighting, _refined(cutout, view, sighting.rigid), key=attrgetter("share"))
         best = max(best, sighting, key=attrgetter("share"))
-        if best.share > _CERTAIN:
+        if best.share > _CERTAIN or (tries > 1 and best.share < _PROMISING):
             break
     return best
 
@@ -177,6 +181,7 @@ def _searched(cutout: Cutout, view: AlignedView, costs_of: Callable[..., np.ndar
         corners = np.array([list(product((0, view.source.shape[1]), (0, view.source.shape[0])))], np.float32)
         frame = cv2.transform(corners, cv2.invertAffineTransform(start))[0]
         reach = np.clip(_LEAST_REACH * np.ptp(frame, axis=0).max(), _REACH * cutout.side, 3 * _REACH * cutout.side)
+        reach = _NEAR * cutout.side if view.is_same_spot or cutout.side < _DISTINCT_SIDE else reach
         low = np.maximum(corner - reach, np.minimum(frame.min(0), corner) - size / 2)
         high = np.minimum(corner + size + reach, np.maximum(frame.max(0), corner + size) + size / 2)
         points = (pixel_grid(reduced((high - low)[::-1], step)) * step + low).astype(np.float32)

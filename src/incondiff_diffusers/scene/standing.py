@@ -69,7 +69,7 @@ def _sightings(cutout: Cutout, views: Sequence[AlignedView], is_a_thing: bool, s
     sightings = list(for_each(lambda view: follow(cutout, view, searches), views).values())
     stands_out = any(sighting.is_shown and _apartness(sighting) > _APART for sighting in sightings)
     for sighting in sightings if is_a_thing or stands_out else []:
-        if not sighting.is_shown and stands_out and searches:
+        if not sighting.is_shown and stands_out and searches and not sighting.view.is_same_spot:
             sighting = follow_colours(cutout, sighting.view)
         if sighting.is_shown:
             yield sighting
