@@ -78,14 +78,10 @@ def _initial_cameras(sizes: np.ndarray, tracks: Tracks, first: int, second: int)
     pixel, pair = 1 / cameras.focals.mean(), tracks.among([first, second])
     onward = (pair.source == first)[:, None]
     a, b = cameras.rays(first, np.where(onward, pair.p, pair.q)), cameras.rays(second, np.where(onward, pair.q, pair.p))
-    try:
-        essential = cv2.findEssentialMat(a, b, np.eye(3), cv2.RANSAC, threshold=_ESSENTIAL_ERROR * pixel)[0]
-    except cv2.error:  # OpenCV asserts when nothing has moved at all.
+    pose = relative_pose(a, b, pixel)
+    if pose is None:
         return cameras
-    if essential is None:
-        return cameras
-    _, rotation, shift, *_ = cv2.recoverPose(essential[:3], a, b, np.eye(3), distanceThresh=1e6)  # type: ignore[call-overload]
-    cameras = _posed(cameras, second, rotation, shift)
+    cameras = _posed(cameras, second, *pose)
     untried = set(range(len(sizes))) - {first, second}
     while untried:
         inverse_depth = _inverse_depths(cameras, tracks.among(cameras.placed), tracks.track.max() + 1)[tracks.track]
@@ -101,6 +97,18 @@ def _initial_cameras(sizes: np.ndarray, tracks: Tracks, first: int, second: int)
         if found and np.isfinite([turn, shift]).all():
             cameras = _posed(cameras, camera, cv2.Rodrigues(turn)[0], shift)
     return cameras
+
+
+def relative_pose(a: np.ndarray, b: np.ndarray, pixel: float) -> tuple[np.ndarray, np.ndarray] | None:
+    """The turn and shift from one camera to another, by matching rays (N, 2) in which a `pixel` has this length."""
+    try:
+        essential = cv2.findEssentialMat(a, b, np.eye(3), cv2.RANSAC, threshold=_ESSENTIAL_ERROR * pixel)[0]
+    except cv2.error:  # OpenCV asserts when nothing has moved at all.
+        return None
+    if essential is None:
+        return None
+    _, rotation, shift, *_ = cv2.recoverPose(essential[:3], a, b, np.eye(3), distanceThresh=1e6)  # type: ignore[call-overload]
+    return rotation, shift
 
 
 def _posed(cameras: Cameras, camera: int, rotation: np.ndarray, shift: np.ndarray) -> Cameras:

@@ -14,6 +14,7 @@ from .stereo import WINDOW
 from .view import View
 
 _SIDES = 32, 112  # The least and most side of a square with the area of a mask. More sees less parallax, and is slower.
+_LONGEST = 512  # The most pixels along a mask that is long and thin.
 _MARGIN = 16  # The pixels around the mask.
 _RIM = 2.5  # The pixels inside a mask that may be a soft edge.
 _DEEP = 0.25  # The share of its greatest depth from which a pixel is taken to be on the thing, if the mask is loose.
@@ -42,7 +43,8 @@ class Cutout:
             return None
         side = np.sqrt(np.count_nonzero(region))
         rows, columns = bounds(region)
-        shape = reduced(region[rows, columns].shape, side / np.clip(side, *_SIDES))
+        step = max(side / np.clip(side, *_SIDES), max(region[rows, columns].shape) / _LONGEST)
+        shape = reduced(region[rows, columns].shape, step)
         mask = np.pad(resize(region[rows, columns].view(np.uint8) * np.uint8(255), shape) > 127, _MARGIN)
         corner = np.array([window[1].start + columns.start, window[0].start + rows.start], np.float32)
         points = rescale(pixel_grid(mask.shape) - _MARGIN, shape, region[rows, columns].shape) + corner

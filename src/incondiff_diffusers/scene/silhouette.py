@@ -12,6 +12,7 @@ from ..base.fields import (
     reduced,
     sample,
 )
+from ..geometry.bundle import relative_pose
 from ..geometry.epipolar import default_intrinsics
 from ..geometry.following import Sighting, colours_at, drawn
 from ..geometry.palette import odds, palette
@@ -86,10 +87,9 @@ def _hidden_side(sighting: Sighting) -> np.ndarray:
     theirs = np.r_[sighting.positions[sighting.matched][::every], view.main.positions[some][supported]]
     rays = project(ours, np.linalg.inv(default_intrinsics(cutout.photo.shape)))
     view_rays = project(theirs, np.linalg.inv(default_intrinsics(view.source.shape)))
-    essential = cv2.findEssentialMat(rays, view_rays, np.eye(3), cv2.LMEDS)[0] if supported.sum() > 8 else None
-    if essential is None:
+    pose = relative_pose(rays, view_rays, 1 / max(view.source.shape))
+    if pose is None:
         return np.zeros(2)
-    turn = cv2.recoverPose(essential[:3], rays, view_rays, np.eye(3), distanceThresh=1e6)[1]  # type: ignore[call-overload]
     on_thing = len(ours) - supported.sum()
-    sight = turn @ np.r_[rays[:on_thing].mean(0), 1]
+    sight = pose[0] @ np.r_[rays[:on_thing].mean(0), 1]
     return (sight[:2] - view_rays[:on_thing].mean(0) * sight[2]).clip(-1, 1)
