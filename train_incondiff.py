@@ -1,4 +1,4 @@
-"""Train an InConDiff denoiser. See docs/training.md, or run with --help."""
+"""Train an InConDiff denoiser or judge. See docs/training.md, or run with --help."""
 
 import logging
 import sys

@@ -97,7 +97,7 @@ class Remove(io.ComfyNode):
 
     @classmethod
     def execute(cls, names: str, only_moving: bool, protect: Any = None, **shared: Any) -> io.NodeOutput:
-        segmenter = None if names.strip().lower() == "moving" else _segmenter()
+        segmenter = None if names.strip().lower() in ("moving", "obstruction") else _segmenter()
         with _batch(**shared) as batch:
             return io.NodeOutput(*batch.remove(names, protect, only_moving=only_moving, segmenter=segmenter))
 

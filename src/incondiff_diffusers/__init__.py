@@ -20,6 +20,7 @@ from .base.warnings import (
 
 if TYPE_CHECKING:
     from .detection import Segmenter
+    from .model.judge import InConDiffJudgeModel
     from .model.transformer import InConDiffTransformer2DModel
     from .pipeline.auto_pipeline import register
     from .pipeline.modular_blocks import InConDiffInpaintBlocks
@@ -33,6 +34,7 @@ _MODULES = {
     "Alignment": "scene",
     "InConDiffInpaintBlocks": "pipeline.modular_blocks",
     "InConDiffInpaintPipeline": "pipeline.pipeline_incondiff_inpaint",
+    "InConDiffJudgeModel": "model.judge",
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
     "Segmenter": "detection",

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from skimage import data
 
-from incondiff_diffusers import InputError, remove_objects
+from incondiff_diffusers import InputError, RemovalWarning, remove_objects
 from incondiff_diffusers.base.fields import dilate, pixel_grid, sample
 from incondiff_diffusers.cli import main
 from incondiff_diffusers.geometry import alignment, view
@@ -61,10 +61,44 @@ def test_a_thing_that_moved_is_kept_by_a_point_without_any_model(bundled, offlin
     assert not mask[:, :100].any() and mask[pure(PHOTO, "car")].all()
 
 
-@pytest.mark.parametrize("views", [None, VIEWS[:1]])
-def test_too_few_views_are_told_how_many_it_takes(bundled, views):
-    with pytest.raises(InputError, match="at least 2 other photos"):
-        remove_objects(bundled, PHOTO, "moving", views)
+@pytest.mark.parametrize("name", ["moving", "obstruction"])
+@pytest.mark.parametrize("views", [None, [np.zeros_like(PHOTO)]])
+def test_without_a_view_that_matches_it_asks_for_one(bundled, name, views):
+    with pytest.raises(InputError, match=f'"{name}", another photo must match'):
+        remove_objects(bundled, PHOTO, name, views)
+
+
+@pytest.mark.slow
+def test_one_view_is_enough_and_its_own_passer_by_is_not_taken_for_the_photos(bundled, offline):
+    result = remove_objects(bundled, PHOTO, "moving", VIEWS[0])
+    assert result.mask[FIGURES].all()
+    assert not result.mask[~dilate(FIGURES, 10)].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [1, 2])
+def test_no_stranger_comes_in_where_every_view_has_one(bundled, offline, count):
+    views = [shot(66, cars=[110]), shot(52, cars=[106])][:count]
+    result = remove_objects(bundled, shot(60, [100]), "moving", views)
+    red, green, blue = np.asarray(result.images[0])[result.mask].astype(int).T
+    assert result.mask[pure(shot(60, [100]))].all()
+    assert (np.abs(blue - green) - red).max() < 40, "neither pure green nor pure blue is left"
+
+
+CHANGES = {
+    "brighter": lambda rgb: cv2.convertScaleAbs(rgb, alpha=1.9),
+    "grey": lambda rgb: cv2.cvtColor(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB),
+    "soft": lambda rgb: cv2.GaussianBlur(rgb, (0, 0), 1.5),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_still_scene_is_left_alone(bundled, offline, change):
+    views = [CHANGES[change](shot(left)) for left in (66, 52, 63)]
+    with pytest.warns(RemovalWarning, match="found no thing that moved"):
+        result = remove_objects(bundled, shot(60), "moving", views)
+    assert_array_equal(result.images[0], shot(60))
 
 
 def test_leaves_and_water_stay_as_the_photo_has_them(bundled):
@@ -129,9 +163,9 @@ def test_the_command_says_what_helps_when_much_is_invented(inpaint, capsys):
 
 
 def test_an_unknown_class_suggests_the_other_ways(inpaint, capsys):
-    assert inpaint("a.png --remove fence -o out.png") == 1
+    assert inpaint("a.png --remove lamppost -o out.png") == 1
     error = capsys.readouterr().err
-    assert all(way in error for way in ("moving", "--at", "--mask"))
+    assert all(way in error for way in ("moving", "obstruction", "--at", "--mask"))
 
 
 def test_a_doubtful_figure_goes_only_if_the_views_show_that_it_moved(tiny_pipe, monkeypatch):

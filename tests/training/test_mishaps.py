@@ -53,7 +53,7 @@ def test_muon_skips_a_step_that_overflowed_and_unscales_the_others():
     def trained(scale, *factors):
         torch.manual_seed(0)
         model = InConDiffTransformer2DModel.from_preset("tiny")
-        optimizer, scaler = Muon(model, fused=True), torch.amp.GradScaler("cpu", scale)
+        optimizer, scaler = Muon(model, True, model.architecture.is_muon_weight), torch.amp.GradScaler("cpu", scale)
         for factor in factors:
             scaler.scale(factor * sum(weight.square().sum() for weight in model.parameters())).backward()
             scaler.step(optimizer)

@@ -22,7 +22,7 @@ def test_inner_layers_move_by_their_share_of_the_rate_and_the_rest_as_with_adamw
     torch.manual_seed(0)
     model = InConDiffTransformer2DModel.from_preset("tiny", guide_kind=kind)
     weight, bias = (torch.nn.init.zeros_(part) for part in model.get_submodule(inner).parameters())
-    optimizer = Muon(model, fused=False)
+    optimizer = Muon(model, False, model.architecture.is_muon_weight)
     weight.grad, bias.grad = (slope := torch.randn_like(weight)), torch.ones(32)
     optimizer.step()
     assert weight.square().mean().sqrt().item() == pytest.approx(0.4e-3, rel=0.25)

@@ -118,7 +118,7 @@ def test_a_step_waits_for_the_device_once(monkeypatch, box):
     batch, hole = Batch(planes, planes[:, :3, :16, :16], torch.ones(2)), planes[:, 6:7].float()
     draws = objective.Draws(*(own.to(meta) for own in objective.draw(batch, [(0,), (1,)], pipe.scheduler, 0.1, 2)))
     model = pipe.transformer.to(meta).train()
-    optimizer = Muon(model, fused=False)
+    optimizer = Muon(model, False, model.architecture.is_muon_weight)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())  # It does not know "meta".
     with Waits([torch.stack([1 - hole, hole], 1)]) as waits:
         truth, conditions = batch.to(meta).unpack(model.config.patch_size)

@@ -14,7 +14,7 @@ import torch
 from ..base import InputError
 from ..base.warnings import InpainterWarning, StrangerCheckWarning, UnchangedFillWarning, UnmatchedContextWarning
 from ..detection import Segmenter
-from ..detection.classes import MOVING, split_names
+from ..detection.classes import JUDGED, split_names
 from ..detection.objects import Found, paint
 from ..images import Photo
 from ..images.border import Border, read_extend
@@ -124,7 +124,7 @@ class Engine:
     def mask(self, shots: Shots, taken: Sequence[Thing], kept: Sequence[Thing], protect: np.ndarray) -> np.ndarray:
         """(H, W) bool: all that goes with the `taken` things, and nothing of what is `kept` or under `protect`."""
         # The outlines are those of all things, so that ticking one needs no new alignment.
-        outlines = paint((thing.found for thing in (*taken, *kept) if thing.label != MOVING), shots.shape)
+        outlines = paint((thing.found for thing in (*taken, *kept) if thing.label not in JUDGED), shots.shape)
         overview = Overview(self._scene(shots), outlines)
         return mask(overview, [thing.found for thing in taken], _chosen(kept), protect).hole
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..base import InputError
 from ..detection import DEFAULT_CLASSES, PRESETS
-from ..detection.classes import MOVING
+from ..detection.classes import JUDGED
 from ..images.border import Border
 from .engine import Engine, Thing
 from .marks import GOES, PROTECTED, Patch, protected, replayed
@@ -37,7 +37,7 @@ class JobRunner:
     def choices(self) -> dict[str, Any]:
         """The names that the page offers. Another model's classes are unknown until it is loaded, and are typed in."""
         is_open = bool(self.engine.model)
-        classes = dict.fromkeys(["person", "car", MOVING, *(() if is_open else DEFAULT_CLASSES)])
+        classes = dict.fromkeys(["person", "car", *JUDGED, *(() if is_open else DEFAULT_CLASSES)])
         presets = {name: [own for own in members if is_open or own in classes] for name, members in PRESETS.items()}
         return {"classes": list(classes), "presets": presets, "open": is_open, "views": MAX_VIEWS}
 

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     classes = dict[str, Any](action="append", metavar="CLASSES")
     add("photo", type=Path, nargs="+", help="several photos serve each other as context")
-    add("--remove", **classes, help="what to take out, such as person,car; moving for whatever moved; or a preset")
+    add("--remove", **classes, help="what to take out, such as person,car; moving; obstruction; or a preset")
     points = dict[str, Any](type=point, action="append", default=[], metavar="X,Y")
     add("--at", **points, help="take out the thing at this pixel, whatever it is; may be repeated")
     add("--box", type=box, action="append", default=[], metavar="L,T,R,B", help="take out the whole thing in this box")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .. import bundled_checkpoint
 from ..base import InputError
 from ..detection import DEFAULT_CLASSES, Segmenter
-from ..detection.classes import MOVING, resolve, split_names
+from ..detection.classes import JUDGED, resolve, split_names
 from ..removal.query import Query
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ def load_matcher(options: argparse.Namespace) -> Any:
 def check_classes(options: argparse.Namespace, names: Sequence[str] | None) -> None:
     """A mistyped class of the default model is refused before anything is loaded."""
     if names and not options.segmenter:
-        resolve([name for name in split_names(names) if name != MOVING] or DEFAULT_CLASSES, DEFAULT_CLASSES)
+        resolve([name for name in split_names(names) if name not in JUDGED] or DEFAULT_CLASSES, DEFAULT_CLASSES)
 
 
 def load_query(options: argparse.Namespace, names: Sequence[str], only_moving: bool = False) -> Query:

@@ -111,7 +111,7 @@ class Remover:
         options = self.options
         shot = self.shot(path)
         spots = options.at + options.box
-        setting = self._setting(shot, self.query.outlines(shot.frame, spots) | self.query.moving, {})
+        setting = self._setting(shot, self.query.outlines(shot.frame, spots) | self.query.is_judged, {})
         things = find(setting.scene, self.query, options.keep, spots)
         if not things.taken:
             warn(f"{path}: found no {self.query.sought}, so {self._no_outcome}")

@@ -33,7 +33,10 @@ PRESETS = {
 }
 
 MOVING = "moving"
-"""The name of whatever the views agree was not there. No model has it as a class."""
+OBSTRUCTION = "obstruction"
+JUDGED = MOVING, OBSTRUCTION
+"""The names of whatever comes and goes, and of thin things in front of the scene. The judge finds both."""
+_OBSTRUCTIONS = _split("obstructions, fence, fences, wire, wires, cable, cables")
 
 CARRIED = _split(
     "backpack, bag, handbag, suitcase, umbrella, cell phone, skateboard, cup, bottle, tennis racket, baseball bat, "
@@ -66,7 +69,7 @@ def split_names(names: str | Sequence[str]) -> list[str]:
     found = [word for entry in entries for name in re.split("[,;]", entry) if (word := _words(name))]
     if not found:
         raise InputError("No class is named; give one or more, such as person,car.")
-    return found
+    return [OBSTRUCTION if word in _OBSTRUCTIONS else word for word in found]
 
 
 def known_as(name: str, known: Sequence[str]) -> list[str]:
@@ -88,8 +91,8 @@ def resolve(names: str | Sequence[str], known: Sequence[str]) -> list[str]:
             hint = f" Did you mean {guesses[0]}?" if guesses else ""
             raise InputError(
                 f"The segmentation model has no class {name!r}.{hint} It knows {', '.join(sorted(known))}. "
-                f"The presets are {' and '.join(PRESETS)}. For anything else, name {MOVING} and give several views, "
-                "point at it with --at, or paint a --mask."
+                f"The presets are {' and '.join(PRESETS)}. For anything else, name {MOVING} or {OBSTRUCTION} and give "
+                "other views, point at it with --at, or paint a --mask."
             )
         classes += found
     return list(dict.fromkeys(classes))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..base.fields import Box, closed, dilate, reduced, resize, touched
-from ..detection.classes import MOVING
+from ..detection.classes import JUDGED
 from ..detection.objects import Found, paint, window_of
 from ..geometry.threads import for_each
 from ..scene.comparison import Picture
@@ -63,8 +63,8 @@ def mask(
 ) -> Masks:
     """All that goes with the `taken` things, and nothing of what is `kept` or under `protect`."""
     size = backdrop.shape
-    going = [found for found in taken if found.label != MOVING]
-    staying = [found for found in kept if found.label != MOVING]
+    going = [found for found in taken if found.label not in JUDGED]
+    staying = [found for found in kept if found.label not in JUDGED]
     figures = going + staying
     bodies = paint(going, size)
     outlines = bodies | paint(staying, size)
@@ -103,7 +103,7 @@ def mask(
     spared &= ~bodies  # Beside a neighbour who goes, only the outline itself is kept: its margin holds a rim of him.
     for found in kept:
         spared[found.window] |= resize(found.outline.astype(np.float32), hole[found.window].shape) >= 0.25
-    if others := [found for found in taken if found.label == MOVING]:
+    if others := [found for found in taken if found.label in JUDGED]:
         hole |= apart_from(paint(others, size), spared)
     masks = Masks(hole & ~posts, spared if kept else None, protect)
     return masks._replace(hole=masks.spare(masks.hole))

@@ -1,27 +1,62 @@
-"""Whatever the views agree was not there, of any class."""
+"""What the judge finds by comparing the photo with its views: whatever moved, of any class, and obstructions."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..base import InputError
-from ..detection.classes import MOVING
+from ..base.fields import dilate, resize
+from ..detection.classes import MOVING, OBSTRUCTION
 from ..detection.objects import Found, pieces_of
 from ..geometry.view import working_shape
 from ..scene import Overview
-from ..scene.extents import moving
+from ..scene.comparison import Picture
+from ..scene.judging import JUDGED_PIXELS, LIKELY, judge, marked, passing_in_photo
 
 VIEWS_FOR_MOVING = 2
-_MOVING_PIXELS = 800 * 600
-"""The area at which a photo is searched for what moved. More finds smaller things, and takes longer."""
+"""How many views make a burst, in which a photo can be outvoted."""
+_OBSTRUCTED = 0.7
+"""The chance from which a place is taken. On generated fences, it misses about as much as it takes in excess."""
+_FENCED = 0.01
+"""The share of a photo under obstructions from which its views may have been aligned on those, not on the scene."""
 
 
 def what_moved(overview: Overview) -> list[Found]:
     """One thing for each piece of the photo that moved."""
-    count = len(overview.guide.views)
-    if count < VIEWS_FOR_MOVING:
+    if not overview.guide.views:
         raise InputError(
-            f'To tell what is "{MOVING}", at least {VIEWS_FOR_MOVING} other photos must match this one; {count} did. '
+            f'To tell what is "{MOVING}", another photo must match this one, and none did. '
             "Add more shots from the same spot, or name what is to go."
         )
+    pictures = _whole_pictures(overview)
+    chances = judge(pictures)
+    has_parallax = not all(view.is_same_spot for view in overview.guide.views)
+    if has_parallax and (chances.obstruction[0] > LIKELY).mean() > _FENCED:
+        chance = overview.scene.seen_through.chances.passing[0]
+    else:
+        chance = passing_in_photo(pictures, chances)
+    return pieces_of(marked(chance), MOVING, overview.shape)
+
+
+def without_passers(overview: Overview, things: Sequence[Found]) -> list[Found]:
+    """The `things` but those that the judge sees pass. A search for one of these in the views finds only lookalikes."""
+    passing = resize(judge(_whole_pictures(overview)).passing[0], overview.shape) > LIKELY
+    return [thing for thing in things if thing.share_in(passing) < 0.5]
+
+
+def what_obstructs(overview: Overview) -> list[Found]:
+    """One thing for each piece of a fence, a grille or cables in front of the scene."""
+    sighting = overview.scene.seen_through
+    if not sighting.in_views:
+        raise InputError(
+            f'To find an "{OBSTRUCTION}", another photo must match this one, and none did. '
+            "Add some shots from a few steps aside, or paint a --mask."
+        )
+    # The usual margin grows with a thing's area, and would close a mesh.
+    found = dilate(sighting.chances.obstruction[0] > _OBSTRUCTED, 1)
+    return pieces_of(found, OBSTRUCTION, overview.shape, has_margin=True)
+
+
+def _whole_pictures(overview: Overview) -> list[Picture]:
     height, width = overview.shape
-    pictures = overview.pictures(np.s_[0:height, 0:width], working_shape(overview.shape, _MOVING_PIXELS))
-    return pieces_of(moving(pictures), MOVING, overview.shape)
+    return overview.pictures(np.s_[0:height, 0:width], working_shape(overview.shape, JUDGED_PIXELS))

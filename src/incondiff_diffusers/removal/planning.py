@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from ..detection.objects import Found
 from ..images import Photo, grow_mask
-from ..scene import Plan, Scene, Unwanted
+from ..scene import Overview, Plan, Scene, Unwanted
+from ..scene.obstruction import without_obstructions
 from .masks import Masks
+from .moving import without_passers
 from .query import Query
 
 
@@ -21,6 +23,10 @@ def plan_removal(
     ignore_strangers: bool = True,
 ) -> Plan:
     """Plan to fill the `masks` so that nothing that the `query` names comes in from a view, nor a `banned` thing."""
+    if query.moving and banned and scene.views:
+        banned = without_passers(Overview(scene, query.outlines(scene.photo)), banned)
+    if query.obstruction and masks.hole.any():
+        scene = without_obstructions(scene, scene.seen_through)
     if mask_grow and any(view.ignored is not None for view in scene.views):
         scene = replace(scene, views=[view.grown(mask_grow) for view in scene.views])
     unwanted = Unwanted(
@@ -29,6 +35,7 @@ def plan_removal(
         passing=query.classes,
         things=banned,
         hidden=masks.kept,
-        searches=ignore_strangers and bool(query.classes or not query.moving),
+        searches=ignore_strangers and bool(query.classes or not query.is_judged),
+        hides_passers=query.moving,
     )
     return Plan(photo, scene, masks.spare(grow_mask(masks.hole, mask_grow)), unwanted)

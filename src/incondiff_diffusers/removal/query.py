@@ -9,7 +9,7 @@ import numpy as np
 
 from ..base import InputError
 from ..detection import Segmenter
-from ..detection.classes import MOVING, split_names
+from ..detection.classes import JUDGED, MOVING, OBSTRUCTION, split_names
 from ..detection.duplicates import without_pieces
 from ..detection.objects import Found, area, paint
 from ..scene import Frame
@@ -25,6 +25,8 @@ class Query:
 
     Attributes:
         moving: Whether whatever moved is sought.
+        obstruction: Whether thin things in front of the scene are.
+        is_judged: Whether either is, so that anything in the photo may go.
         classes: The segmenter's own names for the rest.
         caveat: Words for a warning, if the segmenter lacks some classes of a preset.
     """
@@ -33,8 +35,10 @@ class Query:
         self._load = load
         self.only_moving = only_moving
         words = split_names(names) if names else []
-        named = [word for word in words if word != MOVING]
+        named = [word for word in words if word not in JUDGED]
         self.moving = MOVING in words
+        self.obstruction = OBSTRUCTION in words
+        self.is_judged = self.moving or self.obstruction
         self.classes = self.segmenter.resolve(named) if named else []
         self.caveat = None
         if named and (lacks := self.segmenter.lacks(named)):
@@ -47,7 +51,8 @@ class Query:
     @property
     def sought(self) -> str:
         """What is sought, in words for a message, such as "person or car"."""
-        *others, last = [*self.classes, *["thing that moved"] * self.moving] or ["thing"]
+        judged = ["thing that moved"] * self.moving + [OBSTRUCTION] * self.obstruction
+        *others, last = [*self.classes, *judged] or ["thing"]
         return f"{', '.join(others)} or " * bool(others) + last + " that a view shows to have moved" * self.only_moving
 
     def named(self, frame: Frame) -> list[Found]:
@@ -72,7 +77,7 @@ class Query:
         covering = [found for found in among if found.covers(point, frame.shape)] or self._whatever_at(frame, point)
         if not covering:
             raise InputError(f"Found nothing to {verb} at {point[0]},{point[1]}; point at its middle, or use a mask.")
-        return min(covering, key=lambda found: (found.label == MOVING, area(found.corners)))
+        return min(covering, key=lambda found: (found.label in JUDGED, area(found.corners)))
 
     def outlines(self, frame: Frame, at: Sequence[Spot] = ()) -> np.ndarray:
         """(H, W) bool: what is named or pointed at, before any view is asked."""

@@ -52,8 +52,8 @@ def remove_objects(
     """Take the things of these `classes` out of one image, and bring none of them in from its views.
 
     Args:
-        classes: Names or presets, such as "person,car" or ["outdoor"]. "moving" is whatever the views agree was not
-            there, of any class.
+        classes: Names or presets, such as "person,car" or ["outdoor"]. "moving" is whatever the views show to come
+            and go, of any class. "obstruction" is a fence, a grille or cables in front of the scene.
         context_image: A view or a list of views.
         segmenter: Pass one to choose the model, or to load it once for many calls.
         only_moving: Keep the things that the views show in the same place, such as parked cars.

@@ -8,7 +8,7 @@ from ..detection.duplicates import is_same_thing
 from ..detection.objects import Found, is_carried, is_tiny
 from ..scene import Overview, Scene
 from ..scene.moved import moved
-from .moving import VIEWS_FOR_MOVING, what_moved
+from .moving import VIEWS_FOR_MOVING, what_moved, what_obstructs
 from .query import Point, Query, Spot
 
 
@@ -34,6 +34,7 @@ def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Sp
     pointed = [query.at(photo, point, named) for point in at]
     going = moved(overview, named) if query.only_moving and named else named
     others = what_moved(overview) if query.moving else []
+    others += what_obstructs(overview) if query.obstruction else []
     kept = [found for point in keep for found in _with_carried(query.at(photo, point, named + others, "keep"), named)]
     for point, found in zip(at, pointed, strict=True):
         if _among(found, kept):

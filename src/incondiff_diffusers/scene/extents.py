@@ -1,14 +1,13 @@
-"""Cut between a picture and its views: what goes with a figure, and what the views agree was not there."""
+"""Cut between a picture and its views, to find what goes with a figure."""
 
 from collections.abc import Sequence
-from itertools import combinations
 
 import cv2
 import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from ..base.fields import Box, blur, channel_mean, dilate, erode, opened, resize, touched
+from ..base.fields import Box, channel_mean, dilate, erode, opened, resize, touched
 from ..images import bounds
 from .comparison import Comparison, Picture, outline_owner
 from .cut import cut
@@ -33,8 +32,6 @@ _PENUMBRA, _SHADOW = 0.08, 0.2
 """The darkening, as a log, from which a cell starts to count as shadow, and counts in full."""
 _MOSTLY = 0.7
 """The share of a dark streak that must be new for all of it to go. Less takes the shadows of trees along."""
-_SWAY, _RESTLESS = 3, 0.3
-"""The cells by which leaves may move, and the share of a place in which any two views differ if it is water."""
 _OUT_OF_PLACE = 5
 """The cells by which a view with parallax may be off."""
 _SHEEN = 0.25
@@ -83,22 +80,6 @@ def extents(pictures: Sequence[Picture], bodies: np.ndarray, only_shade: bool = 
     taken = _cut(costs, np.maximum(change, shade), labels, near) & ~inside
     bridged = inside | taken | dilate(shade > 0, 1) | feet  # A foot in the air does not touch its shadow.
     return watershed(np.zeros_like(bodies), bodies, mask=bridged, connectivity=2) * (inside | taken)
-
-
-def moving(pictures: Sequence[Picture]) -> np.ndarray:
-    """(H, W): what the first picture shows where the others agree on something else."""
-    comparison = Comparison(pictures)
-    known = comparison.known
-    differs = comparison.differs
-    costs = (comparison.support[1:].max(0) - comparison.support[0] - 0.5).clip(0, 1) * known[0]
-    # On water, two views agree by chance here and two others there. On the ground, the same two agree all over.
-    gaps = [blur(np.where(known[a] & known[b], differs[a, b], 1), 5) for a, b in combinations(range(1, len(known)), 2)]
-    costs *= (1 - (np.min(gaps, 0) / _RESTLESS) ** 2).clip(0)
-    # A branch that sways is outvoted too, but the views have its colours close by.
-    seeds = blur(costs * _is_foreign(comparison, _SWAY), 1.5) > 0.4
-    change = comparison.agreed(differs[0, 1:])
-    near = dilate(_reached(change > 0.3, seeds), 2) & known[0]
-    return _cut(_OUTVOTED_COST * costs, change, np.where(known[0], 0, -1), near)
 
 
 def in_front(pictures: Sequence[Picture], bodies: np.ndarray) -> np.ndarray:

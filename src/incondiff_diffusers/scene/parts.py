@@ -17,7 +17,7 @@ from ..images import bounds
 from ..images.panorama import Seam
 from .comparison import Picture
 from .extents import shadow_of
-from .plan import Plan
+from .plan import Plan, Unwanted
 from .scene import Aligned
 from .selection import USUAL_VIEWS
 from .sources import Sources, choose_sources
@@ -96,11 +96,11 @@ def guided_parts(
         hole = _in_guide(wide, photo.shape, guide)
         ranked = guide.ranked_for(hole)
         window = wide.tightened() if tighten and ranked.seen(hole) > _MOSTLY_SEEN else wide
-        sources = _sources(photo.rgb, unknown, window, ranked, search)
+        sources = _sources(photo.rgb, unknown, window, ranked, search, plan.unwanted)
         is_hidden = sources.guide.seen(touched(window.own, sources.guide.image.shape)) < _MOSTLY_SEEN
         if is_hidden and window is not wide and len(ranked.views) == 1:  # Several are too slow to cut again.
             window = wide
-            sources = _sources(photo.rgb, unknown, window, ranked, search)
+            sources = _sources(photo.rgb, unknown, window, ranked, search, plan.unwanted)
         parts.append(_part(window, sources, photo.rgb[window.box], unknown[window.box], plan.unwanted.hidden))
         for view in sources.guide.views:
             reports[aligned.numbers[view.source]].used = True
@@ -137,7 +137,12 @@ def _without_standing(plan: Plan, pixels: int) -> tuple[Aligned, list[ContextRep
 
 
 def _sources(
-    rgb: np.ndarray, unknown: np.ndarray, window: Window, whole: Guide, search: StrangerSearch | None
+    rgb: np.ndarray,
+    unknown: np.ndarray,
+    window: Window,
+    whole: Guide,
+    search: StrangerSearch | None,
+    unwanted: Unwanted,
 ) -> Sources:
     """Carry the views of the `whole` photo into a window, best first, and cut its hole among them.
 
@@ -164,7 +169,8 @@ def _sources(
         new = new if is_whole else zoom(new, rgb, unknown, window)
         carried += new.views
         cells = touched(window.own, new.image.shape)
-        sources = choose_sources(Guide(new.image, list(carried)), cells, search)
+        whole_photo = resize(rgb[window.box], cells.shape) if unwanted.hides_passers else None
+        sources = choose_sources(Guide(new.image, list(carried)), cells, search, whole_photo)
         if sources.is_settled or not waiting:
             break
         allowed = {view.source: view.main.prior[bounds(cells)] > 0 for view in sources.guide.views}

@@ -28,6 +28,7 @@ class Unwanted:
         things: Things of the photo, which stay out of the views in which they stand too.
         hidden: (H, W): pixels of the photo that serve as no patch, such as someone who is kept.
         searches: False lets in whoever stands in the views.
+        hides_passers: Whether the hole covers things that pass. The judge then reads it, to tell who is in front.
     """
 
     segmenter: Segmenter | None = None
@@ -36,6 +37,7 @@ class Unwanted:
     things: Sequence[Found] = ()
     hidden: np.ndarray | None = None
     searches: bool = True
+    hides_passers: bool = False
 
     def named_in(self, view: Frame) -> list[Found]:
         """The things of the `passing` classes anywhere in a `view`."""

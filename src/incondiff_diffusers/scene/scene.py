@@ -16,6 +16,7 @@ from ..geometry.view import WORKING_PIXELS
 from .comparison import Picture
 from .copies import is_copy
 from .frame import Frame
+from .obstruction import Sighting, see_through
 from .selection import MOST_VIEWS, choose
 
 COPY = "is a copy of"
@@ -54,6 +55,11 @@ class Scene:
     @property
     def shape(self) -> tuple[int, int]:
         return self.photo.shape
+
+    @cached_property
+    def seen_through(self) -> Sighting:
+        """What the judge says with the views aligned on the scene behind any fence."""
+        return see_through(self)
 
     def aligned(self, hole: np.ndarray, pixels: int = WORKING_PIXELS) -> Aligned:
         """The views that are worth it for a `hole`, aligned by what lies around it at an area of `pixels`.

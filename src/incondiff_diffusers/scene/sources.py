@@ -1,33 +1,28 @@
 """Cut a hole among its views: each place goes to one or stays unseen, and views that contradict the choice drop out."""
 
-from itertools import combinations
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from ..base.fields import closed, dilate, erode, opened, reduced, resize, touched
 from ..detection.objects import Found
 from ..geometry import Guide, View
 from ..images import bounds
-from .comparison import Comparison, Picture, outline_owner
+from .comparison import Comparison, Picture
 from .cut import cut
 from .extents import shadow_of
+from .judging import SURE, judge, marked
 from .plan import Unwanted
 from .strangers import StrangerSearch, shown
 
 _MOST_CELLS, _MARGIN = 12_000, 40
 """The most cells of the hole that are cut, and the pixels around it in which the views are compared with the photo."""
 _BLAME_COST, _DOUBT_COST = 0.25, 0.03
-"""The costs of a view where others outvote it or it alone has a shadow, and where geometry does not trust it."""
+"""The costs of a view where it is to blame, and where geometry does not trust it."""
 _UNSEEN_COST, _STRANGER_COST, _NEVER = 0.6, 3.0, 50.0
 """The costs of inventing a cell, of a stranger's outline, and of a view that does not show the cell."""
 _HIDDEN_SEAM = 0.1
 """How plainly a border to what is invented shows."""
-_FULL_SHADOW = 0.15
-"""The darkening, as a log, that counts as a shadow in full."""
-_CLEAR_OUTLINE = 0.25
-"""The contrast between two views' edges around a change that blames one in full. Less blames the sharper view."""
 _PLAINLY_FOREIGN = 0.5
 """The difference of log colour that no misalignment explains."""
 _MOST_BLAME = 0.6
@@ -54,19 +49,25 @@ class Sources(NamedTuple):
     """Whether a further view would add little: nearly all is seen, and no two views stand one against one."""
 
 
-def choose_sources(guide: Guide, hole: np.ndarray, search: StrangerSearch | None = None) -> Sources:
+def choose_sources(
+    guide: Guide, hole: np.ndarray, search: StrangerSearch | None = None, whole_photo: np.ndarray | None = None
+) -> Sources:
     """Cut the `hole` among the views of a `guide`, and keep out the strangers that a `search` finds.
 
     The detector looks at a view only where it would be used, and only if no other view confirms it there. That look
     misses small figures in a crowd, so it looks again, closely, at what a view from the same spot still brings in
     against the others.
+
+    If the hole covers things that pass, give the `whole_photo` with them in it. The judge can then tell who passes in
+    the views too, even in a single one. Without a `search`, they stay out like strangers.
     """
     views = guide.views
     if not views or not hole.any():
         return Sources(guide, {}, [], np.zeros_like(hole), False)
-    grid = _Grid(guide, hole)
+    grid = _Grid(guide, hole, whole_photo)
     strangers = {view.source: list[Found]() for view in views}
-    covers = np.zeros((len(views), 2, *hole.shape), bool)
+    # The judge also marks a shadow that only wandered with the sun, so a detector has the last word on its passers-by.
+    covers = np.stack([grid.passers & (search is None)] * 2, 1)
     judged = set[int]()
 
     def finds_more(search: StrangerSearch, index: int, closely: bool) -> bool:
@@ -77,12 +78,12 @@ def choose_sources(guide: Guide, hole: np.ndarray, search: StrangerSearch | None
             used &= ~grid.confirmed[index]
         if closely:
             used = opened(used & grid.disputed, 2, 2) & view.is_same_spot
-        copied = grid.enlarged(used) & hole
+        copied = grid.enlarged(used) & hole & ~grid.cleared[index]
         around = dilate(copied, _CLOSE_BY) if closely else hole
         for found in list(search.things(view, around, copied)):
             if id(found) not in judged and (cover := grid.cover(found, index, hole, search.unwanted)):
                 strangers[view.source].append(found)
-                covers[index] |= cover
+                covers[index] |= np.array(cover) & ~grid.cleared[index]
             judged.add(id(found))
         return len(strangers[view.source]) > count
 
@@ -109,10 +110,12 @@ class _Grid:
     Attributes:
         confirmed: (views, h, w): where another view shows the same.
         disputed: (h, w): where some two views differ.
-        blame: (views, h, w), from 0 to 1: how clearly a view shows a thing or a shadow that does not belong there.
+        blame: (views, h, w), from 0 to 1: how clearly a view is outvoted, or the judge sees a thing in it.
+        passers: (views, H, W): who passes in each view, if the judge could read the whole photo.
+        cleared: (views, H, W): where it then says that a view shows the ground. No detector overrules that.
     """
 
-    def __init__(self, guide: Guide, hole: np.ndarray) -> None:
+    def __init__(self, guide: Guide, hole: np.ndarray, whole_photo: np.ndarray | None) -> None:
         self.size = hole.shape
         self.box = bounds(hole, _MARGIN)
         self.shape = reduced(hole[self.box].shape, max(2, np.sqrt(hole.sum() / _MOST_CELLS)))
@@ -123,11 +126,13 @@ class _Grid:
         others = ~np.eye(len(self.views), dtype=bool)[..., None, None]
         self.confirmed = ((comparison.differs[1:, 1:] < 0.5) & others & known).any(1) & known
         self.disputed = (comparison.differs[1:, 1:] > 0.5).any((0, 1)) & self.hole
-        self.blame = comparison.outvoted[1:].copy()
-        if self.disputed.any():
-            fits = np.array([view.main.fits(hole) for view in self.views])
-            self.blame = np.maximum(self.blame, np.maximum(self._alone(), self._in_front()))
-            self.blame = np.minimum(self.blame + self._shaded(fits), 1)
+        self.passers = np.zeros((len(self.views), *hole.shape), bool)
+        self.cleared = np.zeros_like(self.passers)
+        self.blame = np.maximum(comparison.outvoted[1:], self._alone())
+        if whole_photo is not None:
+            self._find_passers(self._judge(Picture(whole_photo, np.ones_like(hole))))
+        elif self.disputed.any():
+            self._judge(self.pictures[0])
         trust = np.stack([resize(view.main.trust[self.box], self.shape) for view in self.views])
         costs = _DOUBT_COST * (1 - trust / (trust.max(0) + 1e-9)) + _BLAME_COST * self.blame + _NEVER * ~known
         self.costs = np.r_[np.full((1, *self.shape), _NEVER), costs, np.full((1, *self.shape), _UNSEEN_COST)]
@@ -143,32 +148,23 @@ class _Grid:
             alone[index] = dilate(opened(is_alone, 3, 3), 2) & ~self.confirmed[index]
         return alone
 
-    def _in_front(self) -> np.ndarray:
-        """How clearly each view has the outline of a thing where it stands one against one with another.
+    def _judge(self, photo: Picture) -> np.ndarray:
+        """Add to the `blame`. Return each picture's chance of a passer-by in the box, finer than the cells."""
+        height, width = photo.known[self.box].shape
+        shape = min(2 * self.shape[0], height), min(2 * self.shape[1], width)
+        chances = judge([picture.part(self.box, shape) for picture in (photo, *self.pictures[1:])])
+        either = np.minimum(chances.passing + chances.obstruction, 1)
+        self.blame = np.maximum(self.blame, [resize(chance, self.shape) for chance in either[1:]])
+        return chances.passing
 
-        Only views from the photo's spot are asked, since parallax also puts an edge where another view has none.
-        """
-        comparison = self.comparison
-        known = self.comparison.known[1:]
-        evidence = np.zeros(known.shape, np.float32)
-        undecided = self.hole & ~self.confirmed.any(0)
-        for a, b in combinations(np.flatnonzero(comparison.exact), 2):
-            changed = opened(comparison.differs[a + 1, b + 1] > 0.5, 2, 2)
-            if (changed & undecided).any():
-                border = dilate(changed, 1) & ~erode(changed, 2) & erode(known[a] & known[b], 1)
-                owner = outline_owner(comparison.logs[a + 1], comparison.logs[b + 1], changed, border)
-                evidence[a], evidence[b] = np.maximum(evidence[a], owner), np.maximum(evidence[b], -owner)
-        return np.minimum(evidence / _CLEAR_OUTLINE, 1) * ~self.confirmed
-
-    def _shaded(self, fits: np.ndarray) -> np.ndarray | float:
-        """How clearly each view that `fits` closely has a shadow that the other views and the photo lack."""
-        if not fits.any():
-            return 0
-        comparison = self.comparison
-        # A dark edge that is merely out of place is no shadow, so each counts with the darkest that it has nearby.
-        darkest = np.stack([cv2.erode(light, np.ones((5, 5))) for light in comparison.ground[1:]])
-        lit = np.minimum((darkest * comparison.known[1:]).max(0), comparison.ground[0])
-        return np.minimum(lit - comparison.light[1:], comparison.dips[1:]).clip(0) * fits[:, None, None] / _FULL_SHADOW
+    def _find_passers(self, chances: np.ndarray) -> None:
+        in_photo, *in_views = (self.enlarged(dilate(marked(chance), 2)) for chance in chances)
+        behind_passer = dilate(in_photo, _BESIDE) & self.enlarged(self.comparison.known[1:].sum(0) > 1)
+        for index, found in enumerate(in_views):
+            # What two views agree on is thrown away only if the judge is sure.
+            agreed = erode(self.confirmed[index], 2) & ~dilate(self.blame[index] > SURE, 2)
+            self.passers[index] = found & ~self.enlarged(agreed)
+            self.cleared[index] = behind_passer & ~self.passers[index]
 
     def small(self, mask: np.ndarray) -> np.ndarray:
         return touched(mask[self.box], self.shape)

@@ -3,7 +3,7 @@
 import copy
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
 FORMAT = 1
 INDEX, CARD, LORA = "model_index.json", "README.md", "pytorch_lora_weights.safetensors"
-RESULT = ("transformer", "scheduler", LORA, CARD, f"{STUB}.py", INDEX)
+RESULT = ("transformer", "scheduler", "judge", LORA, CARD, f"{STUB}.py", INDEX)
 """What a finished run puts in its output folder."""
 CARD_MARK = "<!-- Training rewrites this card. Delete this line to keep your changes. -->"
 _PROGRESS, _PARTIAL, _AVERAGE = "progress.json", ".partial", "state/average.safetensors"
@@ -95,12 +95,12 @@ def writing(output_dir: Path, is_main: bool = True) -> Iterator[None]:
 
 def save_checkpoint(
     accelerator: Accelerator,
-    averaged: InConDiffInpaintPipeline,
+    export: Callable[[Path], None],
     output_dir: Path,
     progress: Progress,
     limit: int | None,
 ) -> None:
-    """Save the averaged pipeline, which loads with `from_pretrained`, and under `state` all that resuming needs."""
+    """Save what `export` writes, which loads with `from_pretrained`, and under `state` all that resuming needs."""
     partial = output_dir / _PARTIAL
     if accelerator.is_main_process:
         shutil.rmtree(partial, ignore_errors=True)
@@ -108,9 +108,7 @@ def save_checkpoint(
     accelerator.save_state(str(partial / "state"))
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
-        _export(averaged, partial, torch.float32)
-        if (partial / LORA).exists():  # Merging rounds, so the exported weights cannot be taken apart again.
-            save_model(averaged.transformer, str(partial / _AVERAGE))
+        export(partial)
         (partial / _PROGRESS).write_text(json.dumps({"format": FORMAT, **asdict(progress)}, indent=2))
         partial.rename(output_dir / f"checkpoint-{progress.step}")
         for old in list_checkpoints(output_dir)[:-limit] if limit else []:
@@ -119,8 +117,8 @@ def save_checkpoint(
     accelerator.wait_for_everyone()
 
 
-def load_checkpoint(accelerator: Accelerator, averaged: InConDiffInpaintPipeline, folder: Path) -> None:
-    """Restore the model and optimiser that `accelerator` prepared. `averaged` was loaded from `folder`."""
+def load_state(accelerator: Accelerator, folder: Path) -> None:
+    """Restore the model and optimiser that `accelerator` prepared."""
     try:
         accelerator.load_state(str(folder / "state"))
     except (FileNotFoundError, ValueError) as error:
@@ -128,14 +126,24 @@ def load_checkpoint(accelerator: Accelerator, averaged: InConDiffInpaintPipeline
             f"Cannot resume from {folder}: {error}. Resume with the kind of launch and the precision that wrote it, "
             "or start a new run from it with --pretrained_model_name_or_path."
         ) from error
+
+
+def export_average(averaged: InConDiffInpaintPipeline, folder: Path) -> None:
+    export_pipeline(averaged, folder, torch.float32)
+    if (folder / LORA).exists():  # Merging rounds, so the exported weights cannot be taken apart again.
+        save_model(averaged.transformer, str(folder / _AVERAGE))
+
+
+def load_average(averaged: InConDiffInpaintPipeline, folder: Path) -> None:
+    """Take a LoRA apart from the weights again. `averaged` was loaded from `folder`."""
     if (folder / LORA).exists():
         load_model(averaged.transformer, folder / _AVERAGE)
 
 
-def save_result(averaged: InConDiffInpaintPipeline, output_dir: Path, dtype: torch.dtype, card: str) -> None:
+def save_result(export: Callable[[Path], None], output_dir: Path, card: str) -> None:
     """Replace the files one by one and the index last, so that a folder with an index always loads."""
     shutil.rmtree(output_dir / _PARTIAL, ignore_errors=True)
-    _export(averaged, output_dir / _PARTIAL, dtype)
+    export(output_dir / _PARTIAL)
     save_card(output_dir, card)
 
 
@@ -152,7 +160,7 @@ def save_card(output_dir: Path, card: str) -> None:
     shutil.rmtree(partial)
 
 
-def _export(pipe: InConDiffInpaintPipeline, folder: Path, dtype: torch.dtype) -> None:
+def export_pipeline(pipe: InConDiffInpaintPipeline, folder: Path, dtype: torch.dtype) -> None:
     """A LoRA is written twice: alone, and merged into the pipeline's weights."""
     transformer = copy.deepcopy(pipe.transformer).cpu()
     if getattr(transformer, "peft_config", None):

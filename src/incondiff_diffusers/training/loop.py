@@ -21,9 +21,10 @@ from ..mining.opening import open_collection
 from . import checkpoints
 from .checkpoints import Progress, writing
 from .devices import gather_shards, main_process_first, make_accelerator, prepare
+from .judge import train_judge
 from .muon import Muon
 from .objective import contrast_loss, draw, oddness_loss, perceptual_loss, predict_guided, predict_unguided
-from .options import SETTINGS
+from .options import JUDGE_PRESET, SETTINGS
 from .publish import model_card, open_repository, origin_of, push
 from .rate import Clock, make_rate
 from .start import start
@@ -36,7 +37,7 @@ _LOG_STEPS = 50
 
 def train(options: Namespace) -> list[float]:
     """Train as `options`, from `parse_options`, say. Returns the mean loss of each logged stretch of steps."""
-    return Trainer(options).run()
+    return train_judge(options) if options.preset == JUDGE_PRESET else Trainer(options).run()
 
 
 class Trainer:
@@ -66,11 +67,14 @@ class Trainer:
             raise InputError("--optimizer muon needs whole matrices, which FSDP splits: launch with DDP.")
         fused = accelerator.device.type in ("cpu", "cuda")
         optimizer = (
-            Muon(model, fused) if options.optimizer == "muon" else torch.optim.AdamW(_trained(model), fused=fused)
+            Muon(model, fused, model.architecture.is_muon_weight)
+            if options.optimizer == "muon"
+            else torch.optim.AdamW(_trained(model), fused=fused)
         )
         self.model, self.optimizer = prepare(accelerator, model, optimizer)
         if resumed:
-            checkpoints.load_checkpoint(accelerator, self.pipe, resumed)
+            checkpoints.load_state(accelerator, resumed)
+            checkpoints.load_average(self.pipe, resumed)
         for group in optimizer.param_groups:  # After loading, or the checkpoint would overrule the flags.
             group.update(initial_lr=options.learning_rate, weight_decay=options.adam_weight_decay)
             group.update(betas=(options.adam_beta1, options.adam_beta2))
@@ -132,13 +136,15 @@ class Trainer:
                 recent.clear()
             if saving:
                 with writing(options.output_dir, accelerator.is_main_process):
+                    export = partial(checkpoints.export_average, self.pipe)
                     checkpoints.save_checkpoint(
-                        accelerator, self.pipe, options.output_dir, progress, options.checkpoints_total_limit
+                        accelerator, export, options.output_dir, progress, options.checkpoints_total_limit
                     )
         if accelerator.is_main_process:  # First, so that a machine that is taken away during validation leaves a model.
             card = model_card(self.pipe, options, progress, {})
             with writing(options.output_dir):
-                checkpoints.save_result(self.pipe, options.output_dir, getattr(torch, options.save_dtype), card)
+                export = partial(checkpoints.export_pipeline, self.pipe, dtype=getattr(torch, options.save_dtype))
+                checkpoints.save_result(export, options.output_dir, card)
             logger.info("Saved step %d in %s", progress.step, options.output_dir)
         del batches  # Stops the workers.
         self._validate()

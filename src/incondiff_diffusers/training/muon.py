@@ -4,11 +4,10 @@ Adam moves all of a layer's weights the same way when its inputs share a sign. M
 no direction gets more than its share. The layers must be normalised, or their activations grow without bound.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-
-from ..model.transformer import InConDiffTransformer2DModel
 
 _MOMENTUM = 0.95
 _STEP_SIZE = 0.4
@@ -16,10 +15,11 @@ _STEP_SIZE = 0.4
 
 
 class Muon(torch.optim.AdamW):
-    def __init__(self, model: InConDiffTransformer2DModel, fused: bool) -> None:
+    def __init__(self, model: torch.nn.Module, fused: bool, is_inner: Callable[[str, torch.Tensor], bool]) -> None:
+        """`is_inner` says of a weight's name and value whether Muon is to train it."""
         groups: tuple[list[torch.Tensor], ...] = [], []
         for name, weight in model.named_parameters():
-            groups[model.architecture.is_muon_weight(name, weight)].append(weight)
+            groups[is_inner(name, weight)].append(weight)
         super().__init__([{"params": group} for group in groups], fused=fused)
         # A gradient scaler then unscales, and skips a step that overflowed. It would leave both to the fused kernel.
         self._step_supports_amp_scaling = False

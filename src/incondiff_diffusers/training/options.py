@@ -34,6 +34,22 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 """For each preset: its scheduler, the pipeline's defaults, and where its settings differ from `SETTINGS`."""
 
+JUDGE_PRESET = "judge"
+JUDGE_SETTINGS = {
+    "resolution": 128,
+    "seed": 0,
+    "aligned_scenes": 200,
+    "train_batch_size": 16,
+    "learning_rate": 5e-4,
+    "lr_warmup_steps": 100,
+    "adam_weight_decay": 0.15,
+}
+"""The settings that the judge's training has, and remembers in its checkpoints, with their defaults."""
+_JUDGE_FLAGS = (
+    "preset train_data_dir exclude_scenes cache_dir dataloader_num_workers max_train_steps max_minutes "
+    "mixed_precision output_dir save_dtype checkpointing_steps checkpoints_total_limit resume_from_checkpoint report_to"
+)
+
 SCHEDULER_FLAGS = ("schedule", "mu", "b", "s", "gamma", "sampling_grid", "prediction_type")
 
 
@@ -59,7 +75,7 @@ def _mix(text: str) -> dict[str, float]:
 
 def _build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     """Return the parser, and the default of each flag that is added with a `setting`."""
-    parser = argparse.ArgumentParser(description="Train or fine-tune an InConDiff denoiser. See docs/training.md.")
+    parser = argparse.ArgumentParser(description="Train an InConDiff denoiser or judge. See docs/training.md.")
     settings = {}
 
     def group(title: str) -> Callable[..., None]:
@@ -76,7 +92,8 @@ def _build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         return add
 
     add = group("model")
-    add("--preset", "the model and its defaults (default: that of the model loaded, or compact)", choices=PRESETS)
+    presets = [*PRESETS, JUDGE_PRESET]
+    add("--preset", "the model and its defaults (default: that of the model loaded, or compact)", choices=presets)
     add("--pretrained_model_name_or_path", "start from this pipeline's weights and scheduler")
     add("--rank", "train a LoRA of this rank in place of all the weights", type=_POSITIVE, setting=None)
     add("--learn_variance", "also predict each step's variance (mask-unaware models)", action="store_true")
@@ -101,6 +118,8 @@ def _build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     add("--dataloader_num_workers", "for each process (default: its spare cores, up to 8)", type=_COUNT)
     add("--replay_size", "reuse this many recent examples, kept on the device", type=_COUNT, default=0)
     add("--replay_margin", "reused examples are this much larger than their crops", type=_COUNT, default=16)
+    add("--aligned_scenes", "for the judge: how many photos to align with their views, once", type=_COUNT)
+    add("--exclude_scenes", "for the judge: patterns of the names of scenes in which things move", nargs="+")
     add("--seed", type=_COUNT, setting=0)
 
     add = group("optimisation")
@@ -154,10 +173,21 @@ _PARSER, SETTINGS = _build_parser()
 """`SETTINGS` holds the flags that a checkpoint remembers, with their defaults. They parse as None unless given."""
 
 
+def _check_judge_flags(options: argparse.Namespace) -> None:
+    """Refuse a flag that would be ignored."""
+    given = [name for name, value in vars(options).items() if value != _PARSER.get_default(name)]
+    for name in given:
+        if options.preset == JUDGE_PRESET and name not in (*JUDGE_SETTINGS, *_JUDGE_FLAGS.split()):
+            _PARSER.error(f"--{name} does not go with --preset {JUDGE_PRESET}")
+        if options.preset != JUDGE_PRESET and name in ("aligned_scenes", "exclude_scenes"):
+            _PARSER.error(f"--{name} needs --preset {JUDGE_PRESET}")
+
+
 def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     options = _PARSER.parse_args(arguments)
     if (options.train_data_dir is None) == (options.dataset_name is None):
         _PARSER.error("give either --train_data_dir or --dataset_name")
+    _check_judge_flags(options)
     if options.push_to_hub != bool(options.hub_model_id):
         _PARSER.error("--push_to_hub and --hub_model_id go together")
     if options.decay_by_clock and options.max_minutes is None:

@@ -9,7 +9,7 @@ from ..base.fields import Box, channel_mean, closed, dilate, grey, lookup, resiz
 from ..detection.objects import pieces_of
 from ..removal.masks import mask
 from ..scene.comparison import Picture
-from ..scene.extents import moving
+from ..scene.judging import judge, marked, passing_in_photo
 from .shelf import Shelf
 from .survey import Survey
 
@@ -61,7 +61,8 @@ class Background:
         if len(views := self._references(number, _VOTING_STILLS)) < 2:
             return np.zeros(self.shape, bool)
         frame = Picture(rgb, np.ones(self.shape, bool))
-        return dilate(moving([frame, *(view._replace(is_exact=True) for view in views)]), 1)
+        pictures = [frame, *(view._replace(is_exact=True) for view in views)]
+        return dilate(marked(passing_in_photo(pictures, judge(pictures))), 1)
 
     def steadied(self, masks: Shelf, number: int) -> np.ndarray:
         """A frame's mask, plus what is masked both shortly before and shortly after it, so that it does not flicker."""

@@ -88,6 +88,8 @@ def inpaint_video(
     keep = check_spots(keep, "`keep`", clip)
     at = check_spots(at, "`at`", clip)
     query = Query(() if remove is None else remove or [""], lambda: segmenter or Segmenter(device=str(pipe.device)))
+    if query.obstruction:
+        raise InputError('An "obstruction" is found in photos only. For a clip, give masks of it.')
 
     with ExitStack() as stack:
         mask_folder = stack.enter_context(staged_folder(save_mask)) if save_mask else None

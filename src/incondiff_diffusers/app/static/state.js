@@ -32,7 +32,7 @@ export async function merged(things, found, decide) {
 }
 
 async function withFinds(state, job) {
-  const { names, onlyMoving, views } = state, needsViews = onlyMoving || names.some(({ name }) => name === "moving");
+  const { names, onlyMoving, views } = state, needsViews = onlyMoving || names.some(({ name }) => ["moving", "obstruction"].includes(name));
   const sought = JSON.stringify([names, needsViews && views.map(({ id }) => id)]);
   if (sought === state.sought) return state;
   const { things: all, notes } = names.length ? await runJob("find", orderOf(state), job) : { things: [], notes: [] };

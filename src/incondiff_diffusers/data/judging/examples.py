@@ -1,0 +1,163 @@
+"""Batches for the judge. Each is a function of the seed and its index alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+
+from ...base.fields import blur, channel_mean, reduced, resize, sample, weighted
+from ..augment import camera_flaws
+from .canvas import Canvas
+from .stacks import Stack
+from .things import add_fence, add_things
+
+_FRAME_COUNTS = 2, 4, 3, 5, 2, 3, 4, 6
+"""The batches take these in turn."""
+_ALIGNED_SHARE = 0.42
+"""The odds of a scene that the product aligned. The others are one photo, disturbed a little for each frame."""
+_FENCE_SHARE = 0.17
+_RAILING_SHARE = 0.04
+"""The odds of a fence that is a part of the scene."""
+_SUBTLE_SHARE = 0.35
+"""The odds of a clean burst with faint things, once those have begun."""
+
+
+class JudgeBatch(NamedTuple):
+    """The arguments of `InConDiffJudgeModel`, and the `truth` (B, N, 2, H, W) about them."""
+
+    frames: torch.Tensor
+    known: torch.Tensor
+    clipped: torch.Tensor
+    same_spot: torch.Tensor
+    truth: torch.Tensor
+
+
+class JudgeBatches(torch.utils.data.Dataset):
+    """An endless data set of batches, each of about `size` frames that are `side` pixels square.
+
+    Faint things, such as a dark coat in the shade, appear from the index `subtle_from` on.
+    """
+
+    def __init__(
+        self,
+        stacks: Sequence[Stack],
+        photos: Sequence[np.ndarray],
+        side: int,
+        size: int,
+        seed: int,
+        subtle_from: int = 0,
+    ) -> None:
+        self.subtle_from = subtle_from
+        self.side = side
+        self.size = size
+        self.seed = seed
+        halved = [(np.array([_shrunk(frame, 2, side) for frame in frames]), spots) for frames, spots in stacks]
+        self.stacks = [stack for stack in (*stacks, *halved) if min(stack[0].shape[1:3]) >= side]
+        self.photos = [_shrunk(photo, factor, side) for photo in photos for factor in (1, 2)]
+
+    def __getitem__(self, index: int) -> JudgeBatch:
+        rng = np.random.default_rng([self.seed, index])
+        count = _FRAME_COUNTS[index % len(_FRAME_COUNTS)]
+        may_be_subtle = index >= self.subtle_from
+        examples = [self.example(rng, count, may_be_subtle) for _ in range(max(1, round(self.size / count)))]
+        frames, *others = (torch.from_numpy(np.stack(part)) for part in zip(*examples, strict=True))
+        return JudgeBatch(frames.permute(0, 1, 4, 2, 3).contiguous(), *others)
+
+    def example(self, rng: np.random.Generator, count: int, may_be_subtle: bool) -> tuple[np.ndarray, ...]:
+        canvas = Canvas(rng, self.photos, count, self.side)
+        stacks = [stack for stack in self.stacks if len(stack[0]) >= count]
+        canvas.is_subtle = may_be_subtle and rng.random() < _SUBTLE_SHARE
+        if stacks and not canvas.is_subtle and rng.random() < _ALIGNED_SHARE:
+            _crop_stack(canvas, stacks[rng.integers(len(stacks))])
+        else:
+            _disturb_photo(canvas)
+        fence = rng.random()
+        if fence > _FENCE_SHARE or rng.random() < 0.3:
+            add_things(canvas)
+        if fence < _FENCE_SHARE + _RAILING_SHARE:
+            add_fence(canvas, is_in_front=fence < _FENCE_SHARE)
+        _hide_parts(canvas)
+        clipped = np.array([_photograph(canvas, index) for index in range(count)])
+        return canvas.frames, canvas.known, clipped, canvas.same_spot, canvas.truth
+
+
+def _shrunk(picture: np.ndarray, factor: float, least_side: int) -> np.ndarray:
+    """The picture reduced by this `factor`, but with no side shorter than the least."""
+    return resize(picture, reduced(picture.shape, min(factor, min(picture.shape[:2]) / least_side)))
+
+
+def _crop_stack(canvas: Canvas, stack: Stack) -> None:
+    rng = canvas.rng
+    frames, same_spot = stack
+    chosen = np.r_[0, 1 + rng.permutation(len(frames) - 1)[: canvas.count - 1]]
+    top, left = (rng.integers(length - canvas.side + 1) for length in frames.shape[1:3])
+    crops = frames[chosen, top : top + canvas.side, left : left + canvas.side]
+    if rng.random() < 0.5:
+        crops = crops[:, :, ::-1]
+    canvas.frames[:] = crops[..., :3]
+    canvas.known[:] = crops[..., 3] == 255
+    canvas.same_spot[:] = same_spot[chosen]
+
+
+def _disturb_photo(canvas: Canvas) -> None:
+    """Frames that are a little out of line, with leaves that sway, water that ripples, and parts at another depth."""
+    rng = canvas.rng
+    photo = canvas.texture()
+    if canvas.is_subtle:
+        photo *= min(rng.uniform(0.2, 1.5), 1)
+    if rng.random() < 0.45:
+        canvas.same_spot[1:] = rng.random(canvas.count - 1) < 0.25
+    shake = rng.exponential(0.35)
+    leaves = (canvas.noise(3) + 0.3).clip(0, 1) * rng.uniform(0.5, 2.5) if rng.random() < 0.2 else None
+    water = (4 * canvas.noise(2)).clip(0, 1) * rng.uniform(0.04, 0.3) if rng.random() < 0.1 else None
+    ripples = int(rng.integers(24, 64)), int(rng.integers(8, 40))
+    # A step in depth follows the photo's own edges.
+    tones = blur(channel_mean(photo), 3)
+    relief = blur(((tones - tones.mean()) / (tones.std() + 1) + canvas.noise(4) > 0.5).astype(np.float32), 1)
+    parallax = rng.exponential(2) * np.array([1, 0.4])
+    for index in range(canvas.count):
+        shift = float(shake * rng.random()) * canvas.noise(rng.choice([2, 4, 12]), 2)
+        if leaves is not None:
+            shift += weighted(canvas.noise(rng.choice([12, 24]), 2), leaves.astype(np.float32))
+        if not canvas.same_spot[index]:
+            shift += cv2.merge([float(length) * relief for length in rng.normal(0, parallax)])
+        frame = sample(photo, canvas.grid + shift, cv2.INTER_LINEAR)
+        if water is not None:
+            frame = weighted(frame, np.exp(water * resize(rng.standard_normal(ripples, np.float32), water.shape)))
+        canvas.frames[index] = frame
+
+
+def _hide_parts(canvas: Canvas) -> None:
+    """A view ends somewhere, and a photo has holes."""
+    rng = canvas.rng
+    for index in range(canvas.count):
+        if rng.random() < (0.1 if index else 0.18):
+            canvas.known[index] &= canvas.noise(rng.choice([2, 2, 4])) < rng.uniform(0, 0.8)
+
+
+def _photograph(canvas: Canvas, index: int) -> np.ndarray:
+    """Give a frame another exposure, lens and sensor, as far as matching its light leaves. Return where it clips."""
+    rng = canvas.rng
+    spread = rng.choice([0.015, 0.06, 0.18], p=[0.5, 0.36, 0.14])
+    if canvas.is_subtle:
+        spread /= 3
+    frame = canvas.frames[index]
+    if rng.random() < 0.04:
+        frame = cv2.cvtColor(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    gain = np.exp(rng.normal(0, spread) + rng.normal(0, spread / 3, 3))
+    contrast = np.exp(rng.normal(0, spread))
+    frame = cv2.transform(frame, np.c_[np.diag(gain * contrast), gain * (1 - contrast) * 80])
+    frame = weighted(frame, np.exp(float(0.6 * spread) * canvas.noise(rng.choice([2, 3]))))
+    if rng.random() < 0.5:
+        frame = blur(
+            frame, rng.uniform(1, 3) if rng.random() < 0.15 and not canvas.is_subtle else rng.uniform(0.3, 0.8)
+        )
+    if rng.random() < 0.2:
+        frame = camera_flaws(rng, frame).astype(np.float32)
+    else:
+        frame += float(rng.exponential(1.3)) * rng.standard_normal((canvas.side, canvas.side), np.float32)[..., None]
+    ceiling = float(rng.uniform(60, 230)) if index and rng.random() < 0.08 else 255
+    canvas.frames[index] = frame.clip(0, ceiling)
+    return cv2.inRange(frame, (-999,) * 3, (ceiling - 3,) * 3) == 0  # type: ignore[call-overload]

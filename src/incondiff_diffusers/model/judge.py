@@ -1,0 +1,126 @@
+"""The judge: it reads aligned frames of one place together, and says for each what is not the background."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from diffusers import ConfigMixin, ModelMixin
+from diffusers.configuration_utils import register_to_config
+from torch import nn
+
+VERDICTS = "passing", "obstruction"
+"""What the judge tells apart: things that come and go, with their shadows; and thin things in front of the scene."""
+_FEATURES = 16
+_BLACK = 20
+"""Added to colours before their log is taken, so that noise in the dark does not count as a change."""
+
+
+class InConDiffJudgeModel(ModelMixin, ConfigMixin):
+    """A U-Net that every frame goes through, and in which the frames share what they see at each level but the first.
+
+    It takes any number of frames of any size, and their order does not matter.
+
+    Args:
+        widths: The channels at each level. The first level has half the frames' size, and each further one halves it.
+    """
+
+    @register_to_config
+    def __init__(self, widths: tuple[int, ...] = (32, 32, 48, 64, 96)) -> None:
+        super().__init__()
+        self.stem = nn.Conv2d(_FEATURES, widths[0], 2, stride=2)
+        self.first = nn.Conv2d(widths[0], widths[0], 3, padding=1)
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
+        self.encoder = nn.ModuleList(_SharingBlock(width) for width in widths[1:])
+        self.decoder = nn.ModuleList(_SharingBlock(width) for width in widths[1:])
+        self.up = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths))
+        self.last = nn.Conv2d(widths[0], widths[0], 3, padding=1)
+        self.head = nn.Conv2d(widths[0], 4 * len(VERDICTS), 1)
+        nn.init.constant_(self.head.bias, -3)  # type: ignore[arg-type]
+
+    def forward(
+        self, frames: torch.Tensor, known: torch.Tensor, clipped: torch.Tensor, same_spot: torch.Tensor
+    ) -> torch.Tensor:
+        """Return the logits (B, N, 2, H, W) of the `VERDICTS`. They mean nothing where fewer than two frames are known.
+
+        Args:
+            frames: (B, N, 3, H, W) in [0, 255], aligned and in about the same light.
+            known: (B, N, H, W) bool: where each frame shows anything. Of the rest, only a rim of one pixel is read.
+            clipped: (B, N, H, W) bool: where the scene may be brighter than a frame could record.
+            same_spot: (B, N) bool: the photo, and the views from its spot. The others may have parallax.
+        """
+        count = frames.shape[1]
+        height, width = frames.shape[-2:]
+        multiple = 2 ** len(self.config.widths)
+        x = _features(frames.float(), known.float(), clipped.float(), same_spot.float()).flatten(0, 1)
+        if height % multiple or width % multiple:
+            x = F.pad(x, (0, -width % multiple, 0, -height % multiple))
+        x = self.stem(x.to(self.dtype, memory_format=torch.channels_last))  # (B * N, widths[0], H / 2, W / 2)
+        x = x + self.first(F.hardswish(x))
+        skips = []
+        for down, block in zip(self.down, self.encoder, strict=True):
+            skips.append(x)
+            x = block(down(x), count)
+        for up, block in zip(self.up[::-1], self.decoder[::-1], strict=True):
+            x = skips.pop() + F.interpolate(up(block(x, count)), scale_factor=2)
+        x = self.head(F.hardswish(self.last(F.hardswish(x))))
+        return F.pixel_shuffle(x, 2)[..., :height, :width].unflatten(0, (-1, count))
+
+
+class _SharingBlock(nn.Module):
+    """Two convolutions, between which each frame hears the mean and the maximum of all frames' features."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.before = nn.Conv2d(width, width, 3, padding=1)
+        self.share = nn.Linear(2 * width, width)
+        self.after = nn.Conv2d(width, width, 3, padding=1)
+
+    def forward(self, x: torch.Tensor, count: int) -> torch.Tensor:
+        stack = F.hardswish(self.before(x)).permute(0, 2, 3, 1).unflatten(0, (-1, count))  # (B, N, H, W, C)
+        # Pooling is several times faster than `amax` and its gradient.
+        largest = F.max_pool2d(stack.flatten(2, 3).permute(0, 3, 1, 2), (count, 1)).permute(0, 2, 3, 1)
+        mean = stack.mean(1, keepdim=True)
+        stack = stack + self.share(torch.cat([mean, largest.reshape(mean.shape)], -1))
+        return x + self.after(F.hardswish(stack).flatten(0, 1).permute(0, 3, 1, 2))
+
+
+def _features(
+    frames: torch.Tensor, known: torch.Tensor, clipped: torch.Tensor, same_spot: torch.Tensor
+) -> torch.Tensor:
+    """(B, N, 16, H, W): each frame's log colours, and how they differ from the other frames'."""
+    known = known[:, :, None]
+    clipped = clipped[:, :, None]
+    colour = (frames + _BLACK).log() - 4.7
+    light = colour.mean(2, keepdim=True)
+    around = _neighbours(light)
+    detail = light - sum(around) / len(around)
+    # The range of light that a frame could show here if it were off by a pixel, or had not been clipped.
+    lowest = torch.stack(around).amin(0)
+    highest = torch.stack(around).amax(0) + clipped
+
+    others = torch.zeros_like(known)
+    total_gap = torch.zeros_like(colour)
+    total_sizes = torch.zeros_like(colour)
+    least_sizes = torch.full_like(colour, 9)
+    for shift in range(1, frames.shape[1]):
+        other_known = known.roll(shift, 1)
+        gap = colour - colour.roll(shift, 1)
+        colour_gap = gap.abs().mean(2, keepdim=True)
+        detail_gap = (detail - detail.roll(shift, 1)).abs()
+        beyond = torch.maximum(light - highest.roll(shift, 1), lowest.roll(shift, 1) - light - clipped).relu()
+        sizes = torch.cat([colour_gap, 2 * detail_gap, 2 * beyond], 2)
+        others += other_known
+        total_gap.addcmul_(gap, other_known)
+        total_sizes.addcmul_(sizes, other_known)
+        least_sizes = torch.minimum(least_sizes, sizes + 9 * (1 - other_known))
+    share = 1 / others.clamp(min=1)
+    gaps = torch.cat([total_gap * share, total_sizes * share, least_sizes * others.clamp(max=1)], 2)
+    is_exact = same_spot[..., None, None, None].expand_as(known)
+    parts = colour, 3 * gaps / (gaps.abs() + 0.3), others / 3, clipped, is_exact, torch.ones_like(known)
+    return torch.cat(parts, 2) * known
+
+
+def _neighbours(values: torch.Tensor) -> list[torch.Tensor]:
+    """The `values` (B, N, 1, H, W) as they are, and shifted by one pixel each way."""
+    padded = F.pad(values[:, :, 0], (1, 1, 1, 1), mode="replicate")[:, :, None]
+    return [values, padded[..., :-2, 1:-1], padded[..., 2:, 1:-1], padded[..., 1:-1, :-2], padded[..., 1:-1, 2:]]
