@@ -124,7 +124,7 @@ def clear_all(
     if not pipe.transformer.is_guided:
         raise InputError("Removing a thing everywhere needs a guided checkpoint, such as the bundled one.")
     if query.is_judged:
-        raise InputError("What moves or obstructs is removed from each photo on its own, and not everywhere.")
+        raise InputError("What moves or obstructs goes from each photo alone; only things that stand go everywhere.")
     read = lru_cache(_HELD_PHOTOS)(lambda number: read_photo(sources[number]))
     first = Frame.of(read(0))
     marked = [thing for thing in query.named(first) if thing.sure]
