@@ -63,9 +63,9 @@ def test_a_thing_is_followed_through_photos_that_the_first_does_not_match(tiny_p
     photos = [shot(left, cars=[170]) for left in (10, 60, 35, 140, 100)]
     followed = tracing._followed
 
-    def only_near(photo, things, sought, other, matcher):
+    def only_near(photo, things, sought, other, *rest):
         lefts = [np.flatnonzero(pure(picture.rgb, "car").any(0))[0] for picture in (photo, other)]
-        return followed(photo, things, sought, other, matcher) if abs(lefts[0] - lefts[1]) <= 70 else []
+        return followed(photo, things, sought, other, *rest) if abs(lefts[0] - lefts[1]) <= 70 else []
 
     monkeypatch.setattr(tracing, "_followed", only_near)
     result = remove_everywhere(tiny_pipe, photos, pure(photos[0], "car"), num_inference_steps=1)

@@ -68,6 +68,8 @@ class Sighting:
     """The pixels that are found at their positions."""
     share: float
     """How much of the cut-out is matched, of what can be."""
+    is_by_colours: bool = False
+    """Whether only its colours were found, so that its shape may be quite another."""
 
     @property
     def is_shown(self) -> bool:
@@ -147,7 +149,7 @@ def follow_colours(cutout: Cutout, view: AlignedView) -> Sighting:
     positions = cv2.transform(pixel_grid(cutout.mask.shape), rigid)
     matched = cutout.deep & (odds(colours_at(view, positions), *palettes) >= _ITS_COLOUR)
     matched &= lookup(view.source.known, positions)
-    return Sighting(cutout, view, positions, rigid, matched, matched.sum() / cutout.deep.sum())
+    return Sighting(cutout, view, positions, rigid, matched, matched.sum() / cutout.deep.sum(), is_by_colours=True)
 
 
 def _starts(cutout: Cutout, view: AlignedView) -> Iterator[np.ndarray]:

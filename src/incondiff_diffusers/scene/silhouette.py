@@ -21,11 +21,13 @@ from .cut import cut
 _SIDE = 72
 """The side, in cells, of a square with the thing's area. More follows its outline closer, and is slower."""
 _ROOM = 0.6
-"""How far around the thing a view is looked at, in such sides."""
+"""How far around the thing a view is looked at, in such sides; twice as far if only its colours were found."""
 _LIKELY, _POSSIBLE = 0.7, 2.0
 """A thing is likely, and may well be, this many times as deep as it is half wide."""
 _FADES = 7, 1.5
 """The cells beyond that over which the log odds of belonging to it fall by 1: half matched, and wholly."""
+_FADE_BY_COLOURS = 30
+"""The same where only its colours were found."""
 _MOST_ODDS, _ODDS_COST = 3, 0.08
 """The most that a colour proves, in log odds, and their cost in the cut. A lower cost gives rounder outlines."""
 _EDGE = 12
@@ -38,7 +40,7 @@ def silhouette(sighting: Sighting) -> np.ndarray:
     source = sighting.view.source
     zoom = np.sqrt(abs(np.linalg.det(sighting.rigid[:, :2])))
     step = max(zoom * cutout.side / _SIDE, 1)
-    room = _ROOM * zoom * cutout.side
+    room = _ROOM * (1 + sighting.is_by_colours) * zoom * cutout.side
     corner = sighting.positions[cutout.mask].min(0) - room
     shape = reduced((np.ptp(sighting.positions[cutout.mask], axis=0) + 2 * room)[::-1], step)
     points = (pixel_grid(shape) * step + corner).astype(np.float32)
@@ -50,7 +52,7 @@ def silhouette(sighting: Sighting) -> np.ndarray:
     likely = _swept(front, _LIKELY * half_width)
     distance = cv2.distanceTransform((~_swept(front, _POSSIBLE * half_width)).view(np.uint8), cv2.DIST_L2, 3)
 
-    fade = np.interp(sighting.share, (0.5, 1), _FADES)
+    fade = _FADE_BY_COLOURS if sighting.is_by_colours else np.interp(sighting.share, (0.5, 1), _FADES)
 
     sure = drawn(sighting.matched & cutout.deep, positions, shape)
     inside = palette([(cutout.rgb, cutout.deep), (colours, sure)])

@@ -31,13 +31,14 @@ _MOST_SOUGHT = 8
 
 
 def standing_in_views(
-    photo: Frame, guide: Guide, named: Sequence[Found], masked: np.ndarray | None
+    photo: Frame, guide: Guide, named: Sequence[Found], masked: np.ndarray | None, are_standing: bool = False
 ) -> dict[View, list[Found]]:
     """The outlines, in each view of the `guide`, of the things of the photo that stand there too.
 
     Args:
         named: Things that are known to be things.
         masked: (H, W): a mask whose other pieces are sought too, if they turn out to be things.
+        are_standing: Whether the things are known to be in the views, so that their colours are proof enough.
     """
     whole = photo.view(guide.image.pixels)
     pieces = _pieces(masked, named, whole.shape) if masked is not None else []
@@ -47,7 +48,9 @@ def standing_in_views(
         cutout = Cutout.of(whole, thing.window, thing.region(photo.shape), guide.image.known)
         if cutout is None:
             continue
-        sightings = _sightings(cutout, guide.views, any(thing is other for other in named), rank < _MOST_SOUGHT)
+        sightings = _sightings(
+            cutout, guide.views, any(thing is other for other in named), are_standing, rank < _MOST_SOUGHT
+        )
         for sighting, outline in for_each(silhouette, sightings).items():
             source = sighting.view.source
             outlines.setdefault(source, []).extend(pieces_of(outline, thing.label, source.full_shape, has_margin=True))
@@ -62,12 +65,14 @@ def _pieces(masked: np.ndarray, named: Sequence[Found], shape: tuple[int, int]) 
     return [piece for piece in pieces if not named or not piece.share_in(taken)]
 
 
-def _sightings(cutout: Cutout, views: Sequence[AlignedView], is_a_thing: bool, searches: bool) -> Iterator[Sighting]:
+def _sightings(
+    cutout: Cutout, views: Sequence[AlignedView], is_a_thing: bool, stands_out: bool, searches: bool
+) -> Iterator[Sighting]:
     """Where the views show a cut-out, unless it is no thing but a part of the scene."""
     if not is_a_thing and unlikeness(*cutout.palettes) < _APART:  # No depth could make up for that.
         return
     sightings = list(for_each(lambda view: follow(cutout, view, searches), views).values())
-    stands_out = any(sighting.is_shown and _apartness(sighting) > _APART for sighting in sightings)
+    stands_out = stands_out or any(sighting.is_shown and _apartness(sighting) > _APART for sighting in sightings)
     for sighting in sightings if is_a_thing or stands_out else []:
         if not sighting.is_shown and stands_out and searches and not sighting.view.is_same_spot:
             sighting = follow_colours(cutout, sighting.view)
