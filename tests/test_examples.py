@@ -45,6 +45,7 @@ def undo_register():
             del table[key]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Ignoring `prompt`")
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_example(script, tmp_path, monkeypatch):
@@ -84,6 +85,7 @@ def desk(pair, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:found no")
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_snippet(name, desk, tmp_path, monkeypatch):

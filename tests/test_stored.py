@@ -73,6 +73,7 @@ def test_an_attention_checkpoint_and_its_lora_load_whole_and_fill_as_well_as_the
     assert difference(fill(pipe, wall[:, :80], hole, wall[:, 16:])[hole], truth) < 1.05 * stored_errors["lora"]
 
 
+@pytest.mark.slow
 def test_an_attention_run_resumes_with_its_optimiser(scenes_dir, tmp_path):
     shutil.copytree(STORED / "attention-run", tmp_path, dirs_exist_ok=True)
     run(scenes_dir, tmp_path, preset="tiny", resume_from_checkpoint="latest", max_train_steps=8)

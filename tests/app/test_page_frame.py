@@ -1,6 +1,7 @@
 """Extending the frame in the browser."""
 
 import numpy as np
+import pytest
 from app.driver import FRIEND, PHOTO, STRANGER, click, download, find, idle, marks, paint, remove, start, ticks, until
 from numpy.testing import assert_array_equal
 from playwright.sync_api import expect
@@ -11,6 +12,8 @@ from incondiff_diffusers.images.border import Border
 
 from helpers.figures import pure, shot
 from helpers.pipelines import difference
+
+pytestmark = pytest.mark.slow
 
 
 def by_pixels(page, border):

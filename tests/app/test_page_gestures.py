@@ -5,6 +5,8 @@ import pytest
 from app.driver import LARGE, drag, idle, is_phone, marks, on_desktop, on_phone, on_screen, paint, start, touch, until
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 
 def point_under(page, place):
     """In the pixels of the small photo."""

@@ -30,6 +30,7 @@ from incondiff_diffusers.images import read_photo
 from helpers.figures import pure
 
 
+@pytest.mark.slow
 def test_what_is_done_during_a_job_is_queued(page, files, app, tmp_path):
     start(page, files)
     find(page, "person")
@@ -51,6 +52,7 @@ def test_what_is_done_during_a_job_is_queued(page, files, app, tmp_path):
     assert marks(page)[130, 30:45].all() and marks(page)[CAR].all() and not marks(page)[FRIEND].any()
 
 
+@pytest.mark.slow
 def test_keeping_someone_who_is_being_removed_is_refused_in_words(page, files, app):
     start(page, files)
     find(page, "person")
@@ -63,6 +65,7 @@ def test_keeping_someone_who_is_being_removed_is_refused_in_words(page, files, a
     assert len(app.holes) == 1
 
 
+@pytest.mark.slow
 def test_a_cancelled_second_pass_says_so_and_goes_no_further(page, files, app):
     start(page, files)
     cover(page, FRIEND, "Brush")
@@ -83,6 +86,7 @@ def test_a_cancelled_second_pass_says_so_and_goes_no_further(page, files, app):
     assert sum(entry.parent is not None for entry in app.store.entries.values()) == 2
 
 
+@pytest.mark.slow
 def test_a_removal_is_given_up_with_the_find_that_it_waited_for(page, files, app):
     start(page, files)
     cover(page, CAR, "Brush")
@@ -95,6 +99,7 @@ def test_a_removal_is_given_up_with_the_find_that_it_waited_for(page, files, app
     assert not app.holes
 
 
+@pytest.mark.slow
 def test_ctrl_z_during_a_job_takes_back_only_the_latest_action(page, files, app):
     start(page, files)
     cover(page, CAR, "Brush")
@@ -114,6 +119,7 @@ def test_ctrl_z_during_a_job_takes_back_only_the_latest_action(page, files, app)
     assert_array_equal(marks(page), shown)
 
 
+@pytest.mark.slow
 def test_a_stopped_and_a_restarted_app_are_told_apart(page, files, app, tmp_path):
     start(page, files)
     cover(page, FRIEND, "Brush")
@@ -168,6 +174,7 @@ def test_an_answer_that_breaks_off_is_no_stopped_app(page, files, monkeypatch, c
     expect(page.locator("#progress")).to_contain_text("Done")
 
 
+@pytest.mark.slow
 def test_the_keyboard_reaches_everything_and_all_of_it_has_a_name(page, files, app):
     def tab_to(selector):
         for _ in range(40):

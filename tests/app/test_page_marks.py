@@ -1,6 +1,7 @@
 """Marking in the browser: the marks are the mask, and the later action wins."""
 
 import numpy as np
+import pytest
 from app.driver import (
     CAR,
     FRIEND,
@@ -30,6 +31,8 @@ from incondiff_diffusers.detection.networks import loading
 from incondiff_diffusers.detection.objects import Found
 
 from helpers.figures import keyed_segmenter, shot
+
+pytestmark = pytest.mark.slow
 
 
 def test_selecting_erasing_a_second_pass_and_stepping_back(page, files, tmp_path):

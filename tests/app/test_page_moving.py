@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 
 from helpers.figures import pure
 
+pytestmark = pytest.mark.slow
+
 
 def test_one_click_marks_what_moved_without_a_detector(page, files, app, tmp_path):
     app.engine.segmenter = None

@@ -6,6 +6,7 @@ import threading
 
 import cv2
 import numpy as np
+import pytest
 from app.driver import (
     FRIEND,
     LARGE,
@@ -31,6 +32,8 @@ from playwright.sync_api import expect
 from incondiff_diffusers.cli import main
 
 from helpers.figures import shot
+
+pytestmark = pytest.mark.slow
 
 
 def test_another_seed_and_a_failed_run(page, files, app):

@@ -107,6 +107,7 @@ def test_any_failure_of_a_job_ends_in_an_error_and_the_next_job_runs(tmp_path, f
     assert not session.job("mark", **order)["isEmpty"]
 
 
+@pytest.mark.slow
 def test_removing_by_name_equals_the_call(tmp_path):
     session, photo, view = Session(tmp_path), shot(60, [150]), shot(70, [160])
     session.runner.engine.segmenter = keyed_segmenter()
@@ -173,6 +174,7 @@ def test_the_map_tints_the_hole_alone():
     assert shown.alpha.tolist() == [[0, 255, 255]] and shown.rgb[0, 1:].tolist() == [list(SEEN), list(INVENTED)]
 
 
+@pytest.mark.slow
 def test_a_page_keeps_its_results_until_it_is_closed(tmp_path):
     session = Session(tmp_path)
     store, photo, other = session.runner.store, session.upload(shot(60)), session.upload(shot(70), page="other")
@@ -187,6 +189,7 @@ def test_a_page_keeps_its_results_until_it_is_closed(tmp_path):
     assert [path.name for path in store.folder.iterdir()] == [other]
 
 
+@pytest.mark.slow
 def test_few_large_photos_stay_in_memory_after_a_job(tmp_path):
     session, decoded = Session(tmp_path), []
     store = session.runner.store
@@ -227,6 +230,7 @@ def test_a_stroke_beside_the_photo_marks_nothing(tmp_path):
     assert "Nothing is marked yet" in session.remove(photo=session.upload(shot(60)), strokes=strokes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [".png", ".jpg", ".tif", ".webp", ".heic"])
 def test_a_download_without_location_has_it_nowhere(tmp_path, ending):
     session, exif = Session(tmp_path), Image.Exif()
@@ -254,6 +258,7 @@ def test_the_missing_extra_is_named(monkeypatch, capsys):
     assert 'pip install ".[app]"' in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_serves_only_its_own_page_and_ends_cleanly_during_a_fill(tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     Image.fromarray(shot(60)).save(tmp_path / "private.png")

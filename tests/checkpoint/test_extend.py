@@ -33,6 +33,7 @@ def psnr(picture, truth, region):
     return cv2.PSNR(np.asarray(picture)[region], truth[region])
 
 
+@pytest.mark.slow
 def test_a_view_brings_the_border_closer_to_the_truth_and_the_photo_is_unchanged(rendered):
     truth, new, guided, alone = rendered
     assert psnr(guided.images[0], truth, new) > psnr(alone.images[0], truth, new) + 2
@@ -42,6 +43,7 @@ def test_a_view_brings_the_border_closer_to_the_truth_and_the_photo_is_unchanged
 
 
 @pytest.mark.parametrize("reach", [12, 48])
+@pytest.mark.slow
 def test_without_a_view_the_border_beats_the_mean_colour(rendered, reach, request):
     if reach == 48 and request.node.callspec.params["rendered"] == "room 1":
         reason = "Far from the photo, the invention misses what this room holds."
@@ -51,6 +53,7 @@ def test_without_a_view_the_border_beats_the_mean_colour(rendered, reach, reques
     assert psnr(alone.images[0], truth, region) > psnr(flat, truth, region)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_view", [False, True])
 def test_a_plain_sky_gets_no_bands(bundled, has_view):
     """The view is darker, and ends halfway through the new sky."""
@@ -67,6 +70,7 @@ def test_a_plain_sky_gets_no_bands(bundled, has_view):
     assert steps[1].mean(0).max() < 2
 
 
+@pytest.mark.slow
 def test_auto_goes_as_far_as_the_views_saw(bundled):
     photo, views = COFFEE[100:300, 160:440], [COFFEE[100:300, 60:380], COFFEE[60:300, 220:500]]
     result = bundled(photo, None, views, extend="auto", generator=seeded())
@@ -83,6 +87,7 @@ def test_auto_says_so_if_no_view_saw_beyond_the_photo(bundled, view):
         assert_array_equal(fill(bundled, COFFEE[100:300, 160:440], None, view, extend="auto"), COFFEE[100:300, 160:440])
 
 
+@pytest.mark.slow
 def test_a_mask_is_filled_too_and_a_copy_of_the_photo_does_not_bring_it_back(bundled):
     photo, hole = BORDER.inside(COFFEE[:300, :400]).copy(), np.zeros((260, 312), bool)
     hole[100:140, :50] = True
@@ -93,5 +98,6 @@ def test_a_mask_is_filled_too_and_a_copy_of_the_photo_does_not_bring_it_back(bun
     assert_array_equal(BORDER.inside(result)[~hole], photo[~hole])
 
 
+@pytest.mark.slow
 def test_the_texture_of_a_busy_photo_is_not_stamped_over_the_border_as_grain(bundled):
     assert difference(fill(bundled, shot(60), None, shot(20), extend=(30, 0, 0, 0))[:, :30], shot(30)[:, :30]) < 2

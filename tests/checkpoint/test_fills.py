@@ -12,6 +12,8 @@ from incondiff_diffusers import InConDiffInpaintPipeline, bundled_checkpoint
 from incondiff_diffusers.cli.demo import demo_case
 from incondiff_diffusers.data.rendering import render_scene
 
+pytestmark = pytest.mark.slow
+
 MAGENTA = np.uint8([255, 0, 255])
 
 

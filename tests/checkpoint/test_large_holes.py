@@ -9,6 +9,8 @@ from incondiff_diffusers.model import patches
 
 from helpers.pipelines import difference, fill, seeded
 
+pytestmark = pytest.mark.slow
+
 HOLE = np.zeros((256, 384), bool)
 HOLE[32:224, 96:] = True
 

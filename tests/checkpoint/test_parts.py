@@ -16,6 +16,8 @@ from incondiff_diffusers.evaluation.metrics import Scorer, psnr
 
 from helpers.pipelines import difference, fill, seeded
 
+pytestmark = pytest.mark.slow
+
 HOLE = np.zeros((192, 192), bool)
 HOLE[56:136, 66:126] = True
 

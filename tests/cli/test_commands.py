@@ -18,6 +18,8 @@ from incondiff_diffusers.images import read_photo, save_photo
 
 from helpers.pipelines import difference, fill, make_pipe, seeded
 
+pytestmark = pytest.mark.slow
+
 PIPE = make_pipe("guided")
 JOB = "photo.png --mask mask.png --context view.png"
 

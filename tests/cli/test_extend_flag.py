@@ -31,6 +31,7 @@ def inpaint(bundled, tmp_path, monkeypatch):
     return lambda line: main(["inpaint", *line.split()])
 
 
+@pytest.mark.slow
 def test_views_are_chosen_for_the_border(inpaint, capsys):
     assert inpaint("photo.png --extend 30,0,0,0 --context views --coverage seen.png -o out.png") == 0
     out, printed = read_photo("out.png").rgb, capsys.readouterr().out
@@ -39,6 +40,7 @@ def test_views_are_chosen_for_the_border(inpaint, capsys):
     assert difference(out[:, :30], shot(30)[:, :30]) < 4 and read_photo("seen.png").size == (250, 160)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["--mask mask.png", "--remove person --save-mask saved.png"])
 def test_it_goes_with_a_removal(inpaint, job):
     assert inpaint(f"photo.png {job} --extend 30,0,30,0 --context views -o out.png") == 0
@@ -46,12 +48,14 @@ def test_it_goes_with_a_removal(inpaint, job):
     assert read_photo("out.png").size == (280, 160) and read_photo(job.split()[-1]).size == (220, 160)
 
 
+@pytest.mark.slow
 def test_auto_takes_what_a_folder_saw(inpaint):
     assert inpaint("photo.png --extend auto --context views -o out.png") == 0
     width, height = read_photo("out.png").size
     assert 290 <= width <= 305 and height == 160
 
 
+@pytest.mark.slow
 def test_several_photos_widen_each_other(inpaint):
     assert inpaint("views/left.png views/right.png --extend auto -o wide") == 0
     assert [290 <= read_photo(f"wide/{name}.png").size[0] <= 305 for name in ("left", "right")] == [True, True]

@@ -3,9 +3,12 @@
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
 
 from helpers.figures import pure, shot
+
+pytestmark = pytest.mark.slow
 
 # torch is held half imported, as an empty module, until the work that was given to other threads is done.
 HELD_IMPORT = """

@@ -67,6 +67,7 @@ def test_correspondence_hides_what_a_nearer_surface_covers():
     assert not correspondence(a, facing_away)[1].any()
 
 
+@pytest.mark.slow
 def test_sift_matches_land_on_the_correspondence():
     a, b = scene(3, [(384, 512)] * 2, kind="room", motion="orbit", baseline=0.3)
     (keys_a, found_a), (keys_b, found_b) = (cv2.SIFT_create().detectAndCompute(v.image, None) for v in (a, b))
@@ -95,6 +96,7 @@ def test_cameras_stay_clear_and_keep_looking_at_the_scene(seed):
         assert correspondence(views[0], view)[1].mean() > 0.1
 
 
+@pytest.mark.slow
 def test_transients_change_only_the_pixels_they_mark():
     covered = 0
     for seed in range(4):

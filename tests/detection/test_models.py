@@ -21,6 +21,7 @@ LABELS = {"id2label": {0: "wall", 1: "Person, individual", 2: "table-merged"}}
 SQUARE = {"size": {"height": 64, "width": 64}}
 
 
+@pytest.mark.slow
 def test_the_default_follows_a_persons_outline(segmenter):
     mask = segmenter.mask(data.astronaut(), "people")
     assert segmenter.classes == list(DEFAULT_CLASSES) and len(DEFAULT_CLASSES) == 80
@@ -32,6 +33,7 @@ def test_the_default_follows_a_persons_outline(segmenter):
     assert not mask[:195, 320:].any() and not mask[:330, 380:].any()
 
 
+@pytest.mark.slow
 def test_a_small_figure_in_a_large_photo_is_found_and_nothing_else(segmenter):
     photo = np.array(Image.fromarray(data.rocket()).resize((2400, 800)))
     figure = np.s_[700:748, 1900:1948]
@@ -40,16 +42,19 @@ def test_a_small_figure_in_a_large_photo_is_found_and_nothing_else(segmenter):
     assert mask[712:744, 1914:1926].all() and mask.sum() < 2 * mask[figure].sum()
 
 
+@pytest.mark.slow
 def test_outlines_hug_a_figure(segmenter):
     photo, body = with_astronaut(cv2.resize(data.rocket(), (900, 600)), 150, 280, 320)
     mask = segmenter.mask(photo, "person")
     assert mask[body].mean() > 0.97 and (mask & ~dilate(body, 8)).sum() < 0.03 * body.sum()
 
 
+@pytest.mark.slow
 def test_lamps_and_towers_are_no_people(segmenter):
     assert not segmenter.mask(data.rocket(), "person").any()
 
 
+@pytest.mark.slow
 def test_a_point_takes_the_whole_thing_whatever_it_is(segmenter):
     wall = cv2.cvtColor(data.brick(), cv2.COLOR_GRAY2RGB)
     sign = cv2.fillPoly(np.zeros((512, 512), np.uint8), [np.array([[100, 380], [250, 120], [400, 380]])], (1,)) > 0
@@ -156,6 +161,7 @@ def test_other_models_are_refused(tmp_path):
             Segmenter(tmp_path / name)
 
 
+@pytest.mark.slow
 def test_a_second_box_around_a_figure_counts_only_if_its_outline_is_good(segmenter, monkeypatch):
     photo, _ = with_astronaut(cv2.resize(data.rocket(), (900, 600)), 150, 280, 320)
     boxes = [160, 290, 380, 600], [170, 200, 440, 590], [600, 200, 700, 500]

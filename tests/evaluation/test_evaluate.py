@@ -58,6 +58,7 @@ def test_random_masks_cover_the_ratio_on_average(ratio, count):
     assert np.mean(shares) == pytest.approx(ratio, abs=0.012)
 
 
+@pytest.mark.slow
 def test_scores_agree_with_the_reference_scorer():
     """The figures are an independent scorer's: plain VGG-16 convolutions with the heads of the `lpips` package."""
     left, right, _ = data.stereo_motorcycle()
@@ -111,6 +112,7 @@ def test_resizing_leaks_no_hidden_pixel(cases, pair, resolution):
     assert (before.truth == after.truth)[~before.holes[None]].all()
 
 
+@pytest.mark.slow
 def test_the_model_is_scored_as_it_is_called(cases, pair, tiny_pipe, checkpoint):
     truth, hole, context = pair
     result = np.array(tiny_pipe(truth, hole, context, generator=torch.manual_seed(0)).images[0])
@@ -124,6 +126,7 @@ def test_the_guide_gains_from_a_context(cases):
     assert helped["hole_psnr"] > alone["hole_psnr"] + 2
 
 
+@pytest.mark.slow
 def test_steps_and_jumps_are_swept(cases, checkpoint, calls, monkeypatch, capsys):
     from incondiff_diffusers import InConDiffScheduler
 
@@ -139,6 +142,7 @@ def test_steps_and_jumps_are_swept(cases, checkpoint, calls, monkeypatch, capsys
     assert Image.open(cases / "out/sheet.png").width == 260 * (2 + 5 + 1)
 
 
+@pytest.mark.slow
 def test_training_data_gets_repeatable_masks(scenes_dir, tmp_path, calls):
     flags = "--method", "guide", "--mask-ratio", 0.3, 0.7
     report = evaluate(scenes_dir, tmp_path / "all", *flags)
@@ -228,6 +232,7 @@ def test_bad_input_is_refused_before_any_work(cases, calls, capsys, listing, fla
     assert message in capsys.readouterr().err and not calls and not (cases / "out").exists()
 
 
+@pytest.mark.slow
 def test_help_does_not_import_torch():
     code = "import sys, incondiff_diffusers.cli.evaluate; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
@@ -237,6 +242,7 @@ def small_unet(kind, **config):
     return kind(block_out_channels=(8, 8), norm_num_groups=4, layers_per_block=1, **config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [9, 4], ids=["inpainting", "text-to-image"])
 def test_stable_diffusion_is_scored_on_the_same_cases(cases, pair, channels):
     import diffusers

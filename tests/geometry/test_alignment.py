@@ -33,6 +33,7 @@ def psnr(picture, truth, region=HOLE):
     return 10 * np.log10(255**2 / np.mean((picture[region].astype(float) - truth[region]) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("motion", "views", "bound"),
     [
@@ -90,6 +91,7 @@ def test_another_exposure_and_white_balance_are_undone(textures):
     assert psnr(corrected, photo.image) > max(27, psnr(plain, photo.image) - 2)
 
 
+@pytest.mark.slow
 def test_edges_match_where_keypoints_do_not(textures):
     photo, view = render(textures, 1, kind="street", motion="sideways", baseline=0.05)
     night = (255 - view.image) // 3  # What was bright is dark.
@@ -100,6 +102,7 @@ def test_edges_match_where_keypoints_do_not(textures):
     assert np.median(length(matches.view_points - truth)) < 1.5
 
 
+@pytest.mark.slow
 def test_an_unrelated_photo_is_left_out(textures):
     photo = render(textures, 0, kind="room")[0]
     stranger = render(procedural_textures(np.random.default_rng(9), 8), 5, kind="street")[0]
@@ -108,6 +111,7 @@ def test_an_unrelated_photo_is_left_out(textures):
     assert np.array_equal(pack_layers(guide), pack_layers(build_guide(View(photo.image, HOLE), [])))
 
 
+@pytest.mark.slow
 def test_two_views_give_the_depth_of_something_wholly_inside_the_hole(textures):
     def scene(shift):
         picture = two_layers(textures, shift)
@@ -128,6 +132,7 @@ def test_views_from_a_camera_that_never_moved_give_the_truth(textures):
     assert psnr(build_guide(View(photo, HOLE), [View(photo)] * 3).blend() + 0.01, photo) > 40
 
 
+@pytest.mark.slow
 def test_a_plugged_in_matcher_is_used_and_never_sees_the_hole(textures):
     photo, view = render(textures, 1, kind="street", motion="sideways")
     positions, seen = correspondence(photo, view)

@@ -72,6 +72,7 @@ def test_an_island_of_false_matches_does_not_bend_a_flat_wall(wall, parallax):
         assert length(layer.positions - project(GRID, TURN))[HOLE].max() < 0.3
 
 
+@pytest.mark.slow
 def test_a_burst_with_walkers_is_one_homography_and_takes_no_stereo(wall, monkeypatch):
     monkeypatch.setattr(alignment, "detect", None)
     monkeypatch.setattr(alignment, "densify", None)
@@ -145,11 +146,13 @@ def board():
     return truth.astype(np.uint8), view, HOLE & (chalk > 200)
 
 
+@pytest.mark.slow
 def test_chalk_arrives_at_full_strength_from_a_view_with_glare(bundled):
     truth, view, strokes = board()
     assert (fill(bundled, truth, HOLE, view)[strokes].mean() - 70) / (truth[strokes].mean() - 70) > 0.8
 
 
+@pytest.mark.slow
 def test_a_nudge_to_the_input_gives_nearly_the_same_fill(bundled, wall):
     def saved(picture):
         Image.fromarray(picture).save(file := io.BytesIO(), "JPEG", quality=85, subsampling=0)

@@ -43,6 +43,7 @@ def test_a_small_hole_keeps_its_resolution_beside_a_large_one_and_near_ones_shar
     assert small.own.sum() == 1200 and working_shape(small.own.shape, small.pixels) == small.own.shape
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [40, 500])
 def test_a_window_corrects_what_working_size_could_not_see(side):
     """The view ripples by a pixel or two, which is a fifth of a pixel at working size."""
@@ -72,6 +73,7 @@ def large(pair):
     return photo, hole
 
 
+@pytest.mark.slow
 def test_latents_are_the_whole_photo_at_working_size_whatever_its_windows(large):
     pipe, (photo, hole), shapes = make_pipe("guided"), large, []
     pipe.transformer.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
@@ -95,6 +97,7 @@ def test_a_crop_gains_resolution(large):
     assert pipe(photo, hole, padding_mask_crop=18, height=48, output_type="latent").images.shape == (1, 3, 48, 48)
 
 
+@pytest.mark.slow
 def test_pixels_under_one_hole_never_reach_another_window(large, pair):
     pipe, (photo, hole), view = make_pipe("guided"), large, cv2.resize(pair[2], (640, 480))
     hole[100:300, 150:400] = True

@@ -183,6 +183,7 @@ def test_a_premultiplied_tiff_stored_per_channel_keeps_its_brightness(compressio
     assert_array_equal(read_photo("in.tif").colour, RGB // 3 * 3)
 
 
+@pytest.mark.slow
 def test_premultiplied_pil_images_and_heic():
     stored = premultiplied(RGB, 255)
     sources = [Image.frombytes("RGBa", HOLE.shape[::-1], stored.tobytes())]
@@ -226,6 +227,7 @@ def test_a_deep_avif_that_opencv_fails_on_or_misreads_is_refused(refusal, monkey
         assert "10-bit AVIF that the installed OpenCV cannot read whole" in refusal("in.avif -o out.png")
 
 
+@pytest.mark.slow
 def test_a_deep_heic_keeps_every_bit(run):
     pillow_heif.encode("RGB;16", HOLE.shape[::-1], DEEP.tobytes(), "in.heic", quality=90)
     stored = np.array(pillow_heif.open_heif("in.heic", convert_hdr_to_8bit=False))

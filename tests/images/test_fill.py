@@ -19,6 +19,7 @@ def noise(rng, shape, dtype):
     return rng.integers(0, np.iinfo(dtype).max, shape, dtype=dtype, endpoint=True)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(SIZES, st.integers(1, 4), st.sampled_from([np.uint8, np.uint16, np.float32, np.float64]), SHARES)
 @example((37, 53), 3, np.uint8, 0.5)

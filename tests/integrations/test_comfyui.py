@@ -34,6 +34,7 @@ def pixels(image):
     return (255 * image).round().byte().numpy()
 
 
+@pytest.mark.slow
 def test_a_fill_from_views_of_different_sizes_equals_the_call(bundled):
     views = [shot(70), shot(50), shot(66)[10:, 20:]]
     image, filled, unseen = Batch(bundled, images(PHOTO), [images(*views[:2]), None, images(views[2])]).fill(MASK)
@@ -82,6 +83,7 @@ def test_extending_marks_the_border_and_the_part_of_it_that_no_view_saw(bundled)
     assert unseen[..., 250:].all() and unseen[..., :250].mean() < 0.01
 
 
+@pytest.mark.slow
 def test_a_batch_gets_one_frame(bundled):
     image, filled, _ = Batch(bundled, images(shot(60), shot(40)), [images(shot(20))]).fill(None, extend="auto")
     assert image.shape[:3] == filled.shape and len(image) == 2 and 255 <= image.shape[2] <= 262

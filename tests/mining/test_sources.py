@@ -253,6 +253,7 @@ def test_a_missing_extra_gives_the_install_line(tmp_path, monkeypatch):
         mined(tmp_path)
 
 
+@pytest.mark.slow
 def test_mining_does_not_import_torch():
     code = "import sys, incondiff_diffusers.cli.pairs; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -68,6 +68,7 @@ def test_a_clear_sample_decides_the_layout():
     assert colours[0, 2, 19:26, 37:47].max() < -0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(176, 208), (16, 400), (400, 32), (48, 48)])
 def test_a_call_with_a_deep_hole_runs_in_any_shape_and_on_the_operators_of_mps(shape):
     photo, hole = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8), np.ones(shape, bool)

@@ -41,6 +41,7 @@ def swap(pipe, name):
     return pipe
 
 
+@pytest.mark.slow
 def test_the_result(pipe, pair):
     photo, hole, context = pair
     result = pipe(photo, hole, context, generator=seeded())
@@ -59,6 +60,7 @@ def test_the_context_and_its_guidance_change_the_fill(plain, pair):
     assert difference(fill(plain, *pair, context_guidance_scale=5), alone) > 2 * difference(usual, alone)
 
 
+@pytest.mark.slow
 def test_coverage_tells_seen_from_invented(pair):
     pipe, (photo, hole, context) = make_pipe("guided"), pair
     (seen,), (alone,) = pipe(*pair).coverage, pipe(photo, hole).coverage
@@ -70,6 +72,7 @@ def test_coverage_tells_seen_from_invented(pair):
     assert make_pipe("unguided")(*pair).coverage is None
 
 
+@pytest.mark.slow
 def test_an_unrelated_view_is_left_out_with_a_warning(pair):
     pipe, noise = make_pipe("guided"), np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
     with pytest.warns(UnmatchedContextWarning, match="view 1 does not match") as caught:
@@ -145,6 +148,7 @@ def test_output_types_hold_the_same_picture(pipe, small):
     torch.testing.assert_close((latent[0] / 2 + 0.5)[:, small[1]], tensor[0][:, small[1]], atol=1 / 255, rtol=0)
 
 
+@pytest.mark.slow
 def test_height_and_width_set_the_size_of_the_result(pipe, pair):
     photo, hole, _ = pair
     full, half = fill(pipe, photo, hole), pipe(photo, hole, generator=seeded(), height=60)
@@ -156,6 +160,7 @@ def test_height_and_width_set_the_size_of_the_result(pipe, pair):
     assert pipe([photo, photo[::2, ::2]], hole, output_type="np", **options).images.shape == (2, 50, 70, 3)
 
 
+@pytest.mark.slow
 def test_padding_mask_crop_denoises_a_crop_and_pastes_it_back(pipe, pair):
     photo, hole, _ = pair
     assert pipe(*pair, padding_mask_crop=4, output_type="latent").images.shape == (1, 3, 48, 48)
@@ -164,6 +169,7 @@ def test_padding_mask_crop_denoises_a_crop_and_pastes_it_back(pipe, pair):
     assert_array_equal(fill(pipe, photo, np.zeros_like(hole), padding_mask_crop=4), photo)
 
 
+@pytest.mark.slow
 def test_a_tight_crop_keeps_the_alignment(pair):
     pipe, (photo, hole, _) = make_pipe("guided"), pair
     cropped, whole, alone = fill(pipe, *pair, padding_mask_crop=0), fill(pipe, *pair), fill(pipe, photo, hole)
@@ -246,6 +252,7 @@ def test_the_checkpoint_sets_the_defaults(small):
     assert visited(swap(pipe, "DDIMScheduler"), *small) == [999, 749, 499, 249]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STOCK)
 def test_stock_schedulers_keep_the_levels_and_the_fill(pair, small, name):
     pipe, hole = make_pipe("guided"), pair[1]
@@ -265,6 +272,7 @@ def test_a_step_count_at_which_trailing_spacing_overshoots(small, name):
     assert awkward == pytest.approx(usual, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jumps", [{}, {"num_inference_steps": 4, "jump_length": 2, "jump_n_sample": 2}])
 def test_item_two_of_a_batch_equals_the_call_alone(pipe, pair, small, jumps):
     batch = [small[0], pair[0]], [small[1], pair[1]], [None, pair[2]]
@@ -282,6 +290,7 @@ def test_several_fills_are_tiled(plain, small):
     assert first != second
 
 
+@pytest.mark.slow
 def test_a_batch_aligns_each_image_once_and_lets_go_of_it(small, monkeypatch):
     guides, alive, build_guide = [], [], scene.build_guide
 

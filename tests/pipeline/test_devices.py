@@ -20,6 +20,7 @@ def on_mps():
     return operators_of_mps() | {"_scaled_dot_product_flash_attention_for_cpu"}
 
 
+@pytest.mark.slow
 @each_kind
 def test_every_operator_of_a_call_has_a_kernel_on_mps(kind, pair, on_mps):
     pipe = make_pipe(kind).to(torch.float32)
@@ -55,6 +56,7 @@ def test_the_heads_ranges_are_those_that_checkpoints_were_trained_with(heads):
     )
 
 
+@pytest.mark.slow
 @each_kind
 @pytest.mark.parametrize(("level", "blocks"), [("block_level", 1), ("block_level", 2), ("leaf_level", None)])
 def test_group_offloading_brings_every_weight_to_the_device_and_back(kind, level, blocks, pair):
@@ -69,6 +71,7 @@ def test_group_offloading_brings_every_weight_to_the_device_and_back(kind, level
         assert all(map(machine.is_on_host, pipe.transformer.parameters()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["flash", "flash_varlen", "_flash_3_hub", "_native_flash", "sage", "SAGE_VARLEN"])
 def test_a_backend_without_a_bias_is_refused_when_it_is_set(name, pair):
     pipe = make_pipe("guided")
@@ -78,6 +81,7 @@ def test_a_backend_without_a_bias_is_refused_when_it_is_set(name, pair):
     assert_array_equal(fill(pipe, *pair), expected)
 
 
+@pytest.mark.slow
 def test_flash_attention_that_was_chosen_for_the_whole_process_does_no_harm(pair):
     pipe = make_pipe("guided").to(torch.float32)
     expected = fill(pipe, *pair)

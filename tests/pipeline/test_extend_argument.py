@@ -42,6 +42,7 @@ def test_auto_needs_a_view_and_the_canvas_has_a_limit(tiny_pipe, pair):
         tiny_pipe(pair[0], extend=(10**6,) * 4)
 
 
+@pytest.mark.slow
 def test_each_picture_of_a_batch_has_its_own_border(tiny_pipe, pair):
     result = tiny_pipe([pair[0], pair[0][:, :100]], extend="1:1", num_images_per_prompt=2)
     assert result.borders == [(0, 20, 0, 20), (10, 0, 10, 0)] * 2
@@ -49,6 +50,7 @@ def test_each_picture_of_a_batch_has_its_own_border(tiny_pipe, pair):
     assert tiny_pipe(*pair).borders is None
 
 
+@pytest.mark.slow
 def test_it_equals_a_canvas_made_by_hand_and_only_the_mask_grows(tiny_pipe, pair):
     (photo, hole, view), border = pair, Border(16, 0, 8, 4)
     by_hand = fill(tiny_pipe, border.padded(photo, False), border.padded(hole, True), view)
@@ -56,6 +58,7 @@ def test_it_equals_a_canvas_made_by_hand_and_only_the_mask_grows(tiny_pipe, pair
     assert_array_equal(border.inside(fill(tiny_pipe, photo, hole, extend=border, mask_grow=5))[:35], photo[:35])
 
 
+@pytest.mark.slow
 def test_the_blocks_extend_as_the_pipeline_does(bundled, pair):
     blocks = InConDiffInpaintBlocks().init_pipeline()
     blocks.load_components()
@@ -64,6 +67,7 @@ def test_the_blocks_extend_as_the_pipeline_does(bundled, pair):
     assert state.get("mask_image").getbbox() == (0, 0, 16, 120)
 
 
+@pytest.mark.slow
 def test_a_removed_car_stays_out_and_a_kept_person_stays_on_the_wider_canvas(bundled):
     photo, view, border = shot(60, [100], [220]), shot(20, cars=[220]), Border(40, 0, 0, 0)
     options = {"segmenter": keyed_segmenter(), "keep": [(50, 80)], "extend": border, "generator": seeded()}

@@ -14,6 +14,8 @@ from helpers import TESTS
 from helpers.hub import Hub
 from helpers.pipelines import make_pipe
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = f"""
 import json, sys
 import numpy as np, pytest, torch

@@ -37,6 +37,7 @@ def sd15(tmp_path):
     return tmp_path / "sd"
 
 
+@pytest.mark.slow
 def test_a_model_with_only_the_fp16_variant_loads_from_a_folder(sd15, tiny_pipe):
     other = from_the_command_line(sd15)
     assert {part.dtype for part in (other.unet, other.vae, other.text_encoder)} == {torch.float32}
@@ -47,6 +48,7 @@ def test_a_model_with_only_the_fp16_variant_loads_from_a_folder(sd15, tiny_pipe)
         from_the_command_line(sd15)
 
 
+@pytest.mark.slow
 def test_a_model_with_only_the_fp16_variant_loads_by_id_and_then_offline(sd15, tmp_path):
     code = """
 from incondiff_diffusers.pipeline.inpainter import load_inpainter
@@ -136,6 +138,7 @@ def test_black_is_the_right_fill_in_a_night_sky():
     assert Inpainter(black_hole).fill({}, None, night, HOLE)[70:90, 90:110].mean() < 4
 
 
+@pytest.mark.slow
 def test_kandinsky_loads_with_its_prior_and_runs_at_its_own_size(tiny_pipe, tmp_path):
     for name, part in zip(("prior", "decoder"), others.kandinsky(), strict=True):
         part.save_pretrained(tmp_path / name)

@@ -38,6 +38,7 @@ def write(path, text=GRAPH):
     return path
 
 
+@pytest.mark.slow
 def test_an_onnx_file_paints_what_no_view_saw(bundled, tmp_path):
     plain, both = (
         fill(bundled, PHOTO, HOLE, VIEW, context_mask=BLOCKED, inpainter=other)
@@ -58,6 +59,7 @@ def command(tiny_pipe, tmp_path, monkeypatch):
     return line.split()
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_file_and_refuses_what_cannot_work(command, tiny_pipe, capsys, monkeypatch):
     write("paint.onnx")
     for more, cause in [(["absent.onnx"], "is not a file"), (["migan", "--prompt", "wall"], "reads no text")]:
@@ -86,6 +88,7 @@ def test_another_kind_of_file_is_refused(tiny_pipe, tmp_path, text, cause):
     assert str(path) in str(error.value) and "\n" not in str(error.value)
 
 
+@pytest.mark.slow
 def test_the_name_downloads_the_pinned_file_once_and_says_when_it_cannot(command, tmp_path):
     with Hub(tmp_path) as hub:
         printed = hub.python(f"""

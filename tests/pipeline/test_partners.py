@@ -36,6 +36,7 @@ UNSEEN, SEEN = np.s_[55:105, 112:136], np.s_[55:105, 62:96]
 HALF = {"context_image": VIEW, "context_mask": BLOCKED}
 
 
+@pytest.mark.slow
 def test_a_function_gets_what_was_seen_and_paints_only_the_rest(bundled):
     given = []
 
@@ -59,6 +60,7 @@ def test_a_function_gets_what_was_seen_and_paints_only_the_rest(bundled):
     assert_array_equal(given[1][0], image)
 
 
+@pytest.mark.slow
 def test_with_nothing_unseen_it_is_not_called(bundled):
     filled = fill(bundled, PHOTO, HOLE, VIEW, inpainter=lambda *_: pytest.fail("it was called"))
     assert_array_equal(filled, fill(bundled, PHOTO, HOLE, VIEW))
@@ -70,6 +72,7 @@ def test_its_fill_gets_the_photos_grain(tiny_pipe):
     assert 0.8 < filled[UNSEEN].std() / 6 < 1.25
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::incondiff_diffusers.IgnoredArgumentWarning")
 @pytest.mark.parametrize("build", [others.stable_diffusion, others.sdxl, others.flux_fill])
 def test_a_diffusers_inpainter_follows_the_text_and_the_seed(tiny_pipe, build):
@@ -96,6 +99,7 @@ class Recorder:
         return SimpleNamespace(images=[Image.new("RGB", image.size, "grey")], nsfw_content_detected=[self.withheld])
 
 
+@pytest.mark.slow
 def test_each_image_has_its_prompt_and_each_hole_a_window(tiny_pipe):
     photo, hole, other = np.tile(PHOTO, (4, 4, 1)), np.zeros((640, 880), bool), Recorder()
     hole[40:70, 40:70] = hole[560:600, 800:830] = True
@@ -104,6 +108,7 @@ def test_each_image_has_its_prompt_and_each_hole_a_window(tiny_pipe):
     assert other.calls == [((64, 64), ["a"])] * 2 + [((64, 64), ["b"])] * 2
 
 
+@pytest.mark.slow
 def test_a_withheld_result_is_not_pasted(tiny_pipe):
     with pytest.warns(InpainterWarning):
         assert_array_equal(fill(tiny_pipe, PHOTO, HOLE, inpainter=Recorder(True)), fill(tiny_pipe, PHOTO, HOLE))
@@ -125,6 +130,7 @@ def test_bad_handovers(tiny_pipe, arguments, cause):
         tiny_pipe(PHOTO, HOLE, **{"inpainter": Recorder()} | arguments)
 
 
+@pytest.mark.slow
 def test_the_command_and_the_example_take_a_saved_inpainter(tiny_pipe, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (other := others.stable_diffusion()).save_pretrained("sd")
@@ -138,6 +144,7 @@ def test_the_command_and_the_example_take_a_saved_inpainter(tiny_pipe, tmp_path,
     assert runpy.run_path(str(ROOT / "examples/hand_over.py"))["result"].images[0].size == (741, 500)
 
 
+@pytest.mark.slow
 def test_the_blocks_equal_the_pipeline(tiny_pipe, tmp_path):
     tiny_pipe.register_to_config(num_inference_steps=3)
     tiny_pipe.save_pretrained(tmp_path)
@@ -195,6 +202,7 @@ def test_the_scheduler_has_what_training_scripts_read():
 STOCK = [name for name in dir(diffusers.schedulers) if name.endswith("Scheduler")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", InConDiffScheduler._compatibles)
 def test_a_supported_scheduler_gives_a_comparable_fill(bundled, name):
     pipe = copy.copy(bundled)
@@ -203,6 +211,7 @@ def test_a_supported_scheduler_gives_a_comparable_fill(bundled, name):
     assert stock < 1.15 * ours
 
 
+@pytest.mark.slow
 def test_every_other_stock_scheduler_is_refused_by_name(tiny_pipe):
     config, refused = tiny_pipe.scheduler.config, []
     for name in sorted(set(STOCK) - set(InConDiffScheduler._compatibles)):
@@ -263,6 +272,7 @@ def test_another_thread_can_stop_a_call():
     assert len(steps) == 1 and len(visited(pipe, PHOTO[:16, :16], np.eye(16))) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["guided", "unguided", "convolutional"])
 def test_no_float64_is_moved_to_a_device(kind):
     """MPS refuses it."""

@@ -57,17 +57,20 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_the_same_picture_from_each_form(pair, expected, form):
     photo, hole, context = pair
     assert_array_equal(fill(GUIDED, *map(FORMS[form], (photo, hole * np.uint8(255), context))), expected)
 
 
+@pytest.mark.slow
 def test_a_stacked_batch(pair, expected):
     photo, hole, context = (torch.stack([tensor(1.0 * pixels)] * 2) for pixels in (pair[0], 255 * pair[1], pair[2]))
     assert_array_equal(GUIDED(photo, hole, context, generator=[seeded(1), seeded()]).images[1], expected)
 
 
+@pytest.mark.slow
 def test_a_mask_drawn_on_the_upright_phone_photo(pair, expected):
     (result,) = GUIDED(sideways(pair[0]), *pair[1:], generator=seeded()).images
     assert_array_equal(result, expected)
@@ -96,6 +99,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", MASKS)
 def test_the_region_meant(pair, expected, form):
     assert_array_equal(fill(GUIDED, pair[0], MASKS[form](pair[1] * np.uint8(255)), pair[2]), expected)
@@ -124,6 +128,7 @@ def test_unclear_pictures_are_refused(pair):
             GUIDED(*pictures)
 
 
+@pytest.mark.slow
 @either_kind
 def test_empty_full_and_one_pixel_masks(pipe, pair):
     photo, _, context = pair
@@ -137,6 +142,7 @@ def test_empty_full_and_one_pixel_masks(pipe, pair):
     assert_array_equal((fill(pipe, spotted, hole, context) != spotted).any(2), hole)
 
 
+@pytest.mark.slow
 def test_growing_a_tight_mask_leaves_no_halo(pair):
     photo, hole, context = pair
     fringe = cv2.GaussianBlur(hole.astype(np.float32), (7, 7), 2)[..., None]  # 3 pixels wide, 4.3 at the corners
@@ -158,6 +164,7 @@ def test_any_size(pipe, pair, shape):
         assert difference(result[hole], photo[hole]) < 15
 
 
+@pytest.mark.slow
 def test_a_context_of_another_size(pair):
     photo, hole, context = pair
     result = GUIDED(photo, hole, cv2.resize(context[10:, 10:], None, fx=2.3, fy=2.3), generator=seeded())
@@ -168,6 +175,7 @@ def test_a_context_of_another_size(pair):
     assert errors[0] < errors[1]
 
 
+@pytest.mark.slow
 @either_kind
 def test_pixels_under_a_context_mask_never_matter(pipe, pair):
     photo, hole, context = pair
@@ -176,6 +184,7 @@ def test_pixels_under_a_context_mask_never_matter(pipe, pair):
     assert_array_equal(*(fill(pipe, photo, hole, view, context_mask=ignored) for view in (context, other)))
 
 
+@pytest.mark.slow
 @either_kind
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 2**32), channels=st.integers(1, 4), dtype=st.sampled_from([np.uint8, np.uint16, np.float32]))

@@ -23,6 +23,7 @@ HOLE = np.pad(np.ones((60, 80), bool), ((50, 50), (60, 80)))
 SMALL = PHOTO[:16, :16], np.eye(16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("callback", [None, lambda *_: None])
 @pytest.mark.parametrize("stage", ["reading", "alignment"])
 def test_an_interrupt_before_the_first_step_stops_the_call(stage, callback, monkeypatch):
@@ -113,6 +114,7 @@ def test_float32_is_honoured_however_the_model_is_loaded(way, dtype, tmp_path, m
     assert seen == {dtype or torch.bfloat16}
 
 
+@pytest.mark.slow
 def test_a_saved_modular_pipeline_loads_again_anywhere(tmp_path):
     plain = make_pipe("guided", num_inference_steps=3, jump_n_sample=2)
     plain.save_pretrained(tmp_path / "plain")
@@ -138,24 +140,28 @@ def example(tmp_path_factory):
         return runpy.run_path(str(ROOT / "examples/modular_blocks.py"))
 
 
+@pytest.mark.slow
 def test_the_example_chains_the_blocks_before_those_of_sdxl(example):
     state = example["state"]
     assert state.get("latents") is not None and 0 < np.mean(state.get("mask_image")) / 255 < 0.02
     assert state.get("images")[0].size == (741, 500)
 
 
+@pytest.mark.slow
 def test_the_chained_blocks_run_at_full_strength_unless_told(example):
     assert len(example["state"].get("timesteps")) == 50
     state = run_blocks(example["pipe"], **example["options"], num_inference_steps=4, strength=0.5)
     assert len(state.get("timesteps")) == 2
 
 
+@pytest.mark.slow
 def test_the_chained_blocks_are_skipped_when_the_view_saw_everything(example, bundled):
     state = run_blocks(example["pipe"], **example["options"], context_image=VIEW)
     assert state.get("latents") is None
     assert_array_equal(state.get("images")[0], fill(bundled, PHOTO, HOLE, VIEW))
 
 
+@pytest.mark.slow
 def test_a_saved_chain_loads_again(example, tmp_path):
     example["pipe"].save_pretrained(str(tmp_path))
     again = example["blocks"].init_pipeline(str(tmp_path))

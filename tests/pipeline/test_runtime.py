@@ -40,6 +40,7 @@ def load(folder, **options):
     return pipe
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "options"), [("guided", {}), ("unguided", {"max_shard_size": "100KB"})])
 def test_save_then_load_gives_the_same_picture(kind, options, pair, tmp_path):
     pipe = make_pipe(kind, num_inference_steps=4, jump_length=2, jump_n_sample=2)
@@ -115,12 +116,14 @@ def test_a_wrong_path_is_refused(folder):
             load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_gives_nearly_the_same_picture(pipe, pair, dtype):
     expected, hole = fill(pipe, *pair), pair[1]
     assert difference(fill(pipe.to(dtype=dtype), *pair)[hole], expected[hole]) < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_of_the_bundled_weights(pair, dtype):
     full, half = (fill(load(bundled_checkpoint(), dtype=own), *pair)[pair[1]] for own in (torch.float32, dtype))
@@ -150,6 +153,7 @@ SPEED_UPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPEED_UPS)
 def test_backends_and_offloading_keep_the_picture(pipe, pair, name):
     expected = fill(pipe, *pair)
@@ -160,6 +164,7 @@ def test_backends_and_offloading_keep_the_picture(pipe, pair, name):
         pipe.transformer.set_attention_backend("native")  # diffusers also keeps the choice for the whole process.
 
 
+@pytest.mark.slow
 def test_compile_keeps_the_picture(pipe, pair):
     expected, graphs = fill(pipe, *pair), []
     pipe.transformer = torch.compile(
@@ -182,6 +187,7 @@ def lora(pair, tmp_path, monkeypatch):
     return tmp_path, fill(pipe, *pair)
 
 
+@pytest.mark.slow
 def test_lora_loads_fuses_and_unloads(lora, pair):
     (folder, adapted), pipe = lora, make_pipe("unguided")
     base = fill(pipe, *pair)

@@ -36,6 +36,7 @@ def computes_in(pipe, pair):
     return seen.pop()
 
 
+@pytest.mark.slow
 def test_bfloat16_only_where_it_is_native(pair, monkeypatch):
     pipe, pictures = make_pipe("guided"), []
     for is_native, dtype in ((True, torch.bfloat16), (False, torch.float32)):
@@ -45,6 +46,7 @@ def test_bfloat16_only_where_it_is_native(pair, monkeypatch):
     assert difference(*pictures) < 0.5
 
 
+@pytest.mark.slow
 def test_a_named_dtype_is_honoured_and_the_weights_are_left_alone(pair, native, tmp_path):
     pipe, load = make_pipe("unguided"), InConDiffInpaintPipeline.from_pretrained
     before = {name: weight.clone() for name, weight in pipe.transformer.state_dict().items()}
@@ -80,6 +82,7 @@ def test_rotation_multiplies_by_the_unit_of_each_angle():
     torch.testing.assert_close(torch.complex(*turned[0, 5].chunk(2, -1)), torch.complex(*x[0, 5].chunk(2, -1)) * turn)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("autocast", "levels"), [(False, 0.01), (True, 1)])
 def test_the_frozen_copy_of_a_long_call_gives_the_same_picture(kind, autocast, levels, pair, monkeypatch):
@@ -140,6 +143,7 @@ def test_the_views_are_encoded_once_for_all_steps_and_fills(pair, monkeypatch):
     assert len(calls) == 1
 
 
+@pytest.mark.slow
 def test_no_pair_of_views_is_matched_twice(textures, monkeypatch):
     scene = {"kind": "room", "motion": "sideways", "baseline": 0.05, "transients": False}
     photo, *views = (v.image for v in render_scene(np.random.default_rng(1), textures, [(120, 160)] * 4, **scene))
@@ -149,6 +153,7 @@ def test_no_pair_of_views_is_matched_twice(textures, monkeypatch):
     assert all(len({frozenset(map(id, call[:2])) for call in own}) == len(own) for own in calls)
 
 
+@pytest.mark.slow
 def test_threads_change_no_pixel_and_leave_the_matcher_in_the_callers(textures, monkeypatch):
     scene = {"kind": "room", "motion": "sideways", "baseline": 0.05, "transients": False}
     photo, *views = (v.image for v in render_scene(np.random.default_rng(1), textures, [(120, 160)] * 4, **scene))

@@ -16,6 +16,7 @@ PANORAMA = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://ww
 </rdf:RDF></x:xmpmeta>"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", [2, 150], ids=["at the seam", "far from it"])
 def test_a_thing_that_was_pointed_at_does_not_come_back_into_a_panorama(bundled, left):
     world, figure = SCENE.copy(), np.s_[100:140, left : left + 20]

@@ -76,6 +76,7 @@ def test_a_shadow_that_was_found_on_a_riser_is_followed_onto_the_tread():
     assert more[42:48, 62:118].all() and not more[~dilate(shadow, 4)].any()
 
 
+@pytest.mark.slow
 def test_a_shadow_beside_a_mask_does_not_darken_the_fill(bundled):
     shade = region(slice(124, 146), slice(170, 215))
     photo, truth = shot(60, [150], scene=changed(shade, lambda ground: 0.7 * ground)), shot(60, scene=STREET)
@@ -85,6 +86,7 @@ def test_a_shadow_beside_a_mask_does_not_darken_the_fill(bundled):
     assert (filled == photo)[~hole].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("own", "theirs", "softness"), [(6, 6, 0), (6, 0, 0), (6, None, 0), (2, 8, 0), (6, 0, 0.7)])
 def test_the_fill_has_the_photos_grain(bundled, own, theirs, softness):
     rng, scene = np.random.default_rng(0), data.rocket()[:320, 200:600].astype(np.float32)
@@ -118,6 +120,7 @@ def test_a_group_of_people_gets_no_box():
     assert hole[80, 55 + 20] and not hole[80, 55 + 12] and not hole[105:].any()
 
 
+@pytest.mark.slow
 def test_in_a_burst_a_clip_that_sticks_out_of_a_large_outline_goes():
     street = cv2.resize(STREET, None, fx=6, fy=6)
     photo, clip = street[:1300, 300:1500].copy(), np.s_[300:316, 700:708]
@@ -138,6 +141,7 @@ def test_a_slit_between_the_feet_goes_with_its_owner():
     assert hole[130, 110] and not hole[:, 135:].any()
 
 
+@pytest.mark.slow
 def test_someone_who_is_kept_keeps_feet_and_shadow_and_is_no_patch(bundled):
     shadows = region(slice(135, 141), slice(120, 142)) | region(slice(135, 141), slice(176, 215))
     photo = shot(60, [100, 156], scene=changed(shadows, lambda ground: 0.55 * ground))
@@ -150,6 +154,7 @@ def test_someone_who_is_kept_keeps_feet_and_shadow_and_is_no_patch(bundled):
         assert (filled[..., 1] - filled[..., ::2].max(2))[result.mask].max() < 30
 
 
+@pytest.mark.slow
 def test_a_lamp_post_in_front_of_people_in_every_frame_stays_whole(bundled):
     def frame(left, column):
         picture = shot(left, [column], scene=STREET).copy()

@@ -25,6 +25,7 @@ def tripod_shots(noise, depth=10, exposure=0):
     return [(own + rng.normal(0, noise, own.shape)).clip(0, 255).round().astype(np.uint8) for own in pictures]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "depth", "exposure"), [(0, 10, 0), (3, 10, 0), (2, -10, 0), (2, 10, -5)])
 def test_a_clean_tripod_view_takes_out_a_faint_blemish(bundled, noise, depth, exposure):
     photo, view = tripod_shots(noise, depth, exposure)
@@ -33,6 +34,7 @@ def test_a_clean_tripod_view_takes_out_a_faint_blemish(bundled, noise, depth, ex
     assert result.context_used == [[True]] and abs(error.mean()) < 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["view.png", "view.jpg"])
 def test_a_clean_tripod_view_is_chosen_from_a_folder(tmp_path, name):
     for picture, file in zip(tripod_shots(1.5), (f"photo{name[-4:]}", name), strict=True):
@@ -48,6 +50,7 @@ def test_a_copy_that_shows_the_faint_blemish_is_still_a_copy(size, quality):
     assert is_copy(photo, HOLE, np.array(Image.open(file)))
 
 
+@pytest.mark.slow
 def test_results_saved_from_python_are_passed_over(bundled, tmp_path):
     photo, view = shot(60, [150]), shot(70)
     Image.fromarray(photo).save(tmp_path / "photo.png")

@@ -124,6 +124,7 @@ def test_the_command_equals_the_call(bundled, room, inpaint):
         assert_array_equal(read_photo(f"masks/{name}.png").rgb[..., 0] > 0, mask)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

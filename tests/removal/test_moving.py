@@ -37,12 +37,14 @@ def inpaint(bundled, tmp_path, monkeypatch):
     return lambda line: main(["inpaint", *line.split()])
 
 
+@pytest.mark.slow
 def test_whatever_moved_goes_without_any_model(bundled, offline):
     result = remove_objects(bundled, PHOTO, "moving", VIEWS)
     assert result.mask[FIGURES].all() and not result.mask[~dilate(FIGURES, 10)].any()
     assert difference(np.asarray(result.images[0])[FIGURES], shot(60)[FIGURES]) < 6
 
 
+@pytest.mark.slow
 def test_it_combines_with_names_and_points(bundled):
     parked = [shot(left, cars=[170, *more]) for left, more in ((60, [220]), (66, []), (52, [120]))]
     segmenter, standing = keyed_segmenter(), pure(shot(60, cars=[170]), "car")
@@ -56,6 +58,7 @@ def test_it_combines_with_names_and_points(bundled):
     assert not mask("car,moving", keep=[(170, 80)])[dilate(passing, 2)].any()
 
 
+@pytest.mark.slow
 def test_a_thing_that_moved_is_kept_by_a_point_without_any_model(bundled, offline):
     mask = remove_objects(bundled, PHOTO, "moving", VIEWS, keep=[(50, 80)]).mask
     assert not mask[:, :100].any() and mask[pure(PHOTO, "car")].all()
@@ -101,6 +104,7 @@ def test_a_still_scene_is_left_alone(bundled, offline, change):
     assert_array_equal(result.images[0], shot(60))
 
 
+@pytest.mark.slow
 def test_leaves_and_water_stay_as_the_photo_has_them(bundled):
     def frame(seed, people):
         rng, scene, grid = np.random.default_rng(seed), SCENE.copy(), pixel_grid(SCENE.shape)
@@ -115,6 +119,7 @@ def test_leaves_and_water_stay_as_the_photo_has_them(bundled):
     assert mask[pure(PHOTO)].all() and not mask[:45].any() and not mask[135:].any()
 
 
+@pytest.mark.slow
 def test_a_passing_car_goes_whole_where_it_overlaps_a_parked_one(bundled):
     photo, passing = shot(60, cars=[150]).copy(), np.s_[85:115, 98:150]
     photo[passing] = cv2.resize(np.random.default_rng(0).integers(60, 255, (8, 12), np.uint8), (52, 30))[..., None] * [
@@ -128,6 +133,7 @@ def test_a_passing_car_goes_whole_where_it_overlaps_a_parked_one(bundled):
     assert difference(np.asarray(result.images[0])[passing], shot(60, cars=[150])[passing]) < 10
 
 
+@pytest.mark.slow
 def test_what_is_protected_comes_back_unchanged(bundled, inpaint):
     protect = np.zeros(PHOTO.shape[:2], bool)
     protect[:80, :100] = True
@@ -142,6 +148,7 @@ def test_what_is_protected_comes_back_unchanged(bundled, inpaint):
         assert (filled == PHOTO)[protect].all() and not pure(filled)[~dilate(protect, 3)].any()
 
 
+@pytest.mark.slow
 def test_a_burst_reduces_and_describes_each_frame_once(inpaint, offline, monkeypatch):
     described, real = [], view.View.corners.func
     monkeypatch.setattr(view.View.corners, "func", lambda self: described.append(self) or real(self))
@@ -151,6 +158,7 @@ def test_a_burst_reduces_and_describes_each_frame_once(inpaint, offline, monkeyp
     assert not any(pure(read_photo(f"clean/{name}.png").rgb).any() for name in "abcd")
 
 
+@pytest.mark.slow
 def test_the_command_says_what_helps_when_much_is_invented(inpaint, capsys):
     Image.fromarray(np.pad(np.ones((40, 12), bool), ((60, 60), (0, 208)))).save("m.png")
     assert inpaint("a.png --mask m.png -o alone.png") == 0

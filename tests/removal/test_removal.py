@@ -101,6 +101,7 @@ def test_a_doubtful_thing_is_masked_only_in_views():
     assert not paint([found], (50, 50)).any() and paint([found], (50, 50), generous=True)[11:29, 11:29].all()
 
 
+@pytest.mark.slow
 def test_nobody_comes_in_from_the_view(segmented):
     photo, view, clean = shot(60, [150]), shot(70, [160]), shot(60)
     pipe = InConDiffInpaintPipeline.from_pretrained(bundled_checkpoint())  # An untrained one invents too badly.
@@ -115,6 +116,7 @@ def test_nobody_comes_in_from_the_view(segmented):
     assert difference(filled[both], clean[both]) < 0.6 * difference(unmasked[both], clean[both])
 
 
+@pytest.mark.slow
 def test_views_are_converted_to_the_photos_profile_once(segmented):
     profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
     red, green = profile.index(b"rXYZ"), profile.index(b"gXYZ")
@@ -146,6 +148,7 @@ def test_finding_nothing_and_a_presets_gaps_are_told(inpaint, segmented, capsys)
     assert len(segmented) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--context b.png --grow 2", "--context . --views 1", "--context . --only-moving"])
 def test_a_saved_mask_gives_the_same_result(inpaint, flags, capsys):
     assert inpaint(f"a.png {flags} --remove person -o first.png --save-mask mask.png --coverage seen.png") == 0
@@ -155,6 +158,7 @@ def test_a_saved_mask_gives_the_same_result(inpaint, flags, capsys):
     assert not pure(pixels("first.png")).any() and capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
 def test_the_command_equals_the_call_and_decodes_each_file_once(inpaint, monkeypatch):
     expected = remove_objects(PIPE, "a.png", "person", ["b.png", "c.png"], generator=seeded())
     opened, real = [], Image.open
@@ -164,6 +168,7 @@ def test_the_command_equals_the_call_and_decodes_each_file_once(inpaint, monkeyp
     assert_array_equal(pixels("out.png"), expected.images[0])
 
 
+@pytest.mark.slow
 def test_views_are_chosen_by_what_they_add_to_the_hole():
     photo = shot(75, [100, 250])
     write(left=shot(0), left_again=shot(5, top=50), right=shot(150), blocked=shot(70, [100, 250], top=30))
@@ -181,6 +186,7 @@ def test_a_view_in_which_the_obstacle_has_barely_moved_comes_last():
     assert [path.stem for path in choose_views(photo, pure(photo), ".")] == ["clear", "barely"]
 
 
+@pytest.mark.slow
 def test_views_in_which_others_stand_in_the_way_come_last():
     photo, names = shot(60, cars=[150]), ("a", "b", "c")
     write(**{name: shot(61 + step, [147 + 3 * step], top=41 + step) for step, name in enumerate(names)})
@@ -196,6 +202,7 @@ def test_the_one_view_that_someone_has_left_is_not_outvoted_by_those_in_which_th
     assert choose_views(shot(60, [150], scene=dark), hole, ".", 1) == [Path("clear.png")]
 
 
+@pytest.mark.slow
 def test_what_else_lies_in_a_folder_is_left_out(inpaint, segmented, capsys):
     photo = Image.open("a.png")
     photo.resize((330, 240)).save("copy.JPG", quality=85)
@@ -221,6 +228,7 @@ def test_a_tripod_shot_is_no_copy():
     assert choose_views(photo, pure(photo), ".") == [Path("same_place.png")]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_folder(monkeypatch):
     monkeypatch.setattr("cv2.getNumThreads", lambda: 1)  # With more, the peak depends on how the threads coincide.
     photo, peaks = shot(60, [150]), []
@@ -233,6 +241,7 @@ def test_memory_does_not_grow_with_the_folder(monkeypatch):
     assert peaks[1] < 1.2 * peaks[0]
 
 
+@pytest.mark.slow
 def test_several_photos_serve_each_other(inpaint, segmented):
     assert inpaint("a.png b.png c.png --remove person -o new/clean --save-mask masks") == 0
     assert len(segmented) == 3
@@ -280,6 +289,7 @@ def test_refusals_come_before_any_work(inpaint, segmented, capsys, line, cause):
     assert cause in message and files() == before and not segmented
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unmasked", [False, True])
 def test_evaluate_by_class(segmented, monkeypatch, capsys, unmasked):
     write(a=shot(60, [150]), b=shot(70, [160]), empty=shot(50))
@@ -298,6 +308,7 @@ def test_evaluate_by_class(segmented, monkeypatch, capsys, unmasked):
     assert [row["mask_ratio"] for row in report["summary"]] == [None, 0.2] and len(report["skipped"]) == 1
 
 
+@pytest.mark.slow
 def test_keep_spares_one_and_at_takes_one(inpaint):
     write(a=(photo := shot(60, [100, 150, 220], [185])))
     assert inpaint("a.png --context b.png --remove person --keep 50,80 --keep 170,70 --at 135,80 -o out.png") == 0
@@ -333,6 +344,7 @@ def test_the_command_says_how_much_was_invented(inpaint, capsys):
     assert "a.png: 100% of the fill was invented" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_small_hole_gets_the_only_view_that_saw_behind_it():
     photo, hole = shot(75), np.zeros((160, 220), bool)
     hole[40:120, 15:75] = hole[70:78, 200:208] = True
@@ -340,6 +352,7 @@ def test_a_small_hole_gets_the_only_view_that_saw_behind_it():
     assert "right" in [path.stem for path in choose_views(np.where(hole[..., None], np.uint8(0), photo), hole, ".", 2)]
 
 
+@pytest.mark.slow
 def test_masks_in_a_folder_are_paired_by_stem(inpaint, capsys):
     Path("masks").mkdir()
     for name, ending in (("a", "JPG"), ("b", "webp")):
@@ -350,6 +363,7 @@ def test_masks_in_a_folder_are_paired_by_stem(inpaint, capsys):
     assert inpaint("a.png --mask masks -o other/") == 1 and "could be the mask of a.png" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_thing_that_is_pointed_at_is_not_put_back_by_views_in_which_it_stands_too(segmented, bundled):
     photo, views = shot(60, cars=[150]), [shot(70, cars=[150]), shot(45, cars=[150])]
     result = remove_objects(bundled, photo, None, views, at=[(100, 80)], ignore_strangers=False)

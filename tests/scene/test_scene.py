@@ -35,6 +35,7 @@ def test_two_holes_in_either_order_get_the_same_pixels(bundled, pair):
             assert_array_equal(fill(bundled, photo, holes[number], view, alignment=alignment), alone[number])
 
 
+@pytest.mark.slow
 def test_the_pixels_under_a_second_mask_do_not_change_its_fill(tiny_pipe, pair):
     photo, hole, view = pair
     second = np.roll(hole, -45, 1)
@@ -55,6 +56,7 @@ def test_an_alignment_aligns_once_for_a_hole_and_prepares_each_view_once(tiny_pi
     assert aligned_views[1] is aligned_views[0]
 
 
+@pytest.mark.slow
 def test_an_alignment_is_not_misled_by_other_pictures_in_the_same_arrays(tiny_pipe):
     alignment = Alignment()
     photo = shot(60).copy()
@@ -84,6 +86,7 @@ def test_a_removal_is_the_same_after_that_of_another_photo_and_from_its_own_mask
     assert_array_equal(removal(0, mask_image=alone.mask).images[0], alone.images[0])
 
 
+@pytest.mark.slow
 def test_a_view_that_is_given_twice_does_not_vouch_for_its_own_stranger(bundled, replace_segmenter):
     replace_segmenter(lambda self, **_: vars(self).update(vars(keyed_segmenter())))
     view = shot(66, [150])

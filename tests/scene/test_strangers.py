@@ -32,6 +32,7 @@ def unwanted():
     return Unwanted(keyed_segmenter())
 
 
+@pytest.mark.slow
 def test_by_default_a_real_person_in_a_lone_view_stays_out(bundled):
     truth = data.rocket()
     (view, body), hole = with_astronaut(truth, 380, 130, 170), np.zeros(truth.shape[:2], bool)
@@ -56,6 +57,7 @@ def test_someone_half_hidden_in_the_photo_is_restored(bundled, unwanted):
     assert greenness(filled, HOLE & pure(truth)) > 0.8 * greenness(truth, HOLE & pure(truth))
 
 
+@pytest.mark.slow
 def test_a_statue_is_restored_unless_its_class_is_unwanted(bundled, unwanted):
     truth, views = shot(60, [150]), [shot(66, [150]), shot(45, [150])]
     statue = pure(truth)
@@ -64,6 +66,7 @@ def test_a_statue_is_restored_unless_its_class_is_unwanted(bundled, unwanted):
     assert greenness(planned(bundled, truth, HOLE, views, Unwanted(unwanted.segmenter, ["person"])), statue) < 10
 
 
+@pytest.mark.slow
 def test_each_call_that_cannot_search_says_so_and_a_later_one_tries_again(bundled, monkeypatch):
     tries = []
 
@@ -94,6 +97,7 @@ def test_a_copy_of_the_photo_is_left_out(tiny_pipe, size):
     assert result.context_used == [[False]] and not result.coverage[0][HOLE].any()
 
 
+@pytest.mark.slow
 def test_a_tripod_shot_from_which_a_speck_has_gone_is_no_copy(tiny_pipe):
     view = cv2.resize(data.coffee(), (1500, 1000))
     photo, hole = view.copy(), np.zeros(view.shape[:2], bool)
@@ -101,6 +105,7 @@ def test_a_tripod_shot_from_which_a_speck_has_gone_is_no_copy(tiny_pipe):
     assert tiny_pipe(photo, hole, view).context_used == [[True]]
 
 
+@pytest.mark.slow
 def test_a_mirrored_view_of_a_nearly_symmetrical_place_is_left_out(tiny_pipe):
     half = data.coffee()[:200, 150:300]
     place = np.hstack([half, half[:, ::-1]])
@@ -110,6 +115,7 @@ def test_a_mirrored_view_of_a_nearly_symmetrical_place_is_left_out(tiny_pipe):
         assert tiny_pipe(place[:, :290], hole, [place[:, :9:-1], place[:, 10:]]).context_used == [[False, True]]
 
 
+@pytest.mark.slow
 def test_of_many_views_only_the_best_are_aligned(bundled, monkeypatch):
     counts, real = [], scene.build_guide
     monkeypatch.setattr(scene, "build_guide", lambda *both: counts.append(len(both[1])) or real(*both))
@@ -120,6 +126,7 @@ def test_of_many_views_only_the_best_are_aligned(bundled, monkeypatch):
     assert result.coverage[0][70:80, 205:215].mean() > 0.7, "only the last view saw the small hole"
 
 
+@pytest.mark.slow
 def test_a_box_does_where_only_the_detector_can_be_loaded(monkeypatch):
     def refuse(device):
         raise InputError("There is no network.")
@@ -130,6 +137,7 @@ def test_a_box_does_where_only_the_detector_can_be_loaded(monkeypatch):
     assert paint(things, view.shape, generous=True)[body].mean() > 0.97
 
 
+@pytest.mark.slow
 def test_a_bin_that_a_stranger_seems_to_carry_does_not_vouch_for_them(bundled, unwanted, monkeypatch):
     glance = unwanted.segmenter.glance
 
@@ -169,6 +177,7 @@ def enlarged():
     return view(60), dilate(pure(view(60, [150])), 6), view
 
 
+@pytest.mark.slow
 def test_a_window_is_smaller_where_a_view_saw_its_hole_unless_a_stranger_hides_it(bundled, unwanted, enlarged):
     (photo, hole, view), areas = enlarged, []
     with bundled.transformer.register_forward_pre_hook(lambda _, inputs: areas.append(inputs[0].numel())):
@@ -178,6 +187,7 @@ def test_a_window_is_smaller_where_a_view_saw_its_hole_unless_a_stranger_hides_i
     assert seen < 0.6 * alone and hidden == alone
 
 
+@pytest.mark.slow
 def test_a_window_whose_two_views_disagree_asks_a_third(bundled, enlarged):
     photo, hole, view = enlarged
     views = [view(64, [150]), view(72), view(48)]
@@ -185,6 +195,7 @@ def test_a_window_whose_two_views_disagree_asks_a_third(bundled, enlarged):
     assert difference(fill(bundled, photo, hole, views, ignore_strangers=False)[hole], photo[hole]) < 6
 
 
+@pytest.mark.slow
 def test_an_alignment_at_a_smaller_area_fills_as_well(bundled, enlarged):
     (photo, hole, view), alignment = enlarged, Alignment(300 * 300)
     filled = fill(bundled, photo, hole, view(72), alignment=alignment, ignore_strangers=False)
@@ -192,6 +203,7 @@ def test_an_alignment_at_a_smaller_area_fills_as_well(bundled, enlarged):
     assert np.prod(alignment.scene(Frame(photo), [Frame(view(72))]).aligned(hole).guide.image.shape) < 310 * 310
 
 
+@pytest.mark.slow
 def test_a_second_hole_gets_the_views_that_saw_it(bundled):
     photo, alignment = shot(60), Alignment()
     views = [shot(4 * index, top=30 + index) for index in range(8)] + [shot(140)]
@@ -201,6 +213,7 @@ def test_a_second_hole_gets_the_views_that_saw_it(bundled):
     assert not first.context_used[0][-1] and second.context_used[0][-1] and second.coverage[0][speck].mean() > 0.7
 
 
+@pytest.mark.slow
 def test_a_fence_that_every_view_has_too_is_not_put_back(bundled):
     def behind_a_fence(step):
         picture, (y, x) = shot(60 + 3 * step).copy(), np.indices((160, 220))
@@ -214,6 +227,7 @@ def test_a_fence_that_every_view_has_too_is_not_put_back(bundled):
     assert difference(filled[wires], shot(60)[wires]) < 10
 
 
+@pytest.mark.slow
 def test_an_umbrella_that_no_detector_knows_stays_out_with_its_owner(bundled, unwanted):
     view = shot(66, [150]).copy()
     view[50:60, 78:112] = 255, 0, 255
@@ -221,6 +235,7 @@ def test_an_umbrella_that_no_detector_knows_stays_out_with_its_owner(bundled, un
     assert (filled[..., ::2].min(2) - filled[..., 1] < 50)[HOLE].all()
 
 
+@pytest.mark.slow
 def test_by_default_a_blink_is_swapped_from_another_frame(bundled):
     truth, eyes = data.astronaut()[:320, 60:420], np.s_[90:114, 128:202]
     photo, hole = truth.copy(), np.zeros(truth.shape[:2], bool)
@@ -229,6 +244,7 @@ def test_by_default_a_blink_is_swapped_from_another_frame(bundled):
     assert difference(filled[eyes], truth[eyes]) < 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_of_two_views_the_one_without_a_figure_wins_with_no_detector(bundled, order):
     truth, figure = shot(60), pure(shot(60, [150]))
@@ -236,6 +252,7 @@ def test_of_two_views_the_one_without_a_figure_wins_with_no_detector(bundled, or
     assert difference(fill(bundled, truth, HOLE, views, ignore_strangers=False)[figure], truth[figure]) < 8
 
 
+@pytest.mark.slow
 def test_a_view_that_fits_far_worse_than_another_is_not_asked(bundled, monkeypatch):
     def with_parallax(image, views, matcher):
         guide = real(image, views, matcher)
@@ -248,6 +265,7 @@ def test_a_view_that_fits_far_worse_than_another_is_not_asked(bundled, monkeypat
     assert bundled(shot(60), HOLE, views, ignore_strangers=False).context_used == [[True, False, True]]
 
 
+@pytest.mark.slow
 def test_the_leg_of_a_bench_is_no_stranger(bundled):
     result = bundled(shot(60), None, shot(20), extend=(30, 0, 0, 0))
     assert result.coverage[0][:, :30].min() > 0.5 and not result.context_reports[0][0].mask()[:, :30].any()
@@ -271,6 +289,7 @@ def test_the_ground_around_a_distant_figure_is_not_taken_for_the_figure(segmente
     assert_allclose(found._replace(outline=found.core).corners, box.corners, atol=3)
 
 
+@pytest.mark.slow
 def test_a_figure_too_small_for_the_first_look_is_found_by_a_closer_one(bundled, unwanted, monkeypatch):
     def only_what_is_large(rgb, classes, glance=unwanted.segmenter.glance):
         return [own for own in glance(rgb, classes) if own.corners[3] - own.corners[1] > 22]
@@ -283,6 +302,7 @@ def test_a_figure_too_small_for_the_first_look_is_found_by_a_closer_one(bundled,
     assert greenness(filled, pure(with_figure[:, 10:360])) < 20
 
 
+@pytest.mark.slow
 def test_of_many_views_the_one_that_someone_has_left_is_used(bundled):
     dark, figure = SCENE.copy(), pure(shot(60, [150]))
     dark[100:140, 150:170] = 10

@@ -136,6 +136,7 @@ def test_only_listed_pairs_are_drawn_either_way_round(root):
     assert found == {(1, 2), (2, 1, 3), (3, 2)}
 
 
+@pytest.mark.slow
 def test_unreadable_photos_are_skipped_and_counted_across_workers(root):
     for name in ("k/2.png", "m/1.png"):
         (root / name).write_bytes(png(0)[:50])
@@ -159,6 +160,7 @@ def test_empty_data_says_what_was_expected(tmp_path):
         Examples(open_collection(tmp_path), 16, 16, guide_kind=None)
 
 
+@pytest.mark.slow
 def test_mix_and_repeatability(scenes_dir):
     collection = open_collection(scenes_dir)
     assert Examples(collection, 32, 32, guide_kind=None).mix == {"real": 1}
@@ -197,6 +199,7 @@ def test_datasets_split_by_scene_and_skip_damage(tmp_path, streaming):
     ].planes.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("files", [1, 2])
 def test_workers_read_different_rows_of_a_stream(tmp_path, files):
     collection = open_rows(tmp_path, True, files, image=range(1, 9), context_image=range(11, 19))

@@ -46,6 +46,7 @@ def test_other_real_patches_are_less_odd_than_a_haze_that_is_nearer_to_the_truth
     assert exact < 1e-5 and other < hazy / 10
 
 
+@pytest.mark.slow
 def test_oddness_changes_what_is_learned_and_is_validated(scenes_dir, tmp_path, judge):
     flags = {"preset": "tiny", "resolution": 64, "max_train_steps": 2, "data_mix": "alone", "validation_share": 0.4}
     run(scenes_dir, tmp_path / "without", **flags)

@@ -29,6 +29,7 @@ def small(tmp_path):
     return save_small_model(tmp_path / "small")
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_one_line_and_the_last_checkpoint_is_intact(scenes_dir, small, tmp_path):
     run(scenes_dir, out := tmp_path / "out", small, max_train_steps=1)
     before, limits = sorted(out.rglob("*")), resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -64,6 +65,7 @@ def test_muon_skips_a_step_that_overflowed_and_unscales_the_others():
     torch.testing.assert_close(trained(1024.0, 1, torch.inf, 1), trained(1.0, 1, 1))
 
 
+@pytest.mark.slow
 def test_the_others_wait_for_a_slow_main_process_past_their_groups_time_limit(tmp_path):
     code = f"""
 import sys, time, types, torch.distributed as dist
@@ -91,6 +93,7 @@ def test_nothing_of_a_resumed_checkpoint_stays_mapped(scenes_dir, small, tmp_pat
     assert trainer.progress.step == 1 and str(tmp_path) not in Path("/proc/self/maps").read_text()
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_one_place_holds_out_frames_and_reports_before_and_after(tiny_pipe, tmp_path, caplog):
     (place := tmp_path / "place").mkdir()
     for index in range(8):

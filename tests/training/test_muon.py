@@ -30,6 +30,7 @@ def test_inner_layers_move_by_their_share_of_the_rate_and_the_rest_as_with_adamw
     torch.testing.assert_close(bias, torch.full((32,), -1e-3))
 
 
+@pytest.mark.slow
 def test_a_muon_run_resumes_to_the_same_weights(scenes_dir, tmp_path):
     flags = {"preset": "tiny", "optimizer": "muon", "resolution": 48}
     run(scenes_dir, tmp_path / "whole", **flags)

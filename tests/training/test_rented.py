@@ -32,6 +32,7 @@ def small(tmp_path):
     return save_small_model(tmp_path / "base")
 
 
+@pytest.mark.slow
 def test_the_rate_decays_within_the_time_of_each_launch(scenes_dir, tmp_path, small, monkeypatch):
     """On this clock the first step takes 20 s, as when compiling, and each other one 10 s."""
     clock, rates, predict = SimpleNamespace(now=0), [], loop.predict_unguided
@@ -74,6 +75,7 @@ def test_the_model_is_there_before_the_last_validation(scenes_dir, tmp_path, sma
     assert "| `validation/hole_psnr` |" in (output / "README.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the script is for Linux")
 def test_the_script_leaves_one_archive_from_which_another_machine_goes_on(scenes_dir, tmp_path):
     clone = tmp_path / "clone"
@@ -108,6 +110,7 @@ def test_the_script_leaves_one_archive_from_which_another_machine_goes_on(scenes
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("box", [np.s_[20:40, 16:44], np.s_[8:, 8:]], ids=["shallow", "deep"])
 def test_a_step_waits_for_the_device_once(monkeypatch, box):
     """The host must read the masks, which decide how many patches there are."""

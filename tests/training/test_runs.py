@@ -54,6 +54,7 @@ def unbroken(scenes_dir, base, tmp_path_factory):
     return output, copies
 
 
+@pytest.mark.slow
 def test_a_run_stopped_anywhere_in_a_save_resumes_to_the_same_weights(scenes_dir, base, unbroken):
     output, copies = unbroken
     # Of the moments that differ only inside the hidden folder being filled or emptied, the first and the last.
@@ -71,6 +72,7 @@ def test_a_run_stopped_anywhere_in_a_save_resumes_to_the_same_weights(scenes_dir
         assert not (folder / ".partial").exists()
 
 
+@pytest.mark.slow
 @linux_only
 def test_the_script_killed_during_a_save_resumes_to_the_same_weights(scenes_dir, base, unbroken, tmp_path):
     code = (
@@ -87,6 +89,7 @@ def test_the_script_killed_during_a_save_resumes_to_the_same_weights(scenes_dir,
     assert distance(tmp_path / "out", unbroken[0]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [None, 2])
 def test_a_resumed_run_remembers_its_settings(scenes_dir, base, tmp_path, rank):
     if rank:
@@ -111,6 +114,7 @@ def test_flags_given_on_resuming_take_effect(scenes_dir, base, tmp_path, caplog)
     assert (tmp_path / "README.md").read_text() == "My own card"
 
 
+@pytest.mark.slow
 def test_other_work_is_never_overwritten(scenes_dir, base, unbroken, tmp_path):
     run(scenes_dir, tmp_path, base, checkpointing_steps=2)
     for resume in (None, "checkpoint-2", unbroken[0] / "checkpoint-3"):
@@ -147,6 +151,7 @@ def launch(config, script, flags):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @linux_only
 def test_two_processes_end_with_the_weights_of_one(scenes_dir, base, unbroken, tmp_path):
     launch(
@@ -180,6 +185,7 @@ finish(trainer.accelerator)
 """
 
 
+@pytest.mark.slow
 @linux_only
 def test_sharded_and_resumed_training_ends_with_the_weights_of_one_process(scenes_dir, base, unbroken, tmp_path):
     (tmp_path / "script.py").write_text(FSDP_ON_CPU)

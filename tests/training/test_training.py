@@ -82,6 +82,7 @@ def test_the_steps_of_a_guided_example_fall_through_the_schedule():
     torch.testing.assert_close(levels[1:].median(1).values, expected, atol=0.1, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_guided_model_samples_from_its_own_guesses_and_every_weight_learns(tiny_pipe, scenes_dir):
     model, examples = (
         tiny_pipe.transformer,
@@ -119,6 +120,7 @@ def test_a_run_whose_curve_is_flat_stops_and_is_saved(scenes_dir, tmp_path, smal
     assert not has_plateaued([{"validation/hole_psnr": 20, "validation/lpips": lpips} for lpips in (0.3, 0.3, 0.2)], 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [("epsilon", False), ("v_prediction", True)])
 def test_training_lowers_the_loss(scenes_dir, tmp_path, kind):
     model = save_small_model(tmp_path / "start", *kind)
@@ -128,6 +130,7 @@ def test_training_lowers_the_loss(scenes_dir, tmp_path, kind):
     assert (before != after).all()  # The variance's outputs too.
 
 
+@pytest.mark.slow
 def test_a_guided_run_loads_fills_and_shows_pictures_in_tensorboard(scenes_dir, tmp_path, pair):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     flags = {"preset": "tiny", "resolution": 64, "max_train_steps": 2, "num_validation_images": 2, "report_to": None}
@@ -149,6 +152,7 @@ def test_a_guided_run_loads_fills_and_shows_pictures_in_tensorboard(scenes_dir, 
     assert np.abs(filled.astype(int) - image)[hole].mean() < 30
 
 
+@pytest.mark.slow
 def test_accumulating_equals_one_large_batch(scenes_dir, tmp_path, small):
     run(scenes_dir, tmp_path / "large", small, train_batch_size=4)
     run(scenes_dir, tmp_path / "parts", small, gradient_accumulation_steps=2, gradient_checkpointing=True)
@@ -166,6 +170,7 @@ def test_spare_cores_make_the_examples(monkeypatch, cores, processes, flags, wor
     assert options.dataloader_num_workers == workers
 
 
+@pytest.mark.slow
 def test_workers_started_as_on_macos_and_windows_give_the_same_weights(scenes_dir, tmp_path, small, monkeypatch):
     monkeypatch.setattr(batches, "DataLoader", partial(batches.DataLoader, multiprocessing_context="spawn"))
     run(scenes_dir, tmp_path / "worker", small, dataloader_num_workers=1)
@@ -231,6 +236,7 @@ def test_conflicting_flags_are_refused_before_anything_is_written(scenes_dir, tm
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_lora_run_writes_the_adapter_and_the_merged_model(scenes_dir, tmp_path, small, pair):
     pytest.importorskip("peft")
     run(scenes_dir, tmp_path, small, rank=2, learning_rate=0.02)
@@ -247,6 +253,7 @@ def test_a_lora_run_writes_the_adapter_and_the_merged_model(scenes_dir, tmp_path
     assert np.abs(merged - added).max() < 0.01 < np.abs(merged - base).max()
 
 
+@pytest.mark.slow
 def test_push_to_hub_sends_the_model_and_its_card_and_nothing_private(scenes_dir, tmp_path):
     base, output = save_small_model(tmp_path / "base"), tmp_path / "out"
     (base / "README.md").write_text("---\nlicense: cc-by-sa-4.0\n---\n")

@@ -40,6 +40,7 @@ def run(frames, **options):
     return pictures("out.mp4")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pan", [0, 2])
 @pytest.mark.parametrize("visit", [range(4, 11), range(21, 22)])
 def test_someone_who_comes_and_goes_between_two_looks(visit, pan):
@@ -49,6 +50,7 @@ def test_someone_who_comes_and_goes_between_two_looks(visit, pan):
     assert len(finder.shapes) < 16, "most frames need no look"
 
 
+@pytest.mark.slow
 def test_a_limb_that_swings_out_between_two_looks_needs_no_further_look():
     frames, finder = [with_walkers(GROUND, (40 + 2 * number, 40)) for number in range(21)], MagentaFinder()
     for number in (4, 5, 6):
@@ -64,6 +66,7 @@ def test_a_change_that_is_not_sought_stays_and_is_segmented_only_in_its_surround
     assert finder.shapes[:2] == [SHAPE] * 2 and len(finder.shapes) == 3 and max(finder.shapes[2]) < 100
 
 
+@pytest.mark.slow
 def test_a_shadow_that_fades_for_two_frames_stays_masked():
     frames = [with_walkers(GROUND, (10 + 4 * number, 20 + number)) for number in range(30)]
     for number, frame in enumerate(frames):
@@ -74,6 +77,7 @@ def test_a_shadow_that_fades_for_two_frames_stays_masked():
         assert np.asarray(Image.open(f"masks/{number:05}.png"))[56 + number, 56 + 4 * number : 90 + 4 * number].all()
 
 
+@pytest.mark.slow
 def test_a_long_shadow_that_slides_along_itself_goes_in_every_frame():
     rows = [20 + round(25 * np.sin(np.pi * number / 59)) for number in range(60)]  # He ends where he began.
     frames = [with_walkers(GROUND, (10 + 2 * number, row)) for number, row in enumerate(rows)]
@@ -83,6 +87,7 @@ def test_a_long_shadow_that_slides_along_itself_goes_in_every_frame():
     assert max((np.abs(frame.astype(int) - GROUND).max(2) > 25).sum() for frame in run(frames, remove="square")) < 10
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:found no")
 def test_whatever_moved_goes_without_a_model_except_where_it_is_protected():
     frames = [with_walkers(GROUND, (3 * number, 10), (220 - 3 * number, 70)) for number in range(70)]
@@ -92,6 +97,7 @@ def test_whatever_moved_goes_without_a_model_except_where_it_is_protected():
     assert all(error(after, before, protect) < 3 for after, before in zip(filled, frames, strict=True))
 
 
+@pytest.mark.slow
 def test_the_fill_from_a_still_camera_has_living_grain():
     rng, holes = np.random.default_rng(0), [box(60 + number // 2, 30, 40, SHAPE) for number in range(40)]
     frames = [(GROUND + rng.normal(0, 5, (*SHAPE, 1))).astype(np.uint8) for _ in holes]
@@ -100,6 +106,7 @@ def test_the_fill_from_a_still_camera_has_living_grain():
     assert 0.8 < flicker[:, 35:65, 80:96].std() / flicker[:, 35:65, 180:220].std() < 1.25
 
 
+@pytest.mark.slow
 def test_a_shadow_and_a_racket_go_with_their_owner():
     frames = [with_walkers(GROUND, (10 + 5 * number, 40)) for number in range(30)]
     for number, frame in enumerate(frames):
@@ -109,6 +116,7 @@ def test_a_shadow_and_a_racket_go_with_their_owner():
     assert max(np.abs(frame.astype(int) - GROUND).max() for frame in run(frames, remove="square")) < 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -132,6 +140,7 @@ def test_bad_spots(spot, cause):
         run([GROUND] * 3, at=[spot])
 
 
+@pytest.mark.slow
 def test_saved_masks_can_be_mended_and_passed_back():
     frames = [with_walkers(GROUND, (10 + 9 * number, 40)) for number in range(12)]
     frames[5][5:15, 200:210] = 255  # Litter, which the segmenter does not know.

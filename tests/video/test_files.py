@@ -322,6 +322,7 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, clip):
     assert list(tmp_path.iterdir()) == [clip]
 
 
+@pytest.mark.slow
 def test_a_missing_extra_gives_the_line_that_installs_it():
     code = "import sys; sys.modules['av'] = None; from incondiff_diffusers.cli import main; sys.exit(main())"
     arguments = ["video", "in.mp4", "--masks", "m.png", "-o", "out.mp4"]

@@ -50,6 +50,7 @@ def test_a_still_camera_gets_the_real_background_without_the_pipeline(removed):
     assert error(frames[0], truth[0]) < 2
 
 
+@pytest.mark.slow
 def test_a_moving_camera_with_parallax_and_changing_exposure(removed):
     far, near = wall(0, 60, 300), wall(1, 60, 300)
     truth = [np.vstack([far[:, 2 * n : 2 * n + 160], near[:, 4 * n : 4 * n + 160]]) for n in range(16)]
@@ -60,6 +61,7 @@ def test_a_moving_camera_with_parallax_and_changing_exposure(removed):
     assert worst(frames, truth, holes) < 5  # The texture's contrast is 30.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hidden_for", "calls"), [(60, {0}), (300, {1, 2})])
 def test_what_shows_only_much_later_reaches_the_first_frame_through_a_view(removed, hidden_for, calls):
     """A still of a few seconds later is copied directly. A later one may have other light, so the pipeline fills."""
@@ -69,6 +71,7 @@ def test_what_shows_only_much_later_reaches_the_first_frame_through_a_view(remov
     assert result.pipeline_calls in calls
 
 
+@pytest.mark.slow
 def test_a_still_from_a_panning_camera_is_copied_directly_and_one_with_parallax_is_not(removed):
     far, near = wall(0, 60, 300), wall(1, 60, 300)
     holes = [box(100 - n, 12, 24, (120, 160)) & (n < 40) for n in range(45)]
@@ -79,6 +82,7 @@ def test_a_still_from_a_panning_camera_is_copied_directly_and_one_with_parallax_
     assert pipe.calls[0], "the pipeline gets views"
 
 
+@pytest.mark.slow
 def test_only_what_no_frame_saw_is_invented(removed):
     truth = [wall(0, 200, 400)] * 6
     holes = [box(20, 20, 20, (200, 400)) | box(100 + 50 * n, 130, 40, (200, 400)) for n in range(6)]
@@ -88,6 +92,7 @@ def test_only_what_no_frame_saw_is_invented(removed):
     assert not any(is_magenta(frame).any() for frame in frames)
 
 
+@pytest.mark.slow
 def test_an_invention_stays_as_it_is(removed):
     frames, result = removed([wall()] * 40, [box(30)] * 40)
     assert not any(is_magenta(frame).any() for frame in frames)
@@ -95,6 +100,7 @@ def test_an_invention_stays_as_it_is(removed):
     assert result.pipeline_calls == 1
 
 
+@pytest.mark.slow
 def test_an_invention_moves_with_the_scene(removed):
     scene = wall(0, 96, 200)
     holes = [box(90 - number, 30, 30, (96, 140)) for number in range(30)]
@@ -113,6 +119,7 @@ def test_nothing_crosses_a_cut(removed):
     assert all(frame[box(30)][:, 0].mean() > 90 for frame in frames[:7])
 
 
+@pytest.mark.slow
 def test_a_large_frame_keeps_its_own_detail(removed):
     truth = [wall(0, 720, 1280, grain=0.7)] * 3
     holes = [box(x, 300, 100, (720, 1280)) for x in (200, 500, 800)]
@@ -120,6 +127,7 @@ def test_a_large_frame_keeps_its_own_detail(removed):
     assert worst(frames, truth, holes) < 4  # Through working size it would be 10.
 
 
+@pytest.mark.slow
 def test_the_frames_held_do_not_grow_with_the_clip(removed):
     held = []
 
@@ -155,6 +163,7 @@ def walker(positions):
     return frames
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("misses", [(), (0,), (2, 3)])
 def test_masks_are_tracked_between_segmented_frames_and_through_misses(tmp_path, misses):
     clip, finder = write_clip(tmp_path / "in.mkv", walker(range(10, 133, 3))), MagentaFinder(misses)
@@ -193,6 +202,7 @@ def test_a_wide_margin_moves_with_its_thing_and_leaves_no_trail(tmp_path):
         assert mask.sum() < 1.3 * hole.sum()
 
 
+@pytest.mark.slow
 def test_background_that_an_outline_took_in_does_not_stay_masked(tmp_path):
     frames = [wall(0, 120, 360) for _ in range(31)]
     for number, frame in enumerate(frames):
@@ -207,6 +217,7 @@ def test_background_that_an_outline_took_in_does_not_stay_masked(tmp_path):
     assert not tracked[30][:, :150].any()
 
 
+@pytest.mark.slow
 def test_the_number_of_threads_changes_no_frame(removed, monkeypatch):
     far = wall(0, 120, 300)
     truth, holes = (
