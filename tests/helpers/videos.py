@@ -9,6 +9,8 @@ import cv2
 import numpy as np
 
 from incondiff_diffusers.detection.objects import Found
+from incondiff_diffusers.images import Photo
+from incondiff_diffusers.images.colour import to_depth
 
 HEIGHT, WIDTH = 72, 96
 MAGENTA = np.array([255, 0, 255], np.uint8)
@@ -102,13 +104,16 @@ class Inventor:
     def set_progress_bar_config(self, **settings):
         pass
 
-    def __call__(self, rgb, hole, views, context_mask, **options):
-        self.calls.append(views or [])
+    def __call__(self, photo, hole, views, context_mask, **options):
+        views = [view.colour for view in views or []]
+        self.calls.append(views)
         self.shapes.append(hole.shape)
-        fill, seen = wall(100 + len(self.calls), *hole.shape), ~hole
-        for view, ignored in zip(views or [], context_mask or [], strict=True):
+        fill = to_depth(wall(100 + len(self.calls), *hole.shape), photo.colour.dtype)
+        seen = ~hole
+        for view, ignored in zip(views, context_mask or [], strict=True):
             fill[~ignored], seen = view[~ignored], seen | ~ignored
-        return SimpleNamespace(images=[np.where(hole[..., None], fill, rgb)], coverage=[seen.astype(np.float32)])
+        result = Photo(np.where(hole[..., None], fill, photo.colour))
+        return SimpleNamespace(images=[result], coverage=[seen.astype(np.float32)])
 
 
 class MagentaFinder:

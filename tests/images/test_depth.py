@@ -52,7 +52,7 @@ def write_tiff(pixels, **options):
 
 @pytest.mark.parametrize(
     ("dtype", "low", "high"),
-    [("i4", 0, 10**6), ("u4", 0, 4 * 10**9), ("i2", -2000, 2000), ("i1", -100, 100), ("f4", 0, 8), ("f8", -1, 1)],
+    [("i4", 0, 10**6), ("u4", 0, 4 * 10**9), ("i2", -2000, 2000), ("i1", -100, 100), ("f8", -1, 1)],
 )
 def test_a_tiff_with_no_known_white_is_refused_by_its_values(refusal, dtype, low, high):
     write_tiff(np.linspace(low, high, HOLE.size).reshape(HOLE.shape).astype(dtype))
@@ -60,11 +60,17 @@ def test_a_tiff_with_no_known_white_is_refused_by_its_values(refusal, dtype, low
     assert "'in.tif'" in message and f"from {low:g} to {high:g}" in message
 
 
-@pytest.mark.parametrize("values", [np.int32([[0, 70000]]), np.int32([[-5, 200]]), np.float32([[0, 2]])])
+@pytest.mark.parametrize("values", [np.int32([[0, 70000]]), np.int32([[-5, 200]]), np.float32([[-1, 1]])])
 def test_such_values_are_refused_in_python_too(values):
     for source in (values, torch.from_numpy(values), Image.fromarray(values)):
         with pytest.raises(InputError, match=f"from {values.min():g} to {values.max():g}"):
             read_photo(source)
+
+
+def test_an_array_of_floats_that_count_to_255_is_refused_and_one_with_highlights_is_not():
+    with pytest.raises(InputError, match="white at 1"):
+        read_photo(RGB.astype(np.float32))
+    assert read_photo(np.where(HOLE[..., None], 100, FLOATS)).colour.max() == 100
 
 
 @pytest.mark.parametrize("dtype", ["i2", "i4", "u4"])
@@ -77,8 +83,15 @@ def test_wide_integers_that_fit_16_bits_keep_their_values_and_serve_as_masks(dty
 
 @pytest.mark.parametrize(
     "pixels",
-    [FLOATS, OVERSHOT, OVERSHOT[..., 0], FLOATS[..., 0].astype("f8") ** 2, np.dstack([FLOATS, FLOATS[..., 0]])],
-    ids=["rgb", "above 1", "grey", "64 bits", "alpha"],
+    [
+        FLOATS,
+        8 * FLOATS,
+        OVERSHOT,
+        OVERSHOT[..., 0],
+        FLOATS[..., 0].astype("f8") ** 2,
+        np.dstack([FLOATS, FLOATS[..., 0]]),
+    ],
+    ids=["rgb", "HDR", "above 1", "grey", "64 bits", "alpha"],
 )
 def test_a_float_tiff_keeps_every_value_outside_the_mask(run, pixels):
     write_tiff(pixels, compression="zlib")

@@ -202,7 +202,7 @@ def test_heic_without_the_extra(tmp_path, monkeypatch):
     ],
 )
 def test_context_in_the_colour_space_of_the_photo(photo, context, expected):
-    rgb, transparent = read_context(context.resize((5, 9)), read_photo(photo))
+    rgb, transparent, _ = read_context(context.resize((5, 9)), read_photo(photo))
     assert transparent is None
     np.testing.assert_allclose(rgb, np.broadcast_to(expected, (9, 5, 3)), atol=1)
 

@@ -13,7 +13,8 @@ from PIL import Image, ImageCms, PngImagePlugin
 from incondiff_diffusers import InputError
 from incondiff_diffusers.base.fields import dilate
 from incondiff_diffusers.images import Photo, read_context, read_photo, save_photo
-from incondiff_diffusers.images.spaces import build_profile, colour_from_codes, srgb_light
+from incondiff_diffusers.images.curves import srgb_light
+from incondiff_diffusers.images.spaces import build_profile, colour_from_codes
 from incondiff_diffusers.video import Clip, inpaint_video
 from incondiff_diffusers.video.writer import Writer
 

@@ -104,9 +104,9 @@ def test_depth_range_matrix_and_tags_are_kept(tmp_path, codec, pix_fmt, tags):
     class Echo(Inventor):
         """Hands back the colour beside the hole, which takes it to RGB and back."""
 
-        def __call__(self, rgb, hole, *views, **options):
-            result = super().__call__(rgb, hole, *views, **options)
-            result.images[0][hole] = rgb[0, 0]
+        def __call__(self, photo, hole, *views, **options):
+            result = super().__call__(photo, hole, *views, **options)
+            result.images[0].colour[hole] = photo.colour[0, 0]
             return result
 
     clip = write_clip(

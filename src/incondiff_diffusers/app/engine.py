@@ -116,7 +116,7 @@ class Engine:
         """The thing at (x, y), whatever it is."""
         (checked,) = check_points([point], "The point", shots.shape)
         segmenter = self.segmenter
-        rgb = shots.photo.rgb
+        rgb = shots.photo.developed
         with _loading():
             found = segmenter.at(rgb, checked)
         return None if found is None else Thing(found)

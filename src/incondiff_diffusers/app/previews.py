@@ -4,6 +4,7 @@ import numpy as np
 
 from ..base.fields import reduced, resize
 from ..images import Photo, bounds
+from ..images.colour import white
 
 SIDES = {"thumbnail": 160, "preview": 1600, "full": 65500}
 SEEN, INVENTED = (0, 114, 255), (255, 140, 0)  # Blue and orange stay apart for colour-blind eyes.
@@ -15,7 +16,8 @@ def preview(photo: Photo, side: int = SIDES["preview"]) -> Photo:
     """A copy that is at most this large, with the photo's colour profile."""
     shape = reduced(photo.colour.shape, max(1, max(photo.size) / side))
     alpha = None if photo.alpha is None else resize(photo.alpha, shape)
-    return Photo(np.atleast_3d(resize(photo.colour, shape)), alpha, {"icc_profile": photo.info.get("icc_profile")})
+    colour = np.atleast_3d(resize(photo.colour, shape)).clip(0, white(photo.colour.dtype))
+    return Photo(colour, alpha, {"icc_profile": photo.info.get("icc_profile")})
 
 
 def close_up(photo: Photo, hole: np.ndarray) -> Photo:

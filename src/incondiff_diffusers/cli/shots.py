@@ -24,11 +24,14 @@ class Shot:
         return Frame.of(self.photo)
 
     def as_view_of(self, photo: Photo) -> Frame:
-        """Its frame in the colour space of another `photo`. Usually that is its own."""
+        """Its frame in the developed colours of another `photo`. Usually that is its own."""
         view = read_view(self.photo, None, photo)
         return self.frame if view.equals(self.frame) else view
 
 
 def read_shot(path: Path, mask: Path | None, name: str = "image", mask_name: str = "mask_image") -> Shot:
     photo = read_photo(path, name)
-    return Shot(path, photo, None if mask is None else read_mask(mask, photo.size, mask_name))
+    if mask is None:
+        return Shot(path, photo, None)
+    hole = read_mask(mask, photo.size, mask_name)
+    return Shot(path, photo.toned_outside(hole), hole)

@@ -107,7 +107,7 @@ def _listed(path: Path) -> Iterator[Case]:
 
 def _read(photo: Path, context: Path | None = None) -> np.ndarray:
     image = read_photo(photo)
-    return image.rgb if context is None else read_context(context, image, "context")[0]
+    return image.developed if context is None else read_context(context, image, "context").rgb
 
 
 def _paired(source: Path, held_out: float | None) -> Iterator[Case]:

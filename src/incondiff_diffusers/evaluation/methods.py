@@ -62,7 +62,7 @@ class GuideAlone(Method):
 
     def fill(self, image: np.ndarray, hole: np.ndarray, views: Views, seed: int, **sampling: int) -> np.ndarray:
         target = View(image, hole)
-        guide = quilted(build_guide(target, [View(*read_context(view, Photo(image))) for view in views]))
+        guide = quilted(build_guide(target, [View(*read_context(view, Photo(image))[:2]) for view in views]))
         fill = guide.blend().astype(np.float32)
         return enlarge_fill(target, hole, fill, guide.layers, guide.shares())
 

@@ -1,5 +1,6 @@
 """Measure the grain of a photo, and draw more of it."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -36,8 +37,13 @@ class Grain(NamedTuple):
     """The grain's energy at each of the `BRIGHTNESS_LEVELS`."""
 
     @classmethod
-    def of(cls, rgb: np.ndarray, known: np.ndarray | None = None) -> Self | None:
-        """Measure a picture's grain. Return None if too little of it is `known` and free of patterns and texture."""
+    def of(
+        cls, rgb: np.ndarray, known: np.ndarray | None = None, develop: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> Self | None:
+        """Measure a picture's grain. Return None if too little of it is `known` and free of patterns and texture.
+
+        A picture that is not 8-bit RGB needs a function to `develop` its pixels to that scale.
+        """
         side, rng = _BLOCK + 2 * _MARGIN, np.random.default_rng(0)
         if min(rgb.shape[:2]) < side:
             return None
@@ -47,7 +53,8 @@ class Grain(NamedTuple):
             y, x = y[clear], x[clear]
         if len(y) < 20:
             return None
-        blocks = np.lib.stride_tricks.sliding_window_view(rgb, (side, side, 3))[y[:_BLOCKS], x[:_BLOCKS], 0]
+        squares = np.lib.stride_tricks.sliding_window_view(rgb, (side, side, rgb.shape[2]))
+        blocks = develop(squares[y[:_BLOCKS], x[:_BLOCKS], 0])
         inner = np.s_[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
         fine = fine_band(blocks.reshape(-1, side, 3)).reshape(blocks.shape)[inner]
         energy, level = np.square(fine).mean((1, 2, 3)) + 1e-3, blocks[inner].mean((1, 2, 3))

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from ..base.fields import Box, contrast, grey, length, reduced, rescale, resize, resize_window, sample, spread, touched
+from ..images.deep import Deep
 from .grain import Grain
 from .segments import find_segments
 
@@ -37,9 +38,9 @@ class View:
         self.shape = working_shape(rgb.shape, pixels)
         # A large photo is read whole only once, into twice the working size. That serves all but the finest detail.
         self.full_shape = rgb.shape[:2]
-        self._original = np.ascontiguousarray(rgb)
+        self.original = np.ascontiguousarray(rgb)
         twice = min(2 * self.shape[0], rgb.shape[0]), min(2 * self.shape[1], rgb.shape[1])
-        self._medium = resize(self._original, twice if rgb.shape[0] * rgb.shape[1] > 3**2 * pixels else rgb.shape)
+        self._medium = resize(self.original, twice if rgb.shape[0] * rgb.shape[1] > 3**2 * pixels else rgb.shape)
         self.rgb = resize(self._medium, self.shape)
         self._unknown = unknown if unknown is not None and unknown.any() else None
         self.known = np.ones(self.shape, bool)
@@ -83,21 +84,31 @@ class View:
 
     @cached_property
     def grain(self) -> Grain | None:
-        return Grain.of(self._original, None if self._unknown is None else ~self._unknown)
+        return Grain.of(self.original, None if self._unknown is None else ~self._unknown)
+
+    def grain_at(self, deep: Deep | None) -> Grain | None:
+        """The `grain`, or that of the `deep` original, in which no rounding adds to it."""
+        known = None if self._unknown is None or not deep else ~self._unknown
+        return Grain.of(deep.colour, known, deep.develop) if deep else self.grain
 
     def part(self, box: Box) -> "View":
         """A `box` of the original, at the same working area."""
-        return View(self._original[box], None if self._unknown is None else self._unknown[box], self.pixels)
+        return View(self.original[box], None if self._unknown is None else self._unknown[box], self.pixels)
 
-    def render(self, positions: np.ndarray, interpolation: int = cv2.INTER_LANCZOS4) -> np.ndarray:
-        """The original's colours at `positions` (H, W, 2), given at working size, as sharp as their spacing allows."""
+    def render(
+        self, positions: np.ndarray, interpolation: int = cv2.INTER_LANCZOS4, deep: Deep | None = None
+    ) -> np.ndarray:
+        """The original's colours at `positions` (H, W, 2), given at working size, as sharp as their spacing allows.
+
+        They are uint8, or float32 levels if the original is given at its full depth, as `deep`.
+        """
         sparse = positions[::8, ::8]
         steps = [length(positions[1::8, ::8] - sparse[: len(positions[1::8])]).ravel()]
         steps.append(length(positions[::8, 1::8] - sparse[:, : len(positions[0, 1::8])]).ravel())
         spacing = min(float(np.median(step)) if step.size else 0.0 for step in steps)
-        is_small = self._medium.shape == self._original.shape
-        is_coarse = is_small or spacing * len(self._medium) / self.shape[0] >= _FULL_DETAIL
-        photo = self._medium if is_coarse else self._original
+        is_small = self._medium.shape == self.original.shape
+        is_coarse = not deep and (is_small or spacing * len(self._medium) / self.shape[0] >= _FULL_DETAIL)
+        photo = self._medium if is_coarse else self.original
         positions = rescale(positions, self.shape, photo.shape)
         spacing = spacing * len(photo) / self.shape[0]
 
@@ -105,11 +116,11 @@ class View:
         x0, y0 = np.clip([positions[..., axis].min() - 4 * spacing - 4 for axis in (0, 1)], 0, limit - 1).astype(int)
         x1, y1 = np.clip([positions[..., axis].max() + 4 * spacing + 4 for axis in (0, 1)], 1, limit).astype(int)
         window = np.s_[y0:y1, x0:x1]
-        source = photo[window]
+        source = deep.develop(deep.colour[window]) if deep else photo[window]
         if not is_coarse and self._unknown is not None and self._unknown[window].any():
             source = source.copy()
             covered = np.ascontiguousarray(self._unknown[window]).view(np.uint8)
-            cv2.copyTo(resize_window(self.rgb, photo.shape, window), covered, source)
+            cv2.copyTo(resize_window(self.rgb, photo.shape, window).astype(source.dtype, copy=False), covered, source)
         positions = cv2.subtract(positions, (float(x0), float(y0), 0.0, 0.0))  # type: ignore[call-overload]
         if spacing > _ALIASING:
             shape = reduced(source.shape, spacing / _FULL_DETAIL)

@@ -19,7 +19,8 @@ def on_canvas(photo: Photo, border: Border) -> Photo:
         info = without_regions_in(info, np.zeros(photo.size[::-1], bool))  # Only those of another shape go.
         info = info | {"xmp": moved(info["xmp"], photo.size, border)}
     info = with_size(info, border.around(photo.size), _wider_place(photo, border))
-    return Photo(border.padded(photo.colour), None if photo.alpha is None else border.padded(photo.alpha), info)
+    alpha = None if photo.alpha is None else border.padded(photo.alpha)
+    return Photo(border.padded(photo.colour), alpha, info, photo.tone)
 
 
 def check_border(photo: Photo, border: Border) -> None:

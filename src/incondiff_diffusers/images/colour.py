@@ -63,3 +63,10 @@ def convert(image: Image.Image, source: bytes | None, target: bytes | None, mode
     except ImageCms.PyCMSError as error:
         raise InputError(f"{label}: a colour profile is damaged ({error}); export the pictures as sRGB") from error
     return transform.apply(image).convert(mode)
+
+
+def converted(pixels: np.ndarray, source: bytes | None, target: bytes | None, to_grey: bool, label: str) -> np.ndarray:
+    """(H, W, 1 or 3) uint8 `pixels` as (H, W, 3) for another ICC profile."""
+    if source == target and pixels.shape[2] == 3 and not to_grey:
+        return np.ascontiguousarray(pixels)
+    return np.array(convert(to_image(pixels), source, target, "L" if to_grey else "RGB", label).convert("RGB"))

@@ -49,5 +49,5 @@ def _goes_round(photo: Photo, hole: np.ndarray) -> bool:
     columns = [-2, -1, 0, 1, width // 8]
     if width != 2 * height or width < 16 or not (rows := ~hole[:, columns].any(1)).any():
         return False
-    before, join, after, far = np.abs(np.diff(photo.rgb[:, columns][rows].astype(int), axis=1)).mean((0, 2))
+    before, join, after, far = np.abs(np.diff(photo.developed[:, columns][rows].astype(int), axis=1)).mean((0, 2))
     return bool(join <= before + after and join < 0.5 * far)

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -14,8 +14,11 @@ from ..base.fields import resize
 from ..base.warnings import DroppedDataWarning
 from .arrays import bounds
 from .colour import is_in_range, to_depth, to_image, white
+from .curves import SRGB
+from .profiles import with_srgb_curve
 from .regions import fitted, without_regions_in
 from .sizes import panorama_place, with_size
+from .tone import Tone, samples_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +31,8 @@ class Photo:
     """The metadata: Pillow's `icc_profile`, `exif`, `xmp` and `dpi`; a PNG's `text`; `iptc`; `cicp` and `light` for
     HDR; `jpeg` for a JPEG's compression; `premultiplied` if the file's alpha was; and `extras`, which names the
     further pictures that the file held."""
+    fixed_tone: Tone | Literal["measured"] | None = "measured"
+    """What takes the place of a `tone` that is measured on all pixels."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -49,22 +54,63 @@ class Photo:
         colour = to_depth(self.colour, np.uint8)
         return colour.repeat(3, axis=2) if self.is_grey else np.ascontiguousarray(colour)
 
-    def filled(self, fill: np.ndarray, hole: np.ndarray) -> "Photo":
-        """This photo with the pixels of `fill`, (H, W, 3) uint8, wherever `hole`, (H, W) bool, is set.
+    @cached_property
+    def tone(self) -> Tone | None:
+        """How the photo is developed, or None if 8 bits hold it. It is then taken as it is."""
+        return self._tone_outside(None) if self.fixed_tone == "measured" else self.fixed_tone
 
+    @cached_property
+    def developed(self) -> np.ndarray:
+        """(H, W, 3) uint8 of an ordinary brightness and gamma: what matching, detection and the networks see."""
+        return self.rgb if self.tone is None else Photo(self.tone.developed(self.colour)).rgb
+
+    @property
+    def developed_profile(self) -> bytes | None:
+        profile = self.info.get("icc_profile")
+        return profile if self.tone is None or self.tone.curve == SRGB else with_srgb_curve(profile)
+
+    def with_tone(self, tone: Tone | None) -> "Photo":
+        return self if self.colour.dtype == np.uint8 else replace(self, fixed_tone=tone)
+
+    def toned_outside(self, hole: np.ndarray) -> "Photo":
+        """This photo with a tone that does not depend on what is in the `hole`."""
+        return self.with_tone(self._tone_outside(hole))
+
+    def _tone_outside(self, hole: np.ndarray | None) -> Tone | None:
+        if self.colour.dtype == np.uint8:
+            return None
+        clear = self.alpha == 0 if self.alpha is not None and self.alpha.any() else None
+        return Tone.of(samples_of(self.colour, hole, clear), self.info)
+
+    def stored(self, fill: np.ndarray) -> np.ndarray:
+        """A `fill` with the channels, the encoding and the dtype of the photo's `colour`.
+
+        It is (H, W, 3): uint8 like `rgb`, or for a photo with a `tone`, float32 levels like `developed`.
+        """
+        if self.is_grey:
+            fill = cv2.cvtColor(fill, cv2.COLOR_RGB2GRAY)[..., None]
+        if self.tone and fill.dtype != np.uint8:
+            fill = self.tone.stored(fill)
+        return to_depth(fill, self.colour.dtype)
+
+    def filled(self, fill: np.ndarray, hole: np.ndarray) -> "Photo":
+        """This photo with a `fill`, as `stored` takes it, wherever `hole`, (H, W) bool, is set.
+
+        The fill passes black or white only if the rest of the photo does, since not every format holds that.
         Faces and other regions that its metadata has in the hole go, with their names.
         """
         hole = hole.astype(bool, copy=False)
         if not hole.any():
             return self
         box = bounds(hole)
-        patch = cv2.cvtColor(fill[box], cv2.COLOR_RGB2GRAY)[..., None] if self.is_grey else fill[box]
         colour = self.colour.copy()
-        patch = np.ascontiguousarray(to_depth(patch, colour.dtype))
+        patch = np.ascontiguousarray(self.stored(fill[box]))
+        if self.tone and colour.dtype.kind == "f":
+            patch = patch.clip(*_limits(colour, hole))
         pixel = f"V{colour[0, 0].nbytes}"  # As one item each, pixels are copied a run at a time.
         np.copyto(colour.view(pixel)[box], patch.view(pixel), where=hole[box][..., None])
         alpha = None if self.alpha is None else _continue_alpha(self.alpha, hole)
-        return Photo(colour, alpha, without_regions_in(self.info, hole))
+        return Photo(colour, alpha, without_regions_in(self.info, hole), self.tone)
 
     def resized(self, size: tuple[int, int]) -> "Photo":
         """This photo at another (width, height)."""
@@ -92,6 +138,16 @@ class Photo:
         """(H, W, 3) float32, in which white is 1. Floats that came in a little outside [0, 1] stay there."""
         colour = to_depth(self.colour, np.float32).copy()
         return colour.repeat(3, axis=2) if self.is_grey else colour
+
+
+def _limits(colour: np.ndarray, hole: np.ndarray) -> tuple[float, float]:
+    """Black and white, or no limit on a side on which these floats pass them outside the `hole`."""
+    if is_in_range(colour):
+        return 0, 1
+    known = colour[~hole]
+    low = known.min(initial=0)
+    high = known.max(initial=1)
+    return 0 if is_in_range(low) else -np.inf, 1 if is_in_range(high) else np.inf
 
 
 def _continue_alpha(alpha: np.ndarray, hole: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
@@ -13,7 +13,8 @@ from ..base.errors import TOO_LARGE, InputError, check_size, describe
 from ..base.files import local
 from .alpha import check_no_glow, to_straight
 from .arrays import channels_last, is_array
-from .colour import convert, profile_for, to_depth, to_image, white
+from .colour import converted, profile_for, to_depth, white
+from .deep import Deep, toned_like
 from .exif import clean_exif, upright
 from .extras import extras_of
 from .formats import refuse_unread_format
@@ -34,7 +35,8 @@ if TYPE_CHECKING:
 ImageLike: TypeAlias = Union[Image.Image, Photo, str, os.PathLike, np.ndarray, "torch.Tensor"]
 
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis")
-OVERSHOOT = 0.2  # How far floats may lie outside [0, 1], as after bicubic resizing. More lets a wrong scale pass.
+OVERSHOOT = 0.2  # How far floats may lie below 0, as a share of their white. More lets a scale from -1 to 1 pass.
+_BRIGHTEST_MEAN = 8  # An array of floats with a higher mean counts to 255. In HDR, only the highlights are that bright.
 _HEADER = 2**20  # The bytes at the start of a file that are searched for colour tags which Pillow passes over.
 
 
@@ -43,27 +45,30 @@ def read_photo(source: ImageLike, name: str = "image") -> Photo:
     label = describe(source, name)
     pixels, info = decode(source, label)
     if pixels.dtype not in (np.uint8, np.uint16):
-        _check_range(pixels, label)
+        _check_range(pixels, label, is_from_file=isinstance(source, str | os.PathLike | Photo))
         if pixels.dtype == bool:
             pixels = to_depth(pixels, np.uint8)
         pixels = pixels.astype(np.result_type(pixels, np.float32) if pixels.dtype.kind == "f" else np.uint8, copy=False)
     return Photo(*split_alpha(pixels), info)
 
 
-def read_context(source: ImageLike, photo: Photo, name: str = "context_image") -> tuple[np.ndarray, np.ndarray | None]:
-    """(H, W, 3) uint8 in the colour space of `photo`, and the pixels that are more than half transparent, if any."""
-    context = read_photo(source, name)
-    profiles = context.info.get("icc_profile"), photo.info.get("icc_profile")
-    if profiles[0] != profiles[1] or (photo.is_grey and not context.is_grey):
-        image = to_image(to_depth(context.colour, np.uint8))
-        image = convert(image, *profiles, "L" if photo.is_grey else "RGB", describe(source, name))
-        rgb = np.array(image.convert("RGB"))
-    else:
-        rgb = context.rgb
-    if context.alpha is None:
-        return rgb, None
-    transparent = context.alpha < white(context.alpha.dtype) / 2
-    return rgb, transparent if transparent.any() else None
+class Context(NamedTuple):
+    """A view in the developed colours of a photo."""
+
+    rgb: np.ndarray
+    """(H, W, 3) uint8."""
+    transparent: np.ndarray | None
+    """The pixels that are more than half transparent, if there are any."""
+    deep: Deep | None
+
+
+def read_context(source: ImageLike, photo: Photo, name: str = "context_image") -> Context:
+    view = toned_like(read_photo(source, name), photo)
+    pixels = view.developed[..., :1] if view.is_grey else view.developed
+    rgb = converted(pixels, view.developed_profile, photo.developed_profile, photo.is_grey, describe(source, name))
+    transparent = None if view.alpha is None else view.alpha < white(view.alpha.dtype) / 2
+    is_opaque = transparent is None or not transparent.any()
+    return Context(rgb, None if is_opaque else transparent, Deep.of_view(view, photo))
 
 
 def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -109,16 +114,20 @@ def decode(source: Any, label: str) -> tuple[np.ndarray, dict[str, Any]]:
         raise InputError(f"{label} is truncated or damaged ({cause}); copy or export it again") from error
 
 
-def _check_range(pixels: np.ndarray, label: str) -> None:
+def _check_range(pixels: np.ndarray, label: str, is_from_file: bool) -> None:
     """Refuse values that do not show which of them is white."""
     low = pixels.min()
     high = pixels.max()
     is_float = pixels.dtype.kind == "f"
-    if low < -OVERSHOOT or high > (1 + OVERSHOOT if is_float else 255):
+    is_too_high = high > 255
+    if is_float:
+        is_too_high = not is_from_file and high > _BRIGHTEST_MEAN and pixels.mean() > _BRIGHTEST_MEAN
+    if is_too_high or low < (-OVERSHOOT * max(high, 1) if is_float else 0):
         numbers = "floats" if is_float else "integers"
         raise InputError(
             f"{label} has {numbers} from {low:g} to {high:g}, so its black and white are not known; "
-            "rescale it to floats in [0, 1], or to unsigned integers of 8 or 16 bits (uint8 or uint16)"
+            "rescale it to floats with black at 0 and white at 1, "
+            "or to unsigned integers of 8 or 16 bits (uint8 or uint16)"
         )
 
 

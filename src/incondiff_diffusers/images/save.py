@@ -19,6 +19,7 @@ from ..base.files import check_file, local, staged
 from ..base.warnings import DroppedDataWarning
 from .alpha import to_premultiplied
 from .colour import convert, fits, is_in_range, to_depth
+from .curves import srgb_light
 from .exif import load_exif, with_texts
 from .extras import without_extras
 from .iptc import exif_with_iptc, jpeg_segment, xmp_with_iptc
@@ -26,7 +27,7 @@ from .light import heic_options, png_chunks
 from .pages import count_pages
 from .photo import Photo
 from .pixels import heic_codec
-from .spaces import HDR, build_profile, srgb_light
+from .spaces import HDR, build_profile
 from .tiff import FLOAT, PREMULTIPLIED, STRAIGHT
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF"}

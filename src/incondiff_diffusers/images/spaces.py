@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import InputError
+from .curves import CURVES, HLG, PQ, srgb_light
 
 Codes = tuple[int, int]
 """The primaries and the transfer function, as ITU-T H.273 numbers them."""
 
-HDR = {16: "PQ", 18: "HLG"}
+HDR = {PQ: "PQ", HLG: "HLG"}
 WIDE_GAMUTS = 9, 11, 12
 _D65, _D50 = (0.3127, 0.3290), np.array([0.9642, 1.0, 0.8249])
 _P3, _SMPTE = (0.68, 0.32, 0.265, 0.69, 0.15, 0.06), (0.63, 0.34, 0.31, 0.595, 0.155, 0.07)
@@ -35,24 +36,8 @@ _VIDEO_TRANSFERS, _VIDEO_GAMMA = (1, 6, 7, 14, 15), 1.961
 They describe a camera. No display undoes them, and doing so would lift the dark tones, so they are shown as sRGB is.
 """
 _SIGNAL = np.linspace(0, 1, 1024)
-
-
-def srgb_light(v: np.ndarray) -> np.ndarray:
-    return np.where(v <= 0.04045, v / 12.92, ((v + 0.055) / 1.055) ** 2.4)
-
-
-def _pq_light(v: np.ndarray) -> np.ndarray:
-    """The PQ curve of ITU-R BT.2100, scaled so that the reference white of BT.2408 is 1."""
-    power = v ** (1 / 78.84375)
-    return 10000 / 203 * (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578125)
-
-
-def _hlg_light(v: np.ndarray) -> np.ndarray:
-    return (np.where(v <= 0.5, v * v / 3, (np.exp((v - 0.55991073) / 0.17883277) + 0.28466892) / 12) / 0.26496) ** 1.2
-
-
 _TRANSFERS: dict[int, Callable[[np.ndarray], np.ndarray]] = dict.fromkeys(_VIDEO_TRANSFERS, srgb_light)
-_TRANSFERS |= {4: lambda v: v**2.2, 5: lambda v: v**2.8, 8: lambda v: v, 13: srgb_light, 16: _pq_light, 18: _hlg_light}
+_TRANSFERS |= {4: lambda v: v**2.2, 5: lambda v: v**2.8} | {code: curve.light for code, curve in CURVES.items()}
 
 
 def colour_of(image: Any, header: bytes, is_grey: bool, label: str) -> dict[str, Any]:

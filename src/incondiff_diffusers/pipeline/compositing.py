@@ -26,7 +26,9 @@ from ..geometry import Guide, View
 from ..geometry.grain import BRIGHTNESS_LEVELS, UNCLIPPED, Grain, fine_band
 from ..geometry.layers import Layer, seen_share
 from ..images import Photo, bounds
+from ..images.tone import to_8_bits
 from ..scene import Plan
+from .depth import Depth
 from .sampling import PhotoState, WindowState
 
 _TILE = 512
@@ -61,13 +63,15 @@ def composite(
     `repaint` is given the filled photo and the part of it that no view saw, and returns a better photo.
     """
     photo = picture.photo
-    rgb = photo.opened.photo.rgb
+    scene = photo.opened.scene
     hole = photo.opened.hole
-    filled = np.zeros(rgb.shape, np.uint8)
+    deep = scene.photo.deep
+    filled = np.zeros((*hole.shape, 3), np.float32 if deep else np.uint8)
     coverage = np.ones(hole.shape, np.float32)
     grain = None
     if photo.architecture.copies_pixels and strength == 1 and hole.any():
-        grain = Grain.of(rgb, ~photo.opened.scene.photo.unknown(hole))
+        known = ~scene.photo.unknown(hole)
+        grain = Grain.of(deep.colour, known, deep.develop) if deep else Grain.of(scene.photo.rgb, known)
     for part, state in zip(photo.parts, picture.windows, strict=True):
         window = part.window
         guide = part.guide
@@ -77,22 +81,25 @@ def composite(
         if not window.own.any():
             continue
         layers, colour_weights, detail_weights = _copied_layers(guide, state, fill)
-        large = enlarge_fill(guide.image, part.unknown, fill, layers, detail_weights)
+        depth = Depth.of(scene, part)
+        large = enlarge_fill(guide.image, part.unknown, fill, layers, detail_weights, depth)
         if kept := photo.architecture.share_of_original(strength):
-            large = cv2.addWeighted(rgb[window.box], kept, large, 1 - kept, 0)
+            large = cv2.addWeighted(scene.photo.levels(window.box), kept, large, 1 - kept, 0)
         box = bounds(window.own)
         patch = large[box]
         pasted = window.own[box]
         if grain:
-            view_grains = [view.source.grain for view in guide.views if view.source.grain]
-            patch = match_grain(patch, pasted, grain, view_grains)
+            sources = (view.source for view in guide.views)
+            view_grains = (source.grain_at(depth.originals[source] if depth else None) for source in sources)
+            patch = match_grain(patch, pasted, grain, [own for own in view_grains if own])
         np.copyto(filled[window.box][box], patch, where=pasted[..., None])
         if photo.is_guided:
             seen = seen_share(fill, layers, colour_weights + detail_weights)
             np.copyto(coverage[window.box][box], resize_window(seen, window.own.shape, box), where=pasted)
     if repaint is not None:
         unseen = unseen_part(hole, coverage if photo.is_guided else None)
-        filled = repaint(_without_ignored(np.where(hole[..., None], filled, rgb), photo.opened), unseen)
+        whole = np.where(hole[..., None], filled, scene.photo.levels(np.s_[:, :]))
+        filled = repaint(_without_ignored(whole, photo.opened), unseen)
     if photo.seam:
         filled, coverage = (photo.seam.joined(plane, photo.given.photo.size[0]) for plane in (filled, coverage))
     return photo.given.photo.filled(filled, photo.given.hole), coverage if photo.is_guided else None
@@ -103,7 +110,8 @@ def _without_ignored(filled: np.ndarray, plan: Plan) -> np.ndarray:
     ignored = plan.scene.photo.ignored
     if ignored is None:
         return filled
-    return spread(filled.astype(np.float32), plan.hole | ~ignored).round().astype(np.uint8)
+    continued = spread(filled.astype(np.float32), plan.hole | ~ignored)
+    return to_8_bits(continued) if filled.dtype == np.uint8 else continued
 
 
 def unseen_part(hole: np.ndarray, coverage: np.ndarray | None) -> np.ndarray:
@@ -133,18 +141,29 @@ def _copied_layers(guide: Guide, state: WindowState, fill: np.ndarray) -> tuple[
 
 
 def enlarge_fill(
-    image: View, hole: np.ndarray, fill: np.ndarray, layers: Sequence[Layer] = (), weights: np.ndarray | None = None
+    image: View,
+    hole: np.ndarray,
+    fill: np.ndarray,
+    layers: Sequence[Layer] = (),
+    weights: np.ndarray | None = None,
+    depth: Depth | None = None,
 ) -> np.ndarray:
     """Enlarge a fill to the size of `hole` as uint8, with the fine detail of the photos that it was copied from.
 
     `fill` (h, w, 3) is float32 at working size, and `weights` (layers, h, w) say whose detail it holds.
+    With a `depth`, the result holds float32 levels, with all the bits of those photos.
     """
-    if hole.shape == image.shape:
-        return fill.round().clip(0, 255).astype(np.uint8)
+    is_full_size = hole.shape == image.shape
+    if depth and weights is not None:
+        fill = depth.unrounded(fill, layers, weights)
+        if is_full_size:
+            fill = fill + depth.lost_in_reading(layers, weights)
+    if is_full_size:
+        return fill if depth else to_8_bits(fill)
     sources = [] if weights is None or not layers else list(zip(layers, _winning_shares(weights), strict=True))
     sources = [(layer, share) for layer, share in sources if (share[~image.known] >= _MIN_SHARE).any()]
-    details = [_LayerDetail(layer, share, image, hole.shape) for layer, share in sources]
-    result = np.zeros((*hole.shape, 3), np.uint8)
+    details = [_LayerDetail(layer, share, image, hole.shape, depth) for layer, share in sources]
+    result = np.zeros((*hole.shape, 3), np.float32 if depth else np.uint8)
     wanted = dilate(hole, 2)
     windows = list(_tiles(wanted))
     filled = (~image.known).astype(np.float32)
@@ -155,16 +174,18 @@ def enlarge_fill(
         tile = sample(fill, points, cv2.INTER_CUBIC)
         for detail in details:
             tile += detail.at(points)
-        result[window] = (tile + 0.5).clip(0, 255)
+        result[window] = tile if depth else (tile + 0.5).clip(0, 255)
         if len(rim := np.flatnonzero(wanted[window] & ~hole[window])):
             rim = rim[:: 1 + len(rim) // 8192]
             places = points.reshape(1, -1, 2)[:, rim]
-            rims.append((places[0], image.render(places)[0] - tile.reshape(-1, 3)[rim], sample(filled, places)[0]))
+            around = image.render(places, deep=depth.originals[image] if depth else None)[0]
+            rims.append((places[0], around - tile.reshape(-1, 3)[rim], sample(filled, places)[0]))
     if rims:
         places, steps, shares = map(np.concatenate, zip(*rims, strict=True))
         correction = _rim_correction(places, steps, shares, filled)
         for window in windows:
-            result[window] = cv2.add(result[window], resize_window(correction, hole.shape, window), dtype=cv2.CV_8U)
+            tint = resize_window(correction, hole.shape, window)
+            result[window] = cv2.add(result[window], tint, dtype=cv2.CV_32F if depth else cv2.CV_8U)
     return result
 
 
@@ -204,8 +225,11 @@ def _winning_shares(weights: np.ndarray) -> np.ndarray:
 class _LayerDetail:
     """The detail that a layer's source photo holds beyond working size."""
 
-    def __init__(self, layer: Layer, share: np.ndarray, image: View, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, layer: Layer, share: np.ndarray, image: View, shape: tuple[int, ...], depth: Depth | None
+    ) -> None:
         self.layer = layer
+        self.depth = depth
         self.share = share
         self.is_patches = layer.source is image
         self.motion = layer.positions - pixel_grid(share.shape)
@@ -217,13 +241,15 @@ class _LayerDetail:
     def at(self, points: np.ndarray) -> np.ndarray | float:
         """Return the detail at `points` of the image's working size, weighted by the layer's share."""
         share = sample(self.share, points)
-        return weighted(self._read(points), share) if share.max() >= _MIN_SHARE else 0.0
+        return weighted(self._read(points, self.depth), share) if share.max() >= _MIN_SHARE else 0.0
 
-    def _read(self, points: np.ndarray) -> np.ndarray:
+    def _read(self, points: np.ndarray, depth: Depth | None = None) -> np.ndarray:
         # The coarse part of a layer of patches is read in the source, where it has no seams.
         positions = points + sample(self.motion, points, cv2.INTER_NEAREST if self.is_patches else cv2.INTER_LINEAR)
         coarse = sample(self.coarse, positions if self.is_patches else points, cv2.INTER_CUBIC)
-        return cv2.transform(self.layer.source.render(positions) - coarse, self.gain)
+        rounded = self.layer.source.render(positions)
+        detail = cv2.transform(rounded - coarse, self.gain)
+        return detail + depth.beyond(self.layer, positions, rounded) if depth else detail
 
     def _sharpness(self, image: View, shape: tuple[int, ...]) -> float:
         """Return the factor that fits a view's detail to the photo's, measured beside the hole."""
@@ -242,7 +268,7 @@ class _LayerDetail:
 
 
 def match_grain(picture: np.ndarray, hole: np.ndarray, grain: Grain, view_grains: Sequence[Grain]) -> np.ndarray:
-    """Give the `hole` of a uint8 picture this `grain`. Blending loses grain, and the views may have had too much."""
+    """Give the `hole` of a picture's levels this `grain`. Blending loses grain, and a view may have had too much."""
     values = picture.astype(np.float32)
     fine = fine_band(picture)
     core = erode(hole, 1)
@@ -259,4 +285,4 @@ def match_grain(picture: np.ndarray, hole: np.ndarray, grain: Grain, view_grains
             theirs > _NOISIER_VIEW * wanted
         )
         values -= weighted(fine, np.minimum(1.15 * (1 - np.sqrt(1 - excess / energy)), 1))
-    return (values + 0.5).clip(0, 255).astype(np.uint8)
+    return (values + 0.5).clip(0, 255).astype(np.uint8) if picture.dtype == np.uint8 else values

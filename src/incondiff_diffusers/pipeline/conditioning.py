@@ -95,14 +95,15 @@ class PreparedPhoto:
     @cached_property
     def frame_conditions(self) -> Conditions:
         """The image and the hole of the `frame`, at working size and on the CPU."""
-        image = View(self.opened.photo.rgb[self.frame.box], self.opened.hole[self.frame.box], self.frame.pixels)
+        box = self.frame.box
+        image = View(self.opened.scene.photo.rgb[box], self.opened.hole[box], self.frame.pixels)
         return self._conditions(image, torch.device("cpu"), [], None)
 
     def original(self, index: int, masked_image: torch.Tensor) -> torch.Tensor:
         """Return a window's `masked_image` with the pixels under its mask, which only a `strength` below 1 may read."""
         part = self.parts[index]
         original = masked_image.clone()
-        rgb = resize(self.opened.photo.rgb[part.window.box], part.guide.image.shape)
+        rgb = resize(self.opened.scene.photo.rgb[part.window.box], part.guide.image.shape)
         original[..., : rgb.shape[0], : rgb.shape[1]] = to_signal(_to_tensor(rgb, original.device))
         return original
 

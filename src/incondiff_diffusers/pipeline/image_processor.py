@@ -102,6 +102,7 @@ def read_plans(
         is_bare = masks[index] is None and extend is not None
         hole = np.zeros(photo.size[::-1], bool) if is_bare else read_mask(masks[index], photo.size)
         hole = grow_mask(hole, mask_grow)
+        photo = photo.toned_outside(hole)
         frames = [read_view(view, mask, photo).grown(mask_grow) for view, mask in zip(views, view_masks, strict=True)]
         make_scene = alignment.scene if alignment else Scene
         return Plan(photo, make_scene(Frame.of(photo), frames, matcher), hole, Unwanted(searches=ignore_strangers))
@@ -130,6 +131,6 @@ def _for_each_image(value: Any, count: int, name: str, split: Any) -> list[list[
 
 
 def read_view(source: Any, mask: Any, photo: Photo) -> Frame:
-    """Read a view in the colour space of the `photo`. What is transparent or under its `mask` is ignored."""
+    """Read a view in the developed colours of the `photo`. What is transparent or under its `mask` is ignored."""
     view = Frame(*read_context(source, photo))
     return view if mask is None else view.without(read_mask(mask, view.shape[::-1], "context_mask"))

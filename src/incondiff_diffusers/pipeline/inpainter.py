@@ -23,6 +23,7 @@ from ..geometry.grain import Grain
 from ..geometry.layers import harmonize
 from ..geometry.windows import plan_windows
 from ..images import bounds, read_photo
+from ..images.tone import to_8_bits
 from .compositing import match_grain
 from .loaders import PIPELINE, without_stubs
 from .migan import Migan, names_migan
@@ -87,7 +88,7 @@ class Inpainter:
         return [{**given, **own, **more} for own in entries]
 
     def fill(self, arguments: Mapping[str, Any], generator: Any, rgb: np.ndarray, unseen: np.ndarray) -> np.ndarray:
-        """Repaint the `unseen` part of `rgb`, a photo whose holes are filled already."""
+        """Repaint the `unseen` part of `rgb`, the levels of a photo whose holes are filled already."""
         arguments = {"generator": generator, **arguments} if "generator" in self.parameters else arguments
         if not unseen.any():
             return rgb
@@ -96,12 +97,14 @@ class Inpainter:
             own = np.zeros_like(unseen)
             own[window.box] = window.own
             box = _squared(window.box, unseen.shape, self.side)
-            if (made := self._invent(result[box], own[box], arguments)) is None:
+            given = to_8_bits(result[box])
+            if (made := self._invent(given, own[box], arguments)) is None:
                 continue
             # Its autoencoder shifts the colours, which shows wherever it was to change nothing.
-            made = harmonize(View(result[box], own[box], own[box].size), made, np.ones_like(own[box]))[0]
+            made = harmonize(View(given, own[box], own[box].size), made, np.ones_like(own[box]))[0]
             inner = bounds(own[box])
-            patch, hole = made[inner].round().astype(np.uint8), own[box][inner]
+            patch = to_8_bits(made[inner]) if rgb.dtype == np.uint8 else made[inner]
+            hole = own[box][inner]
             np.copyto(
                 result[box][inner], match_grain(patch, hole, grain, []) if grain else patch, where=hole[..., None]
             )

@@ -23,7 +23,7 @@ def warn_of_unchanged(photo: PreparedPhoto, filled: Photo, index: int | None) ->
     plan = photo.given
     if not (photo.is_guided and plan.unwanted.searches and any(report.used for report in photo.reports)):
         return
-    if _is_unchanged(*(plan.border.inside(picture) for picture in (plan.photo.rgb, filled.rgb, plan.hole))):
+    if _is_unchanged(*(plan.border.inside(picture) for picture in (plan.scene.photo.rgb, filled.developed, plan.hole))):
         subject = "The fill" if index is None else f"The fill of image {index + 1}"
         message = (
             f"{subject} looks like what was masked, because the views show the same there. If that is to go, add a "

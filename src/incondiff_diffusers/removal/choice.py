@@ -62,8 +62,10 @@ class Album:
             if not is_from_same_spot(thumbnail(view.rgb), small):
                 return False
             whole = read_photo(path)
+            if photo.deep and whole.tone:
+                whole = whole.with_tone(photo.deep.develop.tone)
             is_result = path not in self._named and is_repainted(photo.rgb, hole, whole)
-            return is_result or is_copy(photo.rgb, hole, whole.rgb)
+            return is_result or is_copy(photo.rgb, hole, whole.developed)
 
         def sketch_of(path: Path) -> Sketch | None:
             view = self._sketch(path)
@@ -88,7 +90,8 @@ class Album:
         if photo is None or (is_signed(photo) and path not in self._named):
             self._unusable.add(path)
             return None
-        sketch = Sketch(*read_context(photo, photo))
+        view = read_context(photo, photo)
+        sketch = Sketch(view.rgb, view.transparent)
         if len(self._sketches) < self._keep:
             self._sketches[path] = sketch
         return sketch

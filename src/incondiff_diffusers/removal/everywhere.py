@@ -125,7 +125,12 @@ def clear_all(
         raise InputError("Removing a thing everywhere needs a guided checkpoint, such as the bundled one.")
     if query.is_judged:
         raise InputError("What moves or obstructs goes from each photo alone; only things that stand go everywhere.")
-    read = lru_cache(_HELD_PHOTOS)(lambda number: read_photo(sources[number]))
+
+    @lru_cache(_HELD_PHOTOS)
+    def read(number: int) -> Photo:
+        photo = read_photo(sources[number])
+        return photo.toned_outside(hole) if number == 0 and hole is not None else photo
+
     first = Frame.of(read(0))
     marked = [thing for thing in query.named(first) if thing.sure]
     marked += [query.at(first, spot, marked) for spot in spots]

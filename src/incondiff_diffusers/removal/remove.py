@@ -103,7 +103,7 @@ def remove_objects(
 
     banned = query.named_under(scene.photo, masks.hole) + pointed
     wishes = {name: pipe_arguments.pop(name) for name in ("mask_grow", "ignore_strangers") if name in pipe_arguments}
-    plan = plan_removal(photo, scene, masks, query, banned, **wishes)
+    plan = plan_removal(read.photo, scene, masks, query, banned, **wishes)
     result = pipe(plan=plan, **pipe_arguments)
     pairs = zip(plan.scene.views, result.context_reports[0], strict=True)
     context_masks = [view.unknown(report.mask()) for view, report in pairs]

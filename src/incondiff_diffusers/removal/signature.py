@@ -28,7 +28,7 @@ def is_repainted(rgb: np.ndarray, hole: np.ndarray, view: Photo) -> bool:
         Image.fromarray(own).save(file := io.BytesIO(), "JPEG", **compression)
         own = np.asarray(Image.open(file))
     levels = grey(own)
-    changed = levels != grey(view.rgb)
+    changed = levels != grey(view.developed)
     detail = (levels != np.roll(levels, 1, 1)) & ~hole
     patches = ndimage.label(dilate(changed | hole, _GAP))[0]
     if not detail.any() or (patches[detail] == 0).mean() < _UNTOUCHED:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..geometry import Matcher
 from .frame import Frame
 from .scene import Scene
@@ -40,7 +42,7 @@ class Alignment:
         """The frame with the same pixels that is held, or else a copy, since the caller may reuse the array."""
         kept = next(filter(frame.equals, self._frames), None)
         if kept is None:
-            kept = Frame(frame.rgb.copy(), None if frame.ignored is None else frame.ignored.copy())
+            kept = frame.mapped(np.copy)
         else:
             self._frames.remove(kept)
         self._frames.append(kept)

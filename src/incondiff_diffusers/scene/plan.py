@@ -49,7 +49,7 @@ class Plan:
     """One photo to fill.
 
     Attributes:
-        photo: The photo at its own depth and with its metadata. The `scene` has its 8-bit colours.
+        photo: The photo at its own depth and with its metadata. The `scene` has it developed.
         border: What `extend` added around the caller's photo. It is a part of the `hole`.
     """
 
@@ -70,7 +70,8 @@ class Plan:
             return self
         photo = on_canvas(self.photo, border)
         sought = self.hole if self.hole.any() else ~self.hole
-        copies = (number for number, view in enumerate(self.scene.views) if is_copy(self.photo.rgb, sought, view.rgb))
+        rgb = self.scene.photo.rgb
+        copies = (number for number, view in enumerate(self.scene.views) if is_copy(rgb, sought, view.rgb))
         scene = replace(self.scene, photo=Frame.of(photo), copies=frozenset(copies))
         things = [thing._replace(window=border.shifted(*thing.window)) for thing in self.unwanted.things]
         hidden = None if self.unwanted.hidden is None else border.padded(self.unwanted.hidden, False)
@@ -84,7 +85,7 @@ class Plan:
             return None if mask is None else seam.opened(mask)
 
         def opened_frame(frame: Frame) -> Frame:
-            return Frame(seam.opened(frame.rgb), opened(frame.ignored)) if self.has_shape_of(frame) else frame
+            return frame.mapped(seam.opened) if self.has_shape_of(frame) else frame
 
         views = [opened_frame(view) for view in self.scene.views]
         scene = replace(self.scene, photo=opened_frame(self.scene.photo), views=views)

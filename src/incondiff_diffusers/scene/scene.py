@@ -73,6 +73,10 @@ class Scene:
         self._latest.appendleft((hole.copy(), pixels, aligned))
         return aligned
 
+    def number_of(self, source: View) -> int:
+        """The place among the views of the one that an aligned layer reads."""
+        return next(number for number, view in enumerate(self.views) if view.is_source_of(source))
+
     def _align(self, hole: np.ndarray, pixels: int) -> Aligned:
         pixels = min(pixels, self.most_pixels or pixels)
         sought = hole if hole.any() else ~hole

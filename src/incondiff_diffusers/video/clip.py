@@ -1,5 +1,6 @@
 """A video file as upright YUV planes. Filling the planes themselves leaves range, matrix and depth as they were."""
 
+import math
 import os
 import struct
 import sys
@@ -22,11 +23,12 @@ from ..base.files import local
 from ..images import Photo
 from ..images.light import PER_NIT, Light
 from ..images.spaces import HDR, WIDE_GAMUTS, colour_from_codes
+from ..images.tone import Tone, samples_of
 from .stereo import packing_of
 
 _Item = TypeVar("_Item")
 Planes = list[np.ndarray]
-"""Y, U and V, upright, each at its own size; uint8, or uint16 holding 10 or 12 bits."""
+"""Y, U and V, upright, each at its own size; uint8, or uint16 holding 10, 12 or 16 bits."""
 
 _MOTION_PIXELS = 400_000
 """The largest area of the working size, at which masks and motion are found. More is finer, and takes longer."""
@@ -36,6 +38,8 @@ _MATRICES = Colorspace.ITU709, Colorspace.FCC, Colorspace.SMPTE240M, Colorspace.
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _DEEP_RGB, _DEEP_WHITE = "gbrp16le", 255 * 256
 """swscale garbles packed 16-bit RGB under `_EXACT`, so planes are used. Its white falls short of 65535."""
+SAMPLE_STEP = 31
+"""A frame gives one in this many of its samples to the tone of its clip, so that those of a long one stay few."""
 
 
 @dataclass
@@ -82,19 +86,31 @@ class Clip:
         with open_video(self.path, self.label) as stream:
             yield stream.container
 
+    @property
+    def video_bits(self) -> int:
+        return av.VideoFormat(self.video_format).components[0].bits
+
+    @property
+    def picture_info(self) -> dict[str, Any]:
+        """The `Photo.info` that tells how to develop a `picture`."""
+        return {"cicp": (self.colour["color_primaries"], self.colour["color_trc"])}
+
+    def stems(self) -> list[str]:
+        """A file name for each frame, without its ending."""
+        return [f"{number:0{max(5, len(str(self.count)))}}" for number in range(self.count)]
+
+    def mask_names(self) -> list[str]:
+        return [f"{stem}.png" for stem in self.stems()]
+
     def frame_names(self) -> list[str]:
-        """A file name for each frame, for a folder of frames or masks."""
-        return [f"{number:0{max(5, len(str(self.count)))}}.png" for number in range(self.count)]
+        return self.mask_names()
 
     def photo(self, number: int, planes: Planes) -> Photo:
         """A filled frame as a picture, with its depth and its colours."""
-        rgb = self.rgb(planes, _DEEP_RGB if self.bits > 8 else "rgb24")
-        if self.bits > 8:
-            rgb = cv2.multiply(rgb, (65535 / _DEEP_WHITE,) * 3)  # type: ignore[call-overload]
         codes = self.colour["color_primaries"], self.colour["color_trc"]
         is_wide = codes[0] in WIDE_GAMUTS or codes[1] in HDR
         info = colour_from_codes(codes, False, self.label) if is_wide else {}
-        return Photo(rgb, info=info | ({"light": self.light} if self.light else {}))
+        return Photo(self.picture(planes), info=info | ({"light": self.light} if self.light else {}))
 
     def _survey(self) -> None:
         with open_video(self.path, self.label) as stream:
@@ -104,13 +120,18 @@ class Clip:
             self.rate = Fraction(rates[0] if rates else 25)
             self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
             self.count = 0
+            samples = []
             for frame in progress_bar(self._decode(stream), "Reading", self.progress, stream.frames or None):
                 self._check(frame)
                 if not self.count:
                     self._describe(frame)
+                if self.bits > 8 and self.count % math.ceil(self.rate) == 0:
+                    picture = self.picture(self._planes(frame, self._to_planes))
+                    samples.append(samples_of(picture)[::SAMPLE_STEP].copy())
                 self.count += 1
         if not self.count:
             raise InputError(f"{self.label} has no frames that can be decoded; copy or export it again")
+        self.tone = Tone.of(np.concatenate(samples), self.picture_info) if samples else None
 
     def frames(self, label: str) -> Iterator[YuvFrame]:
         """Every frame, with timestamps that rise. `label` names the progress bar."""
@@ -126,8 +147,19 @@ class Clip:
         """A plane at working size, with 8 bits."""
         return (resize(plane, self.small_shape) >> (self.bits - 8)).astype(np.uint8)
 
-    def rgb(self, planes: Planes, layout: str = "rgb24") -> np.ndarray:
-        """(H, W, 3) uint8, upright."""
+    def rgb(self, planes: Planes) -> np.ndarray:
+        """(H, W, 3) uint8, upright, and developed with one tone for the whole clip."""
+        if self.tone is None or self.tone == Tone():
+            return self._as_rgb(planes, "rgb24")
+        return self.tone.developed(self.picture(planes))
+
+    def picture(self, planes: Planes) -> np.ndarray:
+        """(H, W, 3), upright, with the values of the planes: uint8, or uint16 if they have more than 8 bits."""
+        if self.bits == 8:
+            return self._as_rgb(planes, "rgb24")
+        return cv2.multiply(self._as_rgb(planes, _DEEP_RGB), (65535 / _DEEP_WHITE,) * 3)  # type: ignore[call-overload]
+
+    def _as_rgb(self, planes: Planes, layout: str) -> np.ndarray:
         frame = self._to_rgb.reformat(
             self.stored(planes), format=layout, src_color_range=self.colour["color_range"], interpolation=_EXACT
         )

@@ -22,12 +22,12 @@ _ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
 def add_picture_track(clip: Clip, original: Any, output: Any, label: str) -> tuple[Any, Any]:
     """The new track and what encodes its frames, with the tags and markings of the `original` if there is one."""
     kind = output.format.name
-    if kind == "webm" and (clip.bits > 8 or clip.pixel_aspect != 1):
-        lost = f"{clip.bits} bits" if clip.bits > 8 else "pixels that are not square"
+    if kind == "webm" and (clip.video_bits > 8 or clip.pixel_aspect != 1):
+        lost = f"{clip.video_bits} bits" if clip.video_bits > 8 else "pixels that are not square"
         raise InputError(f"{label} would lose the clip's {lost}; save as .mp4, .mov or .mkv")
 
     marked_codec = _codec_for_markings(clip, original, kind, label) if original is not None else None
-    codec = marked_codec or ("libvpx-vp9" if kind == "webm" else "libx264" if clip.bits == 8 else "libx265")
+    codec = marked_codec or ("libvpx-vp9" if kind == "webm" else "libx264" if clip.video_bits == 8 else "libx265")
     options = _options(clip, codec)
     tags = tags_of(original) if original is not None else {}
     if original is not None and clip.packing and clip.packing.is_halved:

@@ -14,7 +14,7 @@ from .propagation import Contribution, HeldFrame, HoleFill, merge, render, trace
 from .survey import Survey
 
 Inpaint = Callable[[np.ndarray, np.ndarray, list[np.ndarray], list[np.ndarray]], tuple[np.ndarray, np.ndarray]]
-"""A function from an RGB frame, its hole, views and their holes to the filled frame and its coverage."""
+"""A function from a `Clip.picture`, its hole, views and their holes to the filled picture and its coverage."""
 
 _KEY_FRAMES, _KEY_TRAVEL = 12, 0.25
 """The most frames between key frames, and the most travel as a share of the picture's side. More lets a fill drift."""
@@ -143,7 +143,8 @@ class Filler:
         first, last = sorted((picture.number, number))
         if last - first > _SAME_LIGHT_SECONDS * clip.rate or not is_mostly_flat(survey.steps[first + 1 : last + 1]):
             return None
-        planes, there = clip.planes(survey.stills[number]), survey.positions(picture.number, number)
+        planes = survey.planes(number)
+        there = survey.positions(picture.number, number)
         still = HeldFrame(number, YuvFrame(planes, 0, 0), clip.small(planes[0]), survey.holes[number])
         rest = camera_step(picture.grey, sample(still.grey, there), picture.hole | ~lookup(~still.hole, there))
         if rest is None or rest.parallax > _SAME_SPOT:
@@ -156,9 +157,9 @@ class Filler:
         """The pipeline's fill of the whole hole from these stills."""
         self.pipeline_calls += 1
         rgb, coverage = self.inpaint(
-            self.clip.rgb(picture.frame.planes),
+            self.clip.picture(picture.frame.planes),
             self._enlarged(picture.hole),
-            [self.survey.stills[view] for view in views],
+            [self.survey.picture(view) for view in views],
             [self._enlarged(self.survey.holes[view]) for view in views],
         )
         return self._as_fill(rgb, np.clip(1 - 1.5 * resize(coverage, picture.hole.shape)[picture.box], 0, 1) ** 2)
@@ -166,7 +167,8 @@ class Filler:
     def _invented(self, picture: HeldFrame, fill: HoleFill) -> HoleFill:
         """The pipeline's fill of only what no frame saw. It gets the surroundings, with the rest of `fill`."""
         self.pipeline_calls += 1
-        rgb, unseen = self.clip.rgb(render(picture, fill, self.clip.bits)), np.zeros_like(picture.hole)
+        rgb = self.clip.picture(render(picture, fill, self.clip.bits))
+        unseen = np.zeros_like(picture.hole)
         unseen[picture.box] = (fill.found <= 0.5) | (fill.error > _INVENTED / 2)
         hole = self._enlarged(unseen & dilate(picture.hole, 2))
         part = bounds(hole, round(max(_CONTEXT * len(hole) / len(unseen), 1.5 * np.sqrt(hole.sum()))))

@@ -17,7 +17,8 @@ from ..base.fields import dilate, resize
 from ..base.files import local, names_folder, nearest_folder, real, staged_folder
 from ..base.warnings import UnmatchedContextWarning, VideoWarning
 from ..detection import Segmenter
-from ..images import grow_mask, read_photo, save_photo
+from ..images import Photo, grow_mask, read_photo, save_photo
+from ..images.colour import is_in_range
 from ..removal.query import Query
 from ..scene import Alignment
 from .clip import Clip
@@ -70,7 +71,7 @@ def inpaint_video(
 
     Args:
         clip: A video file, a folder of frames, or a `FrameFolder`, which also takes their rate.
-        output: A video file; or a folder for PNG frames, which exists or ends with a slash.
+        output: A video file; or a folder for frames, which exists or ends with a slash.
         masks: A folder with a mask for each frame, a mask video, a list or stack of masks, or one mask for all frames.
         remove: Classes or presets, such as "person,car", in place of `masks`; "moving" is whatever moved.
         segmenter: The model that finds named things. The default is DETR with SAM 2.1, on the pipeline's device.
@@ -90,6 +91,10 @@ def inpaint_video(
     query = Query(() if remove is None else remove or [""], lambda: segmenter or Segmenter(device=str(pipe.device)))
     if query.obstruction:
         raise InputError('An "obstruction" is found in photos only. For a clip, give masks of it.')
+
+    if isinstance(clip, FrameFolder) and not names_folder(output) and not is_in_range(np.array(clip.peak)):
+        message = f"a video clips the values above 1 in {clip.label}; an output folder keeps them"
+        warnings.warn(message, VideoWarning, stacklevel=2)
 
     with ExitStack() as stack:
         mask_folder = stack.enter_context(staged_folder(save_mask)) if save_mask else None
@@ -113,7 +118,7 @@ def inpaint_video(
         if not filled:
             cause = f"found no {query.sought}" if finder else "the masks mark nothing"
             warnings.warn(f"{cause} in {clip.label}, so nothing is removed", VideoWarning, stacklevel=2)
-        filler = Filler(survey, partial(_inpaint, pipe, generator))
+        filler = Filler(survey, partial(_inpaint, pipe, generator, clip.picture_info))
         if writer is None:
             write_frames(clip, with_living_grain(filler, survey), stack.enter_context(staged_folder(output)), metadata)
         else:
@@ -132,15 +137,16 @@ def open_clip(
         clip = (FrameFolder if local(clip).is_dir() else Clip)(clip, progress=progress)
     if save_mask and real(save_mask) == real(output):
         raise InputError("The masks and the frames would have the same names; give each a folder of its own.")
-    for name, folder in {"output": output if names_folder(output) else None, "save_mask": save_mask}.items():
-        if folder:
-            check_pictures_output(folder, name, clip, inputs, force)
+    if names_folder(output):
+        check_pictures_output(output, "output", clip.frame_names(), inputs, force)
+    if save_mask:
+        check_pictures_output(save_mask, "save_mask", clip.mask_names(), inputs, force)
     return clip
 
 
 def _finish_masks(holes: Shelf, clip: Clip, folder: Path | None, grow: int, protected: Shelf) -> None:
     """Save the masks into `folder` as they are, and then widen them, except into what is `protected`."""
-    for number, name in enumerate(clip.frame_names() if folder or grow or 0 in protected else []):
+    for number, name in enumerate(clip.mask_names() if folder or grow or 0 in protected else []):
         if folder:
             save_photo(read_photo(resize(holes[number].astype(np.float32), clip.shape) > 0.5), folder / name)
         holes[number] = grow_mask(holes[number], -(-grow * clip.small_shape[0] // clip.shape[0]))
@@ -149,7 +155,13 @@ def _finish_masks(holes: Shelf, clip: Clip, folder: Path | None, grow: int, prot
 
 
 def _inpaint(
-    pipe: Any, generator: Any, rgb: np.ndarray, hole: np.ndarray, views: list[np.ndarray], ignored: list[np.ndarray]
+    pipe: Any,
+    generator: Any,
+    info: dict[str, Any],
+    rgb: np.ndarray,
+    hole: np.ndarray,
+    views: list[np.ndarray],
+    ignored: list[np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray]:
     # Whoever else is in the other frames belongs to the clip, so its views are not searched for strangers.
     settings = getattr(pipe, "_progress_bar_config", {})
@@ -157,8 +169,9 @@ def _inpaint(
     try:
         with warnings.catch_warnings(action="ignore", category=UnmatchedContextWarning):
             options = {"generator": generator, "ignore_strangers": False, "alignment": Alignment(_MATCHED_PIXELS)}
-            result = pipe(rgb, hole, views or None, context_mask=ignored or None, **options)
+            photo, *others = (Photo(picture, info=info) for picture in (rgb, *views))
+            result = pipe(photo, hole, others or None, context_mask=ignored or None, output_type="photo", **options)
     finally:
         pipe.set_progress_bar_config(**settings)
     coverage = result.coverage[0] if result.coverage else (~hole).astype(np.float32)
-    return np.asarray(result.images[0]), coverage
+    return result.images[0].colour, coverage

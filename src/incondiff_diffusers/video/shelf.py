@@ -12,11 +12,15 @@ _JPEG = [cv2.IMWRITE_JPEG_QUALITY, 97, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMW
 
 
 class Shelf:
-    """Masks (lossless) or 8-bit pictures (JPEG) by frame number. Several shelves may share one file."""
+    """Masks, 8-bit pictures (JPEG) or deeper ones (PNG) by frame number. Several shelves may share one file."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._places: dict[int, tuple[int, int, tuple[int, ...] | None]] = {}
+
+    def another(self) -> "Shelf":
+        """An empty shelf in the same file."""
+        return Shelf(self._file)
 
     def __contains__(self, number: int) -> bool:
         return number in self._places
@@ -24,6 +28,8 @@ class Shelf:
     def __setitem__(self, number: int, picture: np.ndarray) -> None:
         if is_mask := picture.dtype == bool:
             data = zlib.compress(np.packbits(picture).tobytes(), 1)
+        elif picture.dtype == np.uint16:
+            data = cv2.imencode(".png", picture)[1].tobytes()
         else:
             data = cv2.imencode(".jpg", picture, _JPEG)[1].tobytes()
         self._places[number] = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..base.fields import lookup, pixel_grid, project
 from ..geometry.coverage import by_coverage
-from .clip import Clip
+from .clip import Clip, Planes
 from .motion import CameraStep, camera_step, is_mostly_flat, travel
 from .shelf import Shelf
 
@@ -33,6 +33,8 @@ class Survey:
         self.clip = clip
         self.holes = holes
         self.stills = stills
+        """Developed, with 8 bits."""
+        self._deep_planes = [stills.another() for _ in "YUV" if clip.bits > 8]
         self.steps: list[CameraStep | None] = []
         """The camera's motion to each frame from the one before, or None where a shot starts."""
         before = None
@@ -49,13 +51,25 @@ class Survey:
                 waited = waited + 1
                 travelled = travelled + travel(step.homography, grey.shape) / side
             elif before:
-                stills[number - 1] = clip.rgb(before[2])
+                self._keep(number - 1, before[2])
             is_end = step is None or number == clip.count - 1
             if is_end or waited >= _STILL_SECONDS * clip.rate or travelled >= _STILL_TRAVEL:
-                stills[number] = clip.rgb(frame.planes)
+                self._keep(number, frame.planes)
                 waited = 0
                 travelled = 0.0
             before = grey, hole, frame.planes
+
+    def _keep(self, number: int, planes: Planes) -> None:
+        self.stills[number] = self.clip.rgb(planes)
+        for shelf, plane in zip(self._deep_planes, planes, strict=False):
+            shelf[number] = plane
+
+    def planes(self, still: int) -> Planes:
+        return [shelf[still] for shelf in self._deep_planes] or self.clip.planes(self.stills[still])
+
+    def picture(self, still: int) -> np.ndarray:
+        """A still as `Clip.picture` gives it."""
+        return self.clip.picture(self.planes(still)) if self._deep_planes else self.stills[still]
 
     def step(self, number: int, direction: int) -> CameraStep | None:
         """The camera's motion from a frame to the next (1) or the one before (-1), or None at the end of its shot."""
