@@ -94,6 +94,9 @@ def check_photos(truth: np.ndarray) -> None:
     assert cv2.PSNR(np.asarray(Image.open("filled.png"))[HOLE], truth[HOLE]) > 15
     assert np.asarray(Image.open("seen.png"))[HOLE].mean() > 128, "the view was not used"
 
+    incondiff("inpaint photo.png --mask mask.png --context scenes/garage/right.png --layers layers.psd -o again.png")
+    assert Image.open("layers.psd").n_frames == 3, "a layer is missing"
+
     incondiff("inpaint person.jpg --remove person --save-mask person.png -o nobody.heic")
     assert np.asarray(Image.open("person.png")).any(), "nobody was found"
     incondiff("inpaint nobody.heic --extend 8,0,0,0 -o wider.png")

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..base import InputError
-from ..images import Photo
 from ..removal.everywhere import clear_all
 from .files import Files
 from .model import load_handover, load_matcher, load_pipeline, load_query, warn
-from .outcome import outputs_of, tell_outcome
+from .outcome import Outputs, outputs_of, tell_outcome
 
 _OTHER_FLAGS = "context", "extend", "keep", "protect", "only_moving", "ignore", "views"
 
@@ -24,7 +23,7 @@ def check_everywhere(options: argparse.Namespace) -> None:
 
 def cleared(
     options: argparse.Namespace, listed: Sequence[Files], hole: np.ndarray | None
-) -> Iterator[tuple[Files, dict[str, Photo]]]:
+) -> Iterator[tuple[Files, Outputs]]:
     """Yield the files of each photo, and what to write for each flag. `hole` is the first photo's mask."""
     import torch
 
@@ -40,11 +39,12 @@ def cleared(
         ignore_strangers=not options.keep_strangers,
         num_inference_steps=options.steps,
         generator=torch.Generator().manual_seed(options.seed),
+        return_layers=bool(options.layers),
         **load_handover(options),
     )
-    for number, result, mask in results:
+    for number, result, mask, views in results:
         path = listed[number].photo
         if not mask.any():
             warn(f"{path}: found nothing to remove, so the photo is unchanged")
         tell_outcome(options, path, mask, result, ["That is much, so check it at 100%."])
-        yield listed[number], outputs_of(options, mask, result)
+        yield listed[number], outputs_of(options, mask, result, [listed[view].photo for view in views])

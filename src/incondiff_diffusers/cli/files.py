@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..base import InputError
 from ..base.files import PHOTOS, check_folder, is_among, local, names_folder, real
 from ..images import check_output
+from ..images.psd import ENDINGS, check_layers_output
 
 _LOSSY = (".jpg", ".jpeg", ".heic", ".heif")
 
@@ -26,12 +27,13 @@ def list_files(options: argparse.Namespace, others: Sequence[Path]) -> list[File
     for folder in filter(Path.is_dir, photos):
         raise InputError(f"{folder} is a folder; name the photos in it, as in {folder / '*.jpg'}")
     flags = {"--output": options.output, "--coverage": options.coverage, "--save-mask": options.save_mask}
+    flags |= {"--layers": options.layers}
     flags = {flag: name for flag, name in flags.items() if name is not None}
     folders = {flag for flag, name in flags.items() if _is_folder(flag, name, len(photos))}
     listed = []
     for photo in photos:
-        own = f"{photo.stem}.png"
-        outputs = {flag: local(Path(name, own if flag in folders else "")) for flag, name in flags.items()}
+        own = {flag: photo.stem + (".psd" if flag == "--layers" else ".png") for flag in folders}
+        outputs = {flag: local(Path(name, own.get(flag, ""))) for flag, name in flags.items()}
         listed.append(Files(photo, _mask_for(photo, mask) if mask and mask.is_dir() else mask, outputs))
 
     inputs = [*others, *(path for files in listed for path in (files.photo, files.mask) if path)]
@@ -42,7 +44,8 @@ def list_files(options: argparse.Namespace, others: Sequence[Path]) -> list[File
             if real(path) in needed:
                 raise InputError(f"{flag} would replace {path}, which the other photos need; choose another folder")
             if flag not in folders or path.parent.exists():
-                check_output(path, inputs=inputs, force=options.force)
+                check = check_layers_output if flag == "--layers" else check_output
+                check(path, inputs=inputs, force=options.force)
             if flag == "--save-mask" and path.suffix.lower() in _LOSSY:
                 raise InputError(f"--save-mask {path} would blur the mask's edge; end it with .png")
             key = str(real(path)).casefold()  # Many disks do not tell A.png from a.png.
@@ -71,7 +74,7 @@ def _is_folder(flag: str, name: str, photos: int) -> bool:
     if not names_folder(name):
         if photos == 1:
             return False
-        if path.suffix.lower() in PHOTOS:
+        if path.suffix.lower() in (*PHOTOS, *ENDINGS):
             raise InputError(
                 f"With {photos} photos, {flag} names a folder, not the file {name}; give views with --context"
             )

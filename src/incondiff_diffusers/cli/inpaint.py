@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ import numpy as np
 
 from ..base import InputError
 from ..base.files import local
-from ..images import Photo, check_format, grow_mask, save_photos
+from ..images import LayeredPhoto, Photo, check_format, grow_mask, save_photos
 from ..images.border import read_extend
 from ..images.canvas import check_border
+from ..images.psd import check_layers_size, require_writer
 from ..images.signature import signed
 from ..removal.choice import Album
 from ..removal.query import check_boxes, check_points
+from ..scene.selection import MOST_VIEWS
 from .everywhere import check_everywhere, cleared
 from .files import Files, list_files
 from .model import (
@@ -31,6 +34,7 @@ from .model import (
     warn,
     whole,
 )
+from .outcome import Outputs
 from .remover import Remover, planned_border, protected
 from .shots import Shot, read_shot
 
@@ -64,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, help="a PNG, TIFF, WebP, JPEG or HEIC file, or a folder")
     add("--save-mask", metavar="FILE", help="also write the mask, to edit and pass back with --mask")
     add("--coverage", metavar="FILE", help="also write a map: white was seen in a photo, black was invented")
+    add("--layers", metavar="FILE", help="also write a PSD or PSB file with the photo, the fill and the aligned views")
     add("--grow", type=int, default=0, metavar="PIXELS", help="widen masks that are too tight")
     add_segmenter_argument(parser)
     add_inpainter_arguments(parser)
@@ -146,11 +151,18 @@ def _remove(remover: Remover, listed: list[Files], options: argparse.Namespace) 
         raise InputError(f"{len(failed)} of {len(listed)} photos failed: {', '.join(map(str, failed))}")
 
 
-def _save(pictures: dict[str, Photo], paths: dict[str, Path], options: argparse.Namespace) -> None:
+def _save(pictures: Outputs, paths: dict[str, Path], options: argparse.Namespace) -> None:
     """Write the picture of each output flag to its path."""
     for path in paths.values():
         path.parent.mkdir(parents=True, exist_ok=True)
-    save_photos({path: _labelled(pictures[flag], options) for flag, path in paths.items()}, force=options.force)
+    labelled: dict[Path, Photo | LayeredPhoto] = {}
+    for flag, path in paths.items():
+        picture = pictures[flag]
+        if isinstance(picture, LayeredPhoto):
+            labelled[path] = replace(picture, result=_labelled(picture.result, options))
+        else:
+            labelled[path] = _labelled(picture, options)
+    save_photos(labelled, force=options.force)
 
 
 def _check_flags(options: argparse.Namespace) -> None:
@@ -185,6 +197,8 @@ def _check_flags(options: argparse.Namespace) -> None:
     if options.context_mask and len(options.context_mask) != len(options.context):
         raise InputError("Give one --context-mask for each --context, in the same order; - stands for none.")
     grow_mask(np.zeros((1, 1), bool), options.grow)
+    if options.layers:
+        require_writer(f"--layers {options.layers}")
     check_inpainter(options)
     check_classes(options, options.remove or options.ignore)
 
@@ -198,7 +212,14 @@ def _checked(files: Files, options: argparse.Namespace) -> Shot:
         check_border(picture.photo, border := planned_border(options.extend, photo))
         size = border.around(photo.size)
     check_format(photo, files.outputs["--output"], size)
+    if options.layers:
+        check_layers_size(photo, files.outputs["--layers"], 2 + _most_views(options), size)
     return picture
+
+
+def _most_views(options: argparse.Namespace) -> int:
+    has_folder = any(local(path).is_dir() for path in options.context)
+    return MOST_VIEWS if has_folder else min(len(options.context) + len(options.photo) - 1, MOST_VIEWS)
 
 
 def _labelled(photo: Photo, options: argparse.Namespace) -> Photo:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..images import Photo, read_photo
+from ..images import LayeredPhoto, Photo, read_photo
 from ..images.border import Border
 from .model import warn
 
@@ -15,11 +15,17 @@ _MUCH = 0.3
 """The share of a fill from which the command says how less of it could be invented."""
 
 
-def outputs_of(options: argparse.Namespace, hole: np.ndarray, result: Any) -> dict[str, Photo]:
-    """What to write for each flag."""
-    outputs = {"--output": result.images[0], "--save-mask": read_photo(hole)}
+Outputs = dict[str, Photo | LayeredPhoto]
+"""What to write for each flag."""
+
+
+def outputs_of(options: argparse.Namespace, hole: np.ndarray, result: Any, views: Sequence[Path]) -> Outputs:
+    outputs: Outputs = {"--output": result.images[0], "--save-mask": read_photo(hole)}
     if options.coverage:
         outputs["--coverage"] = read_photo((255 * result.coverage[0]).round().astype(np.uint8))
+    if options.layers:
+        layers = result.layers[0]
+        outputs["--layers"] = layers if options.no_metadata else layers.with_view_names([view.name for view in views])
     return outputs
 
 

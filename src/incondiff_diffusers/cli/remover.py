@@ -22,7 +22,7 @@ from ..scene import Scene
 from ..scene.selection import MOST_VIEWS
 from .files import Files
 from .model import load_handover, load_matcher, load_pipeline, load_query, warn
-from .outcome import advice_for, outputs_of, tell_outcome
+from .outcome import Outputs, advice_for, outputs_of, tell_outcome
 from .shots import Shot, read_shot
 
 _SOUGHT = 4
@@ -119,7 +119,7 @@ class Remover:
         banned = self.query.named_under(shot.frame, masks.hole) + things.pointed
         return Marks(np.packbits(masks.hole, 1), None if masks.kept is None else np.packbits(masks.kept, 1), banned)
 
-    def fill(self, path: Path, marks: Mapping[Path, Marks], setting: Setting | None = None) -> dict[str, Photo]:
+    def fill(self, path: Path, marks: Mapping[Path, Marks], setting: Setting | None = None) -> Outputs:
         """What to write for each flag. A photo that has `marks` is filled, and serves, as if they were its mask."""
         import torch
 
@@ -143,6 +143,7 @@ class Remover:
                 num_inference_steps=options.steps,
                 generator=torch.Generator().manual_seed(options.seed),
                 output_type="photo",
+                return_layers=bool(options.layers),
                 **self.handover,
             )
         may_be_parked = any(result.context_used[0]) and bool(set(self.query.classes) - {"person"})
@@ -151,7 +152,7 @@ class Remover:
             if report.left_out:
                 warn(f"{view} {report.left_out} {path} and was left out")
         tell_outcome(options, path, hole, result, advice)
-        return outputs_of(options, hole, result)
+        return outputs_of(options, hole, result, setting.paths)
 
     @property
     def _no_outcome(self) -> str:

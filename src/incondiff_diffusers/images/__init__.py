@@ -2,14 +2,16 @@
 
 from ..base.errors import InputError
 from .arrays import bounds, split_batch, split_mask_batch
+from .layered import LayeredPhoto
 from .mask import grow_mask, read_mask
 from .photo import Photo
 from .read import ImageLike, read_context, read_photo
-from .save import check_format, check_output, save_photo, save_photos
+from .save import check_format, check_output, save_layers, save_photo, save_photos
 
 __all__ = [
     "ImageLike",
     "InputError",
+    "LayeredPhoto",
     "Photo",
     "bounds",
     "check_format",
@@ -18,6 +20,7 @@ __all__ = [
     "read_context",
     "read_mask",
     "read_photo",
+    "save_layers",
     "save_photo",
     "save_photos",
     "split_batch",

@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +22,12 @@ from .curves import srgb_light
 from .exif import load_exif, with_texts
 from .extras import without_extras
 from .iptc import exif_with_iptc, jpeg_segment, xmp_with_iptc
+from .layered import LayeredPhoto
 from .light import heic_options, png_chunks
 from .pages import count_pages
 from .photo import Photo
 from .pixels import heic_codec
+from .psd import check_layers_output, write_layers
 from .spaces import HDR, build_profile
 from .tiff import FLOAT, PREMULTIPLIED, STRAIGHT
 
@@ -71,15 +72,30 @@ def save_photo(photo: Photo, path: str | os.PathLike, *, force: bool = False) ->
     save_photos({path: photo}, force=force)
 
 
-def save_photos(photos: Mapping[Any, Photo], *, force: bool = False) -> None:
+def save_layers(layers: LayeredPhoto, path: str | os.PathLike, *, force: bool = False) -> None:
+    """Write a PSD or PSB file, with the depth, the profile and the metadata of the result."""
+    if not isinstance(layers, LayeredPhoto):
+        raise InputError("`layers` must be one entry of a result's `layers`, which `return_layers=True` asks for.")
+    save_photos({path: layers}, force=force)
+
+
+def save_photos(photos: Mapping[Any, Photo | LayeredPhoto], *, force: bool = False) -> None:
     """Write each photo to its path, in the format of the extension. No file appears until all are on the disk."""
+
+    def check(path: str | os.PathLike) -> None:
+        (check_layers_output if isinstance(photos[path], LayeredPhoto) else check_output)(path, force=force)
+
     for path in photos:
-        check_output(path, force=force)
+        check(path)
     try:
-        with staged(*photos, check=partial(check_output, force=force)) as temporaries:
+        with staged(*photos, check=check) as temporaries:
             for (path, photo), temporary in zip(photos.items(), temporaries, strict=True):
-                bare = replace(photo, info=without_extras(photo.info))
-                temporary.write_bytes(_encode(bare, _kind(path), describe(path, "output")))
+                with temporary.open("wb") as file:
+                    if isinstance(photo, LayeredPhoto):
+                        write_layers(photo, path, file)
+                    else:
+                        bare = replace(photo, info=without_extras(photo.info))
+                        file.write(_encode(bare, _kind(path), describe(path, "output")))
     except OSError as error:
         label = " and ".join(describe(path, "output") for path in photos)
         raise InputError(f"{label} was not written ({error.strerror}); free some space or save elsewhere") from error

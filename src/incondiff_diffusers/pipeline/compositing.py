@@ -25,10 +25,11 @@ from ..base.fields import (
 from ..geometry import Guide, View
 from ..geometry.grain import BRIGHTNESS_LEVELS, UNCLIPPED, Grain, fine_band
 from ..geometry.layers import Layer, seen_share
-from ..images import Photo, bounds
+from ..images import bounds
 from ..images.tone import to_8_bits
 from ..scene import Plan
 from .depth import Depth
+from .pipeline_output import Finished
 from .sampling import PhotoState, WindowState
 
 _TILE = 512
@@ -57,7 +58,7 @@ _SLIVER = 2
 
 def composite(
     picture: PhotoState, strength: float = 1.0, repaint: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
-) -> tuple[Photo, np.ndarray | None]:
+) -> Finished:
     """Return the filled photo, and for a guided model its coverage: how far a view saw each pixel.
 
     `repaint` is given the filled photo and the part of it that no view saw, and returns a better photo.
@@ -102,7 +103,7 @@ def composite(
         filled = repaint(_without_ignored(whole, photo.opened), unseen)
     if photo.seam:
         filled, coverage = (photo.seam.joined(plane, photo.given.photo.size[0]) for plane in (filled, coverage))
-    return photo.given.photo.filled(filled, photo.given.hole), coverage if photo.is_guided else None
+    return Finished(photo.given.photo.filled(filled, photo.given.hole), coverage if photo.is_guided else None)
 
 
 def _without_ignored(filled: np.ndarray, plan: Plan) -> np.ndarray:
@@ -165,7 +166,7 @@ def enlarge_fill(
     details = [_LayerDetail(layer, share, image, hole.shape, depth) for layer, share in sources]
     result = np.zeros((*hole.shape, 3), np.float32 if depth else np.uint8)
     wanted = dilate(hole, 2)
-    windows = list(_tiles(wanted))
+    windows = list(tiles(wanted))
     filled = (~image.known).astype(np.float32)
     rims = []
     for window in windows:
@@ -189,7 +190,7 @@ def enlarge_fill(
     return result
 
 
-def _tiles(mask: np.ndarray) -> Iterator[Box]:
+def tiles(mask: np.ndarray) -> Iterator[Box]:
     """Yield small boxes that together hold all of `mask`."""
     for top in range(0, mask.shape[0], _TILE):
         for left in range(0, mask.shape[1], _TILE):

@@ -37,6 +37,7 @@ class PreparedPhoto:
         seam: Where a 360° photo was cut open so that its hole is in one piece, or None.
         opened: The plan after that cut. The windows lie in it.
         frame: The part of the photo that `latents` show to the caller.
+        model_pixels: The area at which the whole photo is aligned.
         parts: Each window with its guide.
         reports: What became of each view.
     """
@@ -57,7 +58,7 @@ class PreparedPhoto:
         self._config = transformer.config
 
         hole = self.opened.hole
-        model_pixels = self._config.sample_size**2
+        self.model_pixels = model_pixels = self._config.sample_size**2
         pixels = crop_pixels or model_pixels
         self.frame = window_around(hole, crop_padding, min(pixels, _MAX_WORKING_PIXELS) if self.is_guided else pixels)
         if not self.is_guided:

@@ -148,10 +148,10 @@ class InConDiffPasteStep(_Block):
         coverages = []
         masks = []
         for state in values.incondiff_runs:
-            image, coverage = postprocess(*composite(state), state.photo.given.photo.size, "pil")
-            images.append(image)
-            coverages.append(coverage)
-            masks.append(Image.fromarray(unseen_part(state.photo.given.hole, coverage)).convert("L"))
+            finished = postprocess(composite(state), state.photo.given.photo.size, "pil")
+            images.append(finished.image)
+            coverages.append(finished.coverage)
+            masks.append(Image.fromarray(unseen_part(state.photo.given.hole, finished.coverage)).convert("L"))
         values.images = images
         values.coverage = None if coverages[0] is None else coverages
         values.image, values.mask_image = (

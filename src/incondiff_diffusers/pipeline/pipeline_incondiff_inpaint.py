@@ -30,8 +30,9 @@ from .conditioning import PreparedPhoto
 from .extent import warn_of_unextended
 from .image_processor import PlanBatch, read_plans
 from .inpainter import Inpainter
+from .layering import layered
 from .loaders import InConDiffLoraLoaderMixin
-from .pipeline_output import OUTPUT_TYPES, batched, build_output, output_size, postprocess
+from .pipeline_output import OUTPUT_TYPES, Finished, batched, build_output, output_size, postprocess
 from .sampling import CALLBACK_TENSORS, TEXT_TENSORS, PhotoState, WindowState, check_whole_numbers, retrieve_timesteps
 from .unchanged import warn_of_unchanged
 
@@ -165,6 +166,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         generator: torch.Generator | list[torch.Generator] | None = None,
         latents: torch.Tensor | list[torch.Tensor] | None = None,
         output_type: str = "pil",
+        return_layers: bool = False,
         return_dict: bool = True,
         cross_attention_kwargs: dict[str, Any] | None = None,
         callback_on_step_end: StepCallback | None = None,
@@ -213,6 +215,7 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
             latents: The starting noise (N, 3, H, W), shaped like the result of `output_type="latent"`.
             output_type: "pil", "np", "pt", "latent" for the sample at working size, or "photo" for `save_photo`,
                 which keeps 16 bits and metadata.
+            return_layers: Also return the photo, the fill and the aligned views as `layers`, for `save_layers`.
             cross_attention_kwargs: `{"scale": s}` weights the loaded LoRA.
             callback_on_step_end: Called as `(pipe, step, timestep, tensors)` after each network step. It may return
                 new "latents", or set `pipe._interrupt`.
@@ -279,6 +282,11 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         else:
             inputs = PlanBatch([lambda: plan], extend)
         sizes, crop_pixels = self.prepare_sizes(inputs, height, width, padding_mask_crop, output_type)
+        if return_layers and (sizes != inputs.sizes or output_type == "latent" or not return_dict):
+            raise InputError(
+                "`return_layers` needs the whole result at the photo's own size; leave out `height`, `width`, "
+                '`output_type="latent"` and `return_dict=False`.'
+            )
         repeats = num_images_per_prompt or 1
         count = len(inputs) * repeats
         generators = sampling.split_generator(generator, count)
@@ -315,15 +323,17 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
                         index = state.position % len(inputs)
                         reports[position] = state.photo.reports
                         if output_type == "latent":
-                            results[position] = state.join([window.result() for window in state.windows]), None
+                            results[position] = Finished(state.join([window.result() for window in state.windows]))
                             continue
                         repaint = None
                         if inpainter and not self.interrupt:
                             repaint = partial(inpainter.fill, inpainter_arguments[index], generators[position])
-                        filled, coverage = composite(state, strength, repaint)
+                        finished = composite(state, strength, repaint)
                         if strength == 1 and position == index:
-                            warn_of_unchanged(state.photo, filled, index if len(inputs) > 1 else None)
-                        results[position] = postprocess(filled, coverage, sizes[index], output_type)
+                            warn_of_unchanged(state.photo, finished.image, index if len(inputs) > 1 else None)
+                        if return_layers:
+                            finished = finished._replace(layers=layered(state.photo, finished.image))
+                        results[position] = postprocess(finished, sizes[index], output_type)
         finally:
             self.maybe_free_model_hooks()
 

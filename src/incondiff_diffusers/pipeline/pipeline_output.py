@@ -1,14 +1,14 @@
 """The output of the pipeline, and the forms that its pictures take."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from diffusers.utils import BaseOutput
 
 from ..base.fields import resize
-from ..images import Photo
+from ..images import LayeredPhoto, Photo
 from ..images.border import Border
 from ..images.extras import without_extras
 from ..images.signature import signed
@@ -30,6 +30,16 @@ class InConDiffPipelineOutput(BaseOutput):
     """For each picture and each of its views, why the view was left out, or the strangers that were kept out of it."""
     borders: list[Border] | None = None
     """For each picture, the pixels that `extend` added on the left, top, right and bottom, before any resizing."""
+    layers: list[LayeredPhoto] | None = None
+    """For each picture, with `return_layers`: the photo, the fill and the views, for `save_layers`."""
+
+
+class Finished(NamedTuple):
+    """One picture of the output, with all that is told about it."""
+
+    image: Any
+    coverage: np.ndarray | None = None
+    layers: LayeredPhoto | None = None
 
 
 def output_size(size: tuple[int, int], width: int | None, height: int | None) -> tuple[int, int]:
@@ -38,13 +48,16 @@ def output_size(size: tuple[int, int], width: int | None, height: int | None) ->
     return width or max(1, round(size[0] * scale)), height or max(1, round(size[1] * scale))
 
 
-def postprocess(photo: Photo, coverage: np.ndarray | None, size: tuple[int, int], output_type: str) -> tuple[Any, Any]:
+def postprocess(finished: Finished, size: tuple[int, int], output_type: str) -> Finished:
     """Resize a filled photo and its coverage to `size`, and convert the photo to `output_type`."""
-    if output_type in ("pil", "photo"):
+    photo, coverage, layers = finished
+    if output_type in ("pil", "photo") or layers:
         photo = signed(replace(photo, info=without_extras(photo.info)))
     if size != photo.size:
-        photo, coverage = photo.resized(size), coverage if coverage is None else resize(coverage, size[::-1])
-    return photo if output_type == "photo" else photo.to_pil() if output_type == "pil" else photo.to_float(), coverage
+        photo = photo.resized(size)
+        coverage = None if coverage is None else resize(coverage, size[::-1])
+    image = photo if output_type == "photo" else photo.to_pil() if output_type == "pil" else photo.to_float()
+    return Finished(image, coverage, layers and replace(layers, result=photo))
 
 
 def from_photo(photo: Photo, output_type: str) -> Any:
@@ -60,14 +73,15 @@ def batched(tensors: list[torch.Tensor]) -> torch.Tensor | list[torch.Tensor]:
 
 
 def build_output(
-    results: list[tuple[Any, Any]], reports: list[list[ContextReport]], borders: list[Border], output_type: str
+    results: list[Finished], reports: list[list[ContextReport]], borders: list[Border], output_type: str
 ) -> InConDiffPipelineOutput:
     """Collect the `results` of `postprocess` and the other lists, each of which has an entry for each picture."""
-    images: Any = [image for image, _ in results]
+    images: Any = [result.image for result in results]
     if output_type == "latent":
         images = batched(images)
     elif output_type in ("np", "pt"):
         images = np.stack(images) if output_type == "np" else torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
-    coverage = [coverage for _, coverage in results if coverage is not None]
+    coverage = [result.coverage for result in results if result.coverage is not None]
+    layers = [result.layers for result in results if result.layers]
     used = [[report.used for report in own] for own in reports]
-    return InConDiffPipelineOutput(images, None, coverage or None, used, reports, borders or None)
+    return InConDiffPipelineOutput(images, None, coverage or None, used, reports, borders or None, layers or None)

@@ -11,7 +11,7 @@ from ..base import InputError
 from ..base.warnings import RemovalWarning
 from ..detection import Segmenter
 from ..detection.objects import Found
-from ..images import ImageLike, read_mask, read_photo
+from ..images import ImageLike, LayeredPhoto, read_mask, read_photo
 from ..images.border import Border
 from ..pipeline.image_processor import read_plans
 from .masks import Masks, mask
@@ -33,6 +33,7 @@ class Removal:
     """What was ignored in each view: its own mask, and the things that it would have brought into the hole."""
     borders: list[Border] | None = None
     """What `extend` added. The `mask` is of the photo without it."""
+    layers: list[LayeredPhoto] | None = None
 
 
 def remove_objects(
@@ -108,4 +109,6 @@ def remove_objects(
     pairs = zip(plan.scene.views, result.context_reports[0], strict=True)
     context_masks = [view.unknown(report.mask()) for view, report in pairs]
     removed = masks.spare(masks.hole)
-    return Removal(result.images, result.coverage, result.context_used, removed, context_masks, result.borders)
+    return Removal(
+        result.images, result.coverage, result.context_used, removed, context_masks, result.borders, result.layers
+    )
