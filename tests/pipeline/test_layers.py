@@ -5,6 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from PIL.ExifTags import Base
@@ -16,8 +17,8 @@ from incondiff_diffusers import InputError, remove_everywhere, remove_objects
 from incondiff_diffusers.cli import main
 from incondiff_diffusers.images import LayeredPhoto, Photo, read_photo, save_layers, save_photo
 from incondiff_diffusers.images.colour import to_depth
+from incondiff_diffusers.images.layer_files import check_layers_format
 from incondiff_diffusers.images.layered import PhotoLayer
-from incondiff_diffusers.images.psd import check_layers_size
 
 from helpers.encodings import ENCODINGS, LINEAR, psnr, with_more_bits
 from helpers.figures import SCENE, keyed_segmenter, shot
@@ -81,6 +82,26 @@ def test_flattening_the_layers_gives_the_result(kind, extend):
     if result.alpha is None and depth < 32:
         for picture in (composite(document)[0], document.numpy()):
             assert_allclose(picture, to_depth(result.colour, np.float32), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["8 bits", "16 bits", "grey", "floats above 1"])
+def test_flattening_the_pages_of_a_tiff_gives_the_result(kind):
+    photo = PHOTOS[kind][0]
+    output = run(photo, HOLE, VIEW, extend=(8, 4, 0, 0))
+    save_layers(output.layers[0].with_view_names(["湖.png"]), "out.tif")
+    flat = np.zeros_like(output.images[0].colour)
+    with tifffile.TiffFile("out.tif") as file:
+        assert [page.tags["PageName"].value for page in file.pages] == ["湖.png", "Photo", "Fill"]
+        for page in file.pages:
+            assert page.iccprofile == photo.info.get("icc_profile") and page.software == "incondiff"
+            pixels = page.asarray()
+            flat = np.where(pixels[..., -1:] > 0, pixels[..., :-1], flat)
+    assert_array_equal(flat, output.images[0].colour, strict=True)
+
+
+def test_a_tiff_is_refused_for_a_photo_that_the_views_would_show_through():
+    with pytest.raises(InputError, match=r"transparency; end it with \.psd"):
+        check_layers_format(PHOTOS["alpha"][0], "out.tif", 3)
 
 
 @pytest.mark.parametrize("name", ["16 bits", "dark linear"])
@@ -154,7 +175,7 @@ def test_several_photos_get_a_folder_of_layers():
     assert sorted(file.name for file in Path("layers").iterdir()) == ["a.psd", "b.psd"]
 
 
-@pytest.mark.parametrize(("name", "cause"), [("out.tif", ".psd, .psb"), ("old.psd", "exists"), ("no/a.psd", "folder")])
+@pytest.mark.parametrize(("name", "cause"), [("out.jpg", ".psd, .psb"), ("old.psd", "exists"), ("no/a.psd", "folder")])
 def test_a_bad_path_for_layers_is_refused_before_any_work(name, cause, monkeypatch, capsys):
     monkeypatch.setattr("incondiff_diffusers.cli.remover.load_pipeline", lambda _: pytest.fail("work began"))
     Image.fromarray(RGB).save("in.png")
@@ -164,10 +185,10 @@ def test_a_bad_path_for_layers_is_refused_before_any_work(name, cause, monkeypat
 
 
 def test_what_psd_cannot_hold_is_sent_to_psb():
-    check_layers_size(DEEP, "out.psd", 5, (6000, 4000))
-    check_layers_size(DEEP, "out.psb", 8, (9500, 6300))
+    check_layers_format(DEEP, "out.psd", 5, (6000, 4000))
+    check_layers_format(DEEP, "out.psb", 8, (9500, 6300))
     with pytest.raises(InputError, match=r"end it with \.psb"):
-        check_layers_size(DEEP, "out.psd", 8, (9500, 6300))
+        check_layers_format(DEEP, "out.psd", 8, (9500, 6300))
     wide = np.zeros((1, 30_001, 3), np.uint8)
     with pytest.raises(InputError, match=r"end it with \.psb"):
         save_layers(LayeredPhoto(Photo(wide), [PhotoLayer("Photo", wide)]), "wide.psd")

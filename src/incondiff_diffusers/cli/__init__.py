@@ -1,9 +1,13 @@
 """The `incondiff` command. Each subcommand has `add_arguments` and `run`, and imports torch only to run."""
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+
+# OpenCV reads this as it is imported. It would warn of each tag in a raw converter's TIFF that it does not know.
+os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
 
 from ..base import InputError
 from ..base.files import stopping_cleanly

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..base import InputError
 from ..base.files import PHOTOS, check_folder, is_among, local, names_folder, real
 from ..images import check_output
-from ..images.psd import ENDINGS, check_layers_output
+from ..images.layer_files import FORMATS, check_layers_output
 
 _LOSSY = (".jpg", ".jpeg", ".heic", ".heif")
 
@@ -74,7 +74,7 @@ def _is_folder(flag: str, name: str, photos: int) -> bool:
     if not names_folder(name):
         if photos == 1:
             return False
-        if path.suffix.lower() in (*PHOTOS, *ENDINGS):
+        if path.suffix.lower() in (*PHOTOS, *FORMATS):
             raise InputError(
                 f"With {photos} photos, {flag} names a folder, not the file {name}; give views with --context"
             )

@@ -16,7 +16,7 @@ from ..base.files import local
 from ..images import LayeredPhoto, Photo, check_format, grow_mask, save_photos
 from ..images.border import read_extend
 from ..images.canvas import check_border
-from ..images.psd import check_layers_size, require_writer
+from ..images.layer_files import check_layers_format
 from ..images.signature import signed
 from ..removal.choice import Album
 from ..removal.query import check_boxes, check_points
@@ -68,7 +68,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, help="a PNG, TIFF, WebP, JPEG or HEIC file, or a folder")
     add("--save-mask", metavar="FILE", help="also write the mask, to edit and pass back with --mask")
     add("--coverage", metavar="FILE", help="also write a map: white was seen in a photo, black was invented")
-    add("--layers", metavar="FILE", help="also write a PSD or PSB file with the photo, the fill and the aligned views")
+    add(
+        "--layers",
+        metavar="FILE",
+        help="also write a PSD, PSB or TIFF file with the photo, the fill and the aligned views",
+    )
     add("--grow", type=int, default=0, metavar="PIXELS", help="widen masks that are too tight")
     add_segmenter_argument(parser)
     add_inpainter_arguments(parser)
@@ -197,8 +201,6 @@ def _check_flags(options: argparse.Namespace) -> None:
     if options.context_mask and len(options.context_mask) != len(options.context):
         raise InputError("Give one --context-mask for each --context, in the same order; - stands for none.")
     grow_mask(np.zeros((1, 1), bool), options.grow)
-    if options.layers:
-        require_writer(f"--layers {options.layers}")
     check_inpainter(options)
     check_classes(options, options.remove or options.ignore)
 
@@ -213,7 +215,7 @@ def _checked(files: Files, options: argparse.Namespace) -> Shot:
         size = border.around(photo.size)
     check_format(photo, files.outputs["--output"], size)
     if options.layers:
-        check_layers_size(photo, files.outputs["--layers"], 2 + _most_views(options), size)
+        check_layers_format(photo, files.outputs["--layers"], 2 + _most_views(options), size)
     return picture
 
 

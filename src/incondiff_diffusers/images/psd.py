@@ -1,62 +1,30 @@
 """Layers as a Photoshop document, which psd-tools writes."""
 
-import os
-from collections.abc import Iterable
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from ..base.errors import InputError, describe, require
-from ..base.files import check_file
 from .colour import fits, is_in_range, to_depth
 from .iptc import xmp_with_iptc
 from .layered import LayeredPhoto
 from .photo import Photo
 
-ENDINGS = ".psd", ".psb"
-_MOST_SIDE, _MOST_BYTES = 30_000, 2**31
-"""The limits of a PSD file. PSB is the same format without them."""
 _LONGEST_NAME = 255
 
 
-def check_layers_output(path: str | os.PathLike, *, inputs: Iterable = (), force: bool = False) -> None:
-    """Refuse, before any work, a path to which layers could not or should not be written."""
-    check_file(path, ENDINGS, inputs, force)
-    require_writer(describe(path, "output"))
-
-
-def require_writer(label: str) -> None:
-    require("psd_tools", "layers", f"{label} is a file of layers, which")
-
-
-def check_layers_size(photo: Photo, path: str | os.PathLike, count: int, size: tuple[int, int] | None = None) -> None:
-    """Refuse a PSD file for this `count` of layers of a photo, or of the `size` that it is going to have."""
-    width, height = size or photo.size
-    planes = (count + 1) * photo.colour.shape[2]  # Masks and alpha compress to next to nothing.
-    is_too_large = planes * width * height * min(photo.colour.itemsize, 4) > _MOST_BYTES
-    if not _is_psb(path) and (is_too_large or max(width, height) > _MOST_SIDE):
-        raise InputError(
-            f"{describe(path, 'output')}: PSD holds 2 GB and {_MOST_SIDE} pixels a side, which {count} layers of "
-            f"{width}x{height} may exceed; end it with .psb"
-        )
-
-
-def write_layers(layered: LayeredPhoto, path: str | os.PathLike, file: IO[bytes]) -> None:
-    """Write into `file` what is to become `path`."""
+def write_psd(layered: LayeredPhoto, file: IO[bytes], is_psb: bool) -> None:
     from psd_tools import PSDImage
     from psd_tools.api.layers import PixelLayer
     from psd_tools.constants import Compression
 
     result = layered.result
-    check_layers_size(result, path, len(layered.layers))
     dtype = _depth_for(layered)
     mode = ("L" if result.is_grey else "RGB") + "A" * (result.alpha is not None)
     document = PSDImage.fromarray(to_depth(result.pixels, dtype), mode, compression=Compression.RAW)
-    document.low_level.header.version = 2 if _is_psb(path) else 1
+    document.low_level.header.version = 2 if is_psb else 1
     _prepare_deep_layers(document)
-    # As Photoshop does. Not every editor reads the other kinds.
-    compression = Compression.RLE if dtype == np.uint8 else Compression.ZIP_WITH_PREDICTION
+    # Krita 5.1 garbles a mask that is stored with prediction.
+    compression = Compression.RLE if dtype == np.uint8 else Compression.ZIP
     for layer in layered.layers:
         name = layer.name.encode(errors="replace").decode()[:_LONGEST_NAME]
         left, top = layer.corner
@@ -67,10 +35,6 @@ def write_layers(layered: LayeredPhoto, path: str | os.PathLike, file: IO[bytes]
             added.create_mask_from_array(layer.mask * np.uint8(255), compression=compression)
     _add_metadata(document, result.info)
     document.low_level.write(file)  # Its `save` would flatten the layers again, and take long over that.
-
-
-def _is_psb(path: str | os.PathLike) -> bool:
-    return Path(path).suffix.lower() == ".psb"
 
 
 def _depth_for(layered: LayeredPhoto) -> Any:

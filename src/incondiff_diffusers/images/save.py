@@ -22,12 +22,12 @@ from .curves import srgb_light
 from .exif import load_exif, with_texts
 from .extras import without_extras
 from .iptc import exif_with_iptc, jpeg_segment, xmp_with_iptc
+from .layer_files import check_layers_output, write_layers
 from .layered import LayeredPhoto
 from .light import heic_options, png_chunks
 from .pages import count_pages
 from .photo import Photo
 from .pixels import heic_codec
-from .psd import check_layers_output, write_layers
 from .spaces import HDR, build_profile
 from .tiff import FLOAT, PREMULTIPLIED, STRAIGHT
 
@@ -73,7 +73,7 @@ def save_photo(photo: Photo, path: str | os.PathLike, *, force: bool = False) ->
 
 
 def save_layers(layers: LayeredPhoto, path: str | os.PathLike, *, force: bool = False) -> None:
-    """Write a PSD or PSB file, with the depth, the profile and the metadata of the result."""
+    """Write a PSD, PSB or TIFF file, with the depth and the profile of the result."""
     if not isinstance(layers, LayeredPhoto):
         raise InputError("`layers` must be one entry of a result's `layers`, which `return_layers=True` asks for.")
     save_photos({path: layers}, force=force)

@@ -7,7 +7,7 @@ from PIL.ExifTags import Base
 from .exif import load_exif
 from .photo import Photo
 
-_NAME = "incondiff"
+NAME = "incondiff"
 
 
 def signed(photo: Photo) -> Photo:
@@ -15,9 +15,9 @@ def signed(photo: Photo) -> Photo:
     if is_signed(photo):
         return photo
     exif = load_exif(photo.info.get("exif"))
-    exif[Base.Software] = f"{exif.get(Base.Software, '')}; {_NAME}".removeprefix("; ")
+    exif[Base.Software] = f"{exif.get(Base.Software, '')}; {NAME}".removeprefix("; ")
     return replace(photo, info=photo.info | {"exif": exif.tobytes()})
 
 
 def is_signed(photo: Photo) -> bool:
-    return str(load_exif(photo.info.get("exif")).get(Base.Software)).endswith(_NAME)
+    return str(load_exif(photo.info.get("exif")).get(Base.Software)).endswith(NAME)
