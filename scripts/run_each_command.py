@@ -96,6 +96,9 @@ def check_photos(truth: np.ndarray) -> None:
 
     incondiff("inpaint photo.png --mask mask.png --context scenes/garage/right.png --layers layers.psd -o again.png")
     assert Image.open("layers.psd").n_frames == 3, "a layer is missing"
+    incondiff("inpaint photo.png --mask mask.png --layers layers.tif --review review.png -o alone.png")
+    assert Image.open("layers.tif").n_frames == 2, "a layer is missing"
+    assert Image.open("review.png").height > 64, "no place is shown"
 
     incondiff("inpaint person.jpg --remove person --save-mask person.png -o nobody.heic")
     assert np.asarray(Image.open("person.png")).any(), "nobody was found"

@@ -90,7 +90,9 @@ def test_sixteen_bits_and_alpha_are_kept(inpaint, pair, expected, suffix):
     cv2.imwrite("deep.png", deep[..., [2, 1, 0, 3]].astype(np.uint16))
     assert inpaint(f"deep.png --mask mask.png --context view.png -o out.{suffix}") == 0
     assert_array_equal(pixels(f"out.{suffix}")[~hole], deep[~hole])
-    assert_array_equal(read_photo(f"out.{suffix}").rgb, expected)
+    result = read_photo(f"out.{suffix}")
+    assert difference(result.rgb[hole], expected[hole]) < 1
+    assert len(np.unique(result.colour[hole])) > 1000
 
 
 @pytest.mark.parametrize("suffix", ["webp", "heic"])

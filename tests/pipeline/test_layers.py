@@ -19,6 +19,7 @@ from incondiff_diffusers.images import LayeredPhoto, Photo, read_photo, save_lay
 from incondiff_diffusers.images.colour import to_depth
 from incondiff_diffusers.images.layer_files import check_layers_format
 from incondiff_diffusers.images.layered import PhotoLayer
+from incondiff_diffusers.images.signature import is_signed
 
 from helpers.encodings import ENCODINGS, LINEAR, psnr, with_more_bits
 from helpers.figures import SCENE, keyed_segmenter, shot
@@ -97,6 +98,8 @@ def test_flattening_the_pages_of_a_tiff_gives_the_result(kind):
             pixels = page.asarray()
             flat = np.where(pixels[..., -1:] > 0, pixels[..., :-1], flat)
     assert_array_equal(flat, output.images[0].colour, strict=True)
+    if kind != "grey":  # 16-bit grey with alpha is not read at all.
+        assert is_signed(read_photo("out.tif"))
 
 
 def test_a_tiff_is_refused_for_a_photo_that_the_views_would_show_through():

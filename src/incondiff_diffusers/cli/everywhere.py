@@ -42,9 +42,9 @@ def cleared(
         return_layers=bool(options.layers),
         **load_handover(options),
     )
-    for number, result, mask, views in results:
+    for number, result, mask, photo, views in results:
         path = listed[number].photo
         if not mask.any():
             warn(f"{path}: found nothing to remove, so the photo is unchanged")
-        tell_outcome(options, path, mask, result, ["That is much, so check it at 100%."])
-        yield listed[number], outputs_of(options, mask, result, [listed[view].photo for view in views])
+        tell_outcome(options, path, mask, result, [])
+        yield listed[number], outputs_of(options, photo, mask, result, [listed[view].photo for view in views])

@@ -27,7 +27,7 @@ def list_files(options: argparse.Namespace, others: Sequence[Path]) -> list[File
     for folder in filter(Path.is_dir, photos):
         raise InputError(f"{folder} is a folder; name the photos in it, as in {folder / '*.jpg'}")
     flags = {"--output": options.output, "--coverage": options.coverage, "--save-mask": options.save_mask}
-    flags |= {"--layers": options.layers}
+    flags |= {"--layers": options.layers, "--review": options.review}
     flags = {flag: name for flag, name in flags.items() if name is not None}
     folders = {flag for flag, name in flags.items() if _is_folder(flag, name, len(photos))}
     listed = []

@@ -73,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also write a PSD, PSB or TIFF file with the photo, the fill and the aligned views",
     )
+    add("--review", metavar="FILE", help="also write a sheet of the doubtful places, before and after, at 100%%")
     add("--grow", type=int, default=0, metavar="PIXELS", help="widen masks that are too tight")
     add_segmenter_argument(parser)
     add_inpainter_arguments(parser)

@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from ..images import LayeredPhoto, Photo, read_photo
+from ..images import LayeredPhoto, Photo, read_photo, review_sheet
 from ..images.border import Border
+from ..images.review import NO_PLACE
 from .model import warn
-
-_MUCH = 0.3
-"""The share of a fill from which the command says how less of it could be invented."""
-
 
 Outputs = dict[str, Photo | LayeredPhoto]
 """What to write for each flag."""
 
 
-def outputs_of(options: argparse.Namespace, hole: np.ndarray, result: Any, views: Sequence[Path]) -> Outputs:
+def outputs_of(
+    options: argparse.Namespace, photo: Photo, hole: np.ndarray, result: Any, views: Sequence[Path]
+) -> Outputs:
     outputs: Outputs = {"--output": result.images[0], "--save-mask": read_photo(hole)}
     if options.coverage:
         outputs["--coverage"] = read_photo((255 * result.coverage[0]).round().astype(np.uint8))
+    if options.review:
+        outputs["--review"] = review_sheet(photo, result.images[0], result.places[0], _border_of(result))
     if options.layers:
         layers = result.layers[0]
         outputs["--layers"] = layers if options.no_metadata else layers.with_view_names([view.name for view in views])
@@ -30,23 +31,30 @@ def outputs_of(options: argparse.Namespace, hole: np.ndarray, result: Any, views
 
 
 def tell_outcome(options: argparse.Namespace, path: Path, hole: np.ndarray, result: Any, advice: Sequence[str]) -> None:
-    """Name the new size, and the share that was invented; if that is much, with `advice`."""
-    border = result.borders[0] if result.borders else Border()
+    """Name the new size, and the doubtful places; if much was invented in one, with `advice`."""
+    border = _border_of(result)
     if any(border):
         size = "x".join(map(str, result.images[0].size))
         print(f"{path}: extended by {','.join(map(str, border))} to {size}", flush=True)
     elif options.extend not in (None, Border()):
         cause = "no view saw a whole strip beyond it" if options.extend == "auto" else "it has that shape already"
         warn(f"{path} was not extended: {cause}")
-    filled = border.padded(hole, True)
-    if result.coverage and filled.any():
-        invented = 1 - result.coverage[0][filled].mean()
-        print(f"{path}: {invented:.0%} of the fill was invented.", *(advice if invented > _MUCH else []), flush=True)
+    if result.places is None or not (hole.any() or any(border)):
+        return
+    places = result.places[0]
+    lines = [f"{path}: check these places at 100% (left,top,right,bottom):" if places else f"{path}: {NO_PLACE}."]
+    lines += [f"  {number}. {place}" for number, place in enumerate(places, 1)]
+    if advice and any(place.reason == "invented" for place in places):
+        lines.append(f"  {' '.join(advice)}")
+    print(*lines, sep="\n", flush=True)
+
+
+def _border_of(result: Any) -> Border:
+    return result.borders[0] if result.borders else Border()
 
 
 def advice_for(options: argparse.Namespace, passed_over: int, may_be_parked: bool) -> Iterator[str]:
     """How less of a fill could be invented, where `passed_over` more photos saw the hole than were used."""
-    yield "That is much, so check it at 100%."
     if passed_over:
         yield f"{passed_over} more photos show the place; a higher --views uses them."
     else:

@@ -101,8 +101,9 @@ class Remover:
         options = self.options
         self.pipe = load_pipeline(options)
         self.handover = load_handover(options)
-        if options.coverage and not self.pipe.transformer.is_guided:
-            raise InputError("--coverage needs a guided checkpoint, such as the bundled one.")
+        if (options.coverage or options.review) and not self.pipe.transformer.is_guided:
+            flag = "--coverage" if options.coverage else "--review"
+            raise InputError(f"{flag} needs a guided checkpoint, such as the bundled one.")
         self.matcher = load_matcher(options)
         self.query = load_query(options, options.remove or options.ignore or (), options.only_moving)
 
@@ -152,7 +153,7 @@ class Remover:
             if report.left_out:
                 warn(f"{view} {report.left_out} {path} and was left out")
         tell_outcome(options, path, hole, result, advice)
-        return outputs_of(options, hole, result, setting.paths)
+        return outputs_of(options, shot.photo, hole, result, setting.paths)
 
     @property
     def _no_outcome(self) -> str:

@@ -6,6 +6,7 @@ from .layered import LayeredPhoto
 from .mask import grow_mask, read_mask
 from .photo import Photo
 from .read import ImageLike, read_context, read_photo
+from .review import Place, review_sheet
 from .save import check_format, check_output, save_layers, save_photo, save_photos
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "InputError",
     "LayeredPhoto",
     "Photo",
+    "Place",
     "bounds",
     "check_format",
     "check_output",
@@ -20,6 +22,7 @@ __all__ = [
     "read_context",
     "read_mask",
     "read_photo",
+    "review_sheet",
     "save_layers",
     "save_photo",
     "save_photos",

@@ -17,6 +17,7 @@ from ..base.fields import (
     lookup,
     pixel_grid,
     rescale,
+    resize,
     resize_window,
     sample,
     spread,
@@ -29,7 +30,9 @@ from ..images import bounds
 from ..images.tone import to_8_bits
 from ..scene import Plan
 from .depth import Depth
+from .doubt import doubt_in
 from .pipeline_output import Finished
+from .places import DoubtMap
 from .sampling import PhotoState, WindowState
 
 _TILE = 512
@@ -59,7 +62,7 @@ _SLIVER = 2
 def composite(
     picture: PhotoState, strength: float = 1.0, repaint: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 ) -> Finished:
-    """Return the filled photo, and for a guided model its coverage: how far a view saw each pixel.
+    """Return the filled photo, and for a guided model how far a view saw each pixel, and the doubtful places.
 
     `repaint` is given the filled photo and the part of it that no view saw, and returns a better photo.
     """
@@ -69,6 +72,7 @@ def composite(
     deep = scene.photo.deep
     filled = np.zeros((*hole.shape, 3), np.float32 if deep else np.uint8)
     coverage = np.ones(hole.shape, np.float32)
+    doubt = DoubtMap(photo.given.hole.shape, photo.seam)
     grain = None
     if photo.architecture.copies_pixels and strength == 1 and hole.any():
         known = ~scene.photo.unknown(hole)
@@ -97,13 +101,16 @@ def composite(
         if photo.is_guided:
             seen = seen_share(fill, layers, colour_weights + detail_weights)
             np.copyto(coverage[window.box][box], resize_window(seen, window.own.shape, box), where=pasted)
+            share = resize(window.own * np.uint8(255), seen.shape) / np.float32(255)
+            doubt.add(doubt_in(guide, fill, share, seen), window.box)
     if repaint is not None:
         unseen = unseen_part(hole, coverage if photo.is_guided else None)
         whole = np.where(hole[..., None], filled, scene.photo.levels(np.s_[:, :]))
         filled = repaint(_without_ignored(whole, photo.opened), unseen)
     if photo.seam:
         filled, coverage = (photo.seam.joined(plane, photo.given.photo.size[0]) for plane in (filled, coverage))
-    return Finished(photo.given.photo.filled(filled, photo.given.hole), coverage if photo.is_guided else None)
+    result = photo.given.photo.filled(filled, photo.given.hole)
+    return Finished(result, coverage, doubt.places()) if photo.is_guided else Finished(result)
 
 
 def _without_ignored(filled: np.ndarray, plan: Plan) -> np.ndarray:

@@ -139,6 +139,7 @@ class InConDiffPasteStep(_Block):
     writes: ClassVar = {
         "images": "The filled pictures",
         "coverage": "For each, how far a view saw each pixel",
+        "places": "For each, the places in which a flaw is likely",
         "image": "The filled pictures again",
         "mask_image": "White where no view saw the hole",
     }
@@ -146,14 +147,17 @@ class InConDiffPasteStep(_Block):
     def run(self, pipe: InConDiffInpaintPipeline, values: Any) -> None:
         images = []
         coverages = []
+        places = []
         masks = []
         for state in values.incondiff_runs:
             finished = postprocess(composite(state), state.photo.given.photo.size, "pil")
             images.append(finished.image)
             coverages.append(finished.coverage)
+            places.append(finished.places)
             masks.append(Image.fromarray(unseen_part(state.photo.given.hole, finished.coverage)).convert("L"))
         values.images = images
         values.coverage = None if coverages[0] is None else coverages
+        values.places = None if places[0] is None else places
         values.image, values.mask_image = (
             pictures[0] if len(pictures) == 1 else pictures for pictures in (images, masks)
         )

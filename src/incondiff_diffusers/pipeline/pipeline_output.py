@@ -8,7 +8,7 @@ import torch
 from diffusers.utils import BaseOutput
 
 from ..base.fields import resize
-from ..images import LayeredPhoto, Photo
+from ..images import LayeredPhoto, Photo, Place
 from ..images.border import Border
 from ..images.extras import without_extras
 from ..images.signature import signed
@@ -30,6 +30,8 @@ class InConDiffPipelineOutput(BaseOutput):
     """For each picture and each of its views, why the view was left out, or the strangers that were kept out of it."""
     borders: list[Border] | None = None
     """For each picture, the pixels that `extend` added on the left, top, right and bottom, before any resizing."""
+    places: list[list[Place]] | None = None
+    """For each picture, up to six places in which a flaw is likely, the worst first. Guided models only."""
     layers: list[LayeredPhoto] | None = None
     """For each picture, with `return_layers`: the photo, the fill and the views, for `save_layers`."""
 
@@ -39,6 +41,7 @@ class Finished(NamedTuple):
 
     image: Any
     coverage: np.ndarray | None = None
+    places: list[Place] | None = None
     layers: LayeredPhoto | None = None
 
 
@@ -49,15 +52,16 @@ def output_size(size: tuple[int, int], width: int | None, height: int | None) ->
 
 
 def postprocess(finished: Finished, size: tuple[int, int], output_type: str) -> Finished:
-    """Resize a filled photo and its coverage to `size`, and convert the photo to `output_type`."""
-    photo, coverage, layers = finished
+    """Resize a filled photo, its coverage and its places to `size`, and convert the photo to `output_type`."""
+    photo, coverage, places, layers = finished
     if output_type in ("pil", "photo") or layers:
         photo = signed(replace(photo, info=without_extras(photo.info)))
     if size != photo.size:
+        places = places and [place.resized(photo.size, size) for place in places]
         photo = photo.resized(size)
         coverage = None if coverage is None else resize(coverage, size[::-1])
     image = photo if output_type == "photo" else photo.to_pil() if output_type == "pil" else photo.to_float()
-    return Finished(image, coverage, layers and replace(layers, result=photo))
+    return Finished(image, coverage, places, layers and replace(layers, result=photo))
 
 
 def from_photo(photo: Photo, output_type: str) -> Any:
@@ -82,6 +86,9 @@ def build_output(
     elif output_type in ("np", "pt"):
         images = np.stack(images) if output_type == "np" else torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
     coverage = [result.coverage for result in results if result.coverage is not None]
+    places = [result.places for result in results if result.places is not None]
     layers = [result.layers for result in results if result.layers]
     used = [[report.used for report in own] for own in reports]
-    return InConDiffPipelineOutput(images, None, coverage or None, used, reports, borders or None, layers or None)
+    return InConDiffPipelineOutput(
+        images, None, coverage or None, used, reports, borders or None, places or None, layers or None
+    )

@@ -13,7 +13,7 @@ from ..base import InputError
 from ..base.warnings import RemovalWarning, UnmatchedContextWarning
 from ..detection import Segmenter
 from ..detection.objects import paint, pieces_of
-from ..images import ImageLike, LayeredPhoto, Photo, read_mask, read_photo, split_batch
+from ..images import ImageLike, LayeredPhoto, Photo, Place, read_mask, read_photo, split_batch
 from ..pipeline.image_processor import read_view
 from ..scene import Frame, Scene
 from ..scene.selection import MOST_VIEWS, choose
@@ -40,6 +40,7 @@ class RemovalEverywhere:
     """(H, W) bool: what was removed."""
     coverage: list[np.ndarray]
     """(H, W): 1 where a pixel comes from another photo or its result, and 0 where it was invented for this one."""
+    places: list[list[Place]]
     layers: list[LayeredPhoto]
     """Empty without `return_layers`. Each view is named after the photo that it is, or is the result of."""
 
@@ -51,6 +52,8 @@ class Cleared(NamedTuple):
     result: Any
     """The pipeline's, with `output_type="photo"`."""
     mask: np.ndarray
+    photo: Photo
+    """As it was given."""
     views: list[int]
     """The photos that were its views, as they are or as results."""
 
@@ -96,20 +99,20 @@ def remove_everywhere(
     if query.caveat:
         warnings.warn(query.caveat, RemovalWarning, stacklevel=2)
 
-    kept: dict[int, tuple[Any, np.ndarray, np.ndarray]] = {}
+    kept: dict[int, tuple[Any, ...]] = {}
     layers: dict[int, LayeredPhoto] = {}
-    for number, result, mask, views in clear_all(pipe, sources, hole, query, spots, **pipe_arguments):
+    for number, result, mask, _, views in clear_all(pipe, sources, hole, query, spots, **pipe_arguments):
         if not mask.any():
             warnings.warn(f"found nothing to remove in image {number + 1}, so it is unchanged", RemovalWarning, 2)
         image = from_photo(result.images[0], output_type)
         if on_result:
             on_result(number, image, mask)
         else:
-            kept[number] = image, mask, result.coverage[0]
+            kept[number] = image, mask, result.coverage[0], result.places[0]
         if result.layers:
             layers[number] = result.layers[0].with_view_names([f"Photo {view + 1}" for view in views])
-    results, masks, coverage = ([kept[number][field] for number in sorted(kept)] for field in range(3))
-    return RemovalEverywhere(results, masks, coverage, [layers[number] for number in sorted(layers)])
+    results, masks, coverage, places = ([kept[number][field] for number in sorted(kept)] for field in range(4))
+    return RemovalEverywhere(results, masks, coverage, places, [layers[number] for number in sorted(layers)])
 
 
 def clear_all(
@@ -174,7 +177,7 @@ def clear_all(
         results[number] = result.images[0]
         needed.subtract(earlier)
         results = {other: cleared for other, cleared in results.items() if needed[other]}
-        yield Cleared(number, result, mask, earlier + later)
+        yield Cleared(number, result, mask, photo, earlier + later)
 
 
 def _earlier(traces: dict[int, Trace], order: Sequence[int], place: int) -> list[int]:

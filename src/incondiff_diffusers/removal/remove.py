@@ -11,7 +11,7 @@ from ..base import InputError
 from ..base.warnings import RemovalWarning
 from ..detection import Segmenter
 from ..detection.objects import Found
-from ..images import ImageLike, LayeredPhoto, read_mask, read_photo
+from ..images import ImageLike, LayeredPhoto, Place, read_mask, read_photo
 from ..images.border import Border
 from ..pipeline.image_processor import read_plans
 from .masks import Masks, mask
@@ -33,6 +33,7 @@ class Removal:
     """What was ignored in each view: its own mask, and the things that it would have brought into the hole."""
     borders: list[Border] | None = None
     """What `extend` added. The `mask` is of the photo without it."""
+    places: list[list[Place]] | None = None
     layers: list[LayeredPhoto] | None = None
 
 
@@ -110,5 +111,12 @@ def remove_objects(
     context_masks = [view.unknown(report.mask()) for view, report in pairs]
     removed = masks.spare(masks.hole)
     return Removal(
-        result.images, result.coverage, result.context_used, removed, context_masks, result.borders, result.layers
+        result.images,
+        result.coverage,
+        result.context_used,
+        removed,
+        context_masks,
+        result.borders,
+        result.places,
+        result.layers,
     )
