@@ -16,13 +16,14 @@ def inputs(count, height=21, width=30):
     torch.manual_seed(1)
     shape = 1, count, height, width
     frames = 255 * torch.rand(1, count, 3, height, width)
-    return frames, torch.rand(shape) > 0.2, torch.rand(shape) > 0.9, torch.rand(1, count) > 0.5
+    known, clipped, outlined = (torch.rand(shape) > level for level in (0.2, 0.9, 0.7))
+    return frames, known, clipped, torch.rand(1, count) > 0.5, outlined
 
 
 @pytest.mark.parametrize("count, height, width", [(1, 8, 8), (2, 1, 3), (7, 21, 30)])
 def test_it_takes_any_number_of_frames_of_any_size(model, count, height, width):
     logits = model(*inputs(count, height, width))
-    assert logits.shape == (1, count, 2, height, width)
+    assert logits.shape == (1, count, 3, height, width)
     assert logits.isfinite().all()
 
 

@@ -11,6 +11,7 @@ from .alignment import Matcher, align
 from .closeups import close_up, needs_close_up
 from .coverage import by_coverage
 from .layers import AlignedView, Layer
+from .strands import bridged, flat_where_better, is_stranded
 from .threads import for_each
 from .view import View
 from .warps import warp_view
@@ -58,7 +59,7 @@ class Guide:
 
 def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = None) -> Guide:
     """Align the views to the image. One that does not show its scene is left out."""
-    matches = align(image, views, matcher)
+    matches = align(bridged(image), [bridged(view) for view in views], matcher)
     # One after another, as a user's matcher need not be safe for threads.
     close_ups = [
         close_up(image, view, matcher) if needs_close_up(found) else None
@@ -69,4 +70,5 @@ def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = No
         found = matches[index]
         return close_ups[index] or (warp_view(image, views[index], found) if found else None)
 
-    return Guide(image, [view for view in for_each(aligned, range(len(views))).values() if view])
+    matched = [view for view in for_each(aligned, range(len(views))).values() if view]
+    return Guide(image, flat_where_better(image, matched) if is_stranded(~image.known) else matched)

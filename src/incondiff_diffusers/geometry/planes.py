@@ -66,7 +66,9 @@ def match_from_the_same_spot(image: View, view: View) -> Correspondences | None:
         return None
     size = np.sqrt(image.known.size / WORKING_PIXELS)
     inlying = sure & (length(project(positions, np.linalg.inv(plane)) - grid) < _SHAKE * max(size, 0.3))
-    if any(inlying[part].sum() < _DENSE_INLIERS * sure[part].sum() for part in (..., ring)):
+    # Clouds and shadows drift, and match well where they went, but they have no corners.
+    parts = image.textured, image.textured & ring
+    if any(inlying[part].sum() < _DENSE_INLIERS * sure[part].sum() for part in parts):
         return None
     matched = _matched_in_bands(image.textured & inner, inlying)
     if matched.min() < _EACH_BAND:  # Wind in the grass and noise on a plain floor match only at a smaller size.

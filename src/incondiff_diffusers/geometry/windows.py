@@ -1,12 +1,14 @@
 """The parts of a large photo that are filled on their own: each hole, or group of near holes, and its surroundings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import cv2
 import numpy as np
 
 from ..base.fields import Box, dilate, reduced, touched
 from ..images import bounds
+from .strands import is_stranded
 
 _HOLE_CELL = 8  # Holes are grouped in cells of these pixels.
 _MOST_GROUPS, _MOST_WINDOWS = 64, 12  # More keep scattered holes sharper, and are slower.
@@ -26,7 +28,11 @@ class Window:
 
     def tightened(self) -> "Window":
         """The window with half the margin, at the same scale."""
-        inner = bounds(self.own, int(_margin(self.own.sum()) / 2))
+        return self.around_hole(int(_margin(self.own.sum()) / 2))
+
+    def around_hole(self, margin: int) -> "Window":
+        """The part of the window within this `margin` of its hole's box, at the same scale."""
+        inner = bounds(self.own, margin)
         rows, columns = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.box, inner, strict=True))
         return Window((rows, columns), self.own[inner], -(-self.pixels * self.own[inner].size // self.own.size))
 
@@ -50,14 +56,29 @@ def plan_windows(hole: np.ndarray, pixels: int) -> list[Window]:
     corners = _HOLE_CELL * np.c_[stats[:, 1::-1], stats[:, 1::-1] + stats[:, 3:1:-1]] + margins * [-1, -1, 1, 1]
     boxes, groups = _merged(corners.clip(0, 2 * hole.shape).astype(int), pixels)
 
-    areas = np.minimum(_area(boxes), pixels)
     windows = []
-    for (top, left, bottom, right), group, area in zip(boxes.tolist(), groups, areas, strict=True):
+    for (top, left, bottom, right), group in zip(boxes.tolist(), groups, strict=True):
         rows, columns = (np.arange(start, stop) // _HOLE_CELL for start, stop in ((top, bottom), (left, right)))
         box = np.s_[top:bottom, left:right]
         own = hole[box] & np.isin(labels, group)[rows][:, columns]
-        windows.append(Window(box, own, int(area * min(1, _BUDGET * pixels / areas.sum()))))
-    return windows
+        windows += _quartered(Window(box, own, min(own.size, pixels)))
+    share = min(1, _BUDGET * pixels / sum(window.pixels for window in windows))
+    return [replace(window, pixels=int(share * window.pixels)) for window in windows]
+
+
+def _quartered(window: Window) -> list[Window]:
+    """A window of strands that would be reduced much, in quarters. A strand needs only what is close beside it."""
+    if window.own.size <= _MERGED_AREA * window.pixels or not is_stranded(window.own):
+        return [window]
+    halves = [(slice(0, side // 2), slice(side // 2, side)) for side in window.own.shape]
+    quarters = []
+    for quarter in product(*halves):
+        own = np.zeros_like(window.own)
+        own[quarter] = window.own[quarter]
+        if own.any():
+            part = replace(window, own=own).around_hole(_LEAST_MARGIN // 2)
+            quarters.append(replace(part, pixels=min(part.own.size, window.pixels)))
+    return quarters
 
 
 def _margin(hole_area: np.ndarray | np.integer) -> np.ndarray:

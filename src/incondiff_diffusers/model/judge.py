@@ -8,9 +8,10 @@ from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
 from torch import nn
 
-VERDICTS = "passing", "obstruction"
-"""What the judge tells apart: things that come and go, with their shadows; and thin things in front of the scene."""
-_FEATURES = 16
+VERDICTS = "passing", "obstruction", "attached"
+"""What the judge marks: things that come and go, with their shadows; thin things in front of the scene; and what goes
+with an outlined thing that passes. That is what it carries, what its outline missed, and any passing shadow."""
+_FEATURES = 17
 _BLACK = 20
 """Added to colours before their log is taken, so that noise in the dark does not count as a change."""
 
@@ -38,20 +39,27 @@ class InConDiffJudgeModel(ModelMixin, ConfigMixin):
         nn.init.constant_(self.head.bias, -3)  # type: ignore[arg-type]
 
     def forward(
-        self, frames: torch.Tensor, known: torch.Tensor, clipped: torch.Tensor, same_spot: torch.Tensor
+        self,
+        frames: torch.Tensor,
+        known: torch.Tensor,
+        clipped: torch.Tensor,
+        same_spot: torch.Tensor,
+        outlined: torch.Tensor,
     ) -> torch.Tensor:
-        """Return the logits (B, N, 2, H, W) of the `VERDICTS`. They mean nothing where fewer than two frames are known.
+        """Return the logits (B, N, 3, H, W) of the `VERDICTS`. The first means nothing where one frame alone is known.
 
         Args:
             frames: (B, N, 3, H, W) in [0, 255], aligned and in about the same light.
             known: (B, N, H, W) bool: where each frame shows anything. Of the rest, only a rim of one pixel is read.
             clipped: (B, N, H, W) bool: where the scene may be brighter than a frame could record.
             same_spot: (B, N) bool: the photo, and the views from its spot. The others may have parallax.
+            outlined: (B, N, H, W) bool: things that a detector or a mask outlines. They need not be known.
         """
         count = frames.shape[1]
         height, width = frames.shape[-2:]
         multiple = 2 ** len(self.config.widths)
-        x = _features(frames.float(), known.float(), clipped.float(), same_spot.float()).flatten(0, 1)
+        x = _features(frames.float(), known.float(), clipped.float(), same_spot.float())
+        x = torch.cat([x, 2 * outlined[:, :, None].float()], 2).flatten(0, 1)
         if height % multiple or width % multiple:
             x = F.pad(x, (0, -width % multiple, 0, -height % multiple))
         x = self.stem(x.to(self.dtype, memory_format=torch.channels_last))  # (B * N, widths[0], H / 2, W / 2)

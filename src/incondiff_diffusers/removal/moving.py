@@ -15,8 +15,6 @@ from ..scene.judging import JUDGED_PIXELS, LIKELY, judge, marked, passing_in_pho
 
 VIEWS_FOR_MOVING = 2
 """How many views make a burst, in which a photo can be outvoted."""
-_OBSTRUCTED = 0.7
-"""The chance from which a place is taken. On generated fences, it misses about as much as it takes in excess."""
 _FENCED = 0.01
 """The share of a photo under obstructions from which its views may have been aligned on those, not on the scene."""
 
@@ -53,7 +51,7 @@ def what_obstructs(overview: Overview) -> list[Found]:
             "Add some shots from a few steps aside, or paint a --mask."
         )
     # The usual margin grows with a thing's area, and would close a mesh.
-    found = dilate(sighting.chances.obstruction[0] > _OBSTRUCTED, 1)
+    found = dilate(sighting.chances.obstruction[0] > LIKELY, 1)
     return pieces_of(found, OBSTRUCTION, overview.shape, has_margin=True)
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from ..detection.objects import Found
 from ..images import Photo, grow_mask
 from ..scene import Overview, Plan, Scene, Unwanted
-from ..scene.obstruction import without_obstructions
 from .masks import Masks
 from .moving import without_passers
 from .query import Query
@@ -26,7 +25,7 @@ def plan_removal(
     if query.moving and banned and scene.views:
         banned = without_passers(Overview(scene, query.outlines(scene.photo)), banned)
     if query.obstruction and masks.hole.any():
-        scene = without_obstructions(scene, scene.seen_through)
+        scene = scene.without_obstructions()
     if mask_grow and any(view.ignored is not None for view in scene.views):
         scene = replace(scene, views=[view.grown(mask_grow) for view in scene.views])
     unwanted = Unwanted(

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..base import InputError
+from ..detection.classes import JUDGED
 from ..detection.duplicates import is_same_thing
-from ..detection.objects import Found, is_carried, is_tiny
+from ..detection.objects import Found, is_carried, is_tiny, paint
 from ..scene import Overview, Scene
 from ..scene.moved import moved
 from .moving import VIEWS_FOR_MOVING, what_moved, what_obstructs
@@ -35,7 +36,8 @@ def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Sp
     going = moved(overview, named) if query.only_moving and named else named
     others = what_moved(overview) if query.moving else []
     others += what_obstructs(overview) if query.obstruction else []
-    kept = [found for point in keep for found in _with_carried(query.at(photo, point, named + others, "keep"), named)]
+    bearers = [query.at(photo, point, named + others, "keep") for point in keep]
+    kept = [found for bearer in bearers for found in _with_carried(bearer, named, scene.shape)]
     for point, found in zip(at, pointed, strict=True):
         if _among(found, kept):
             raise InputError(f"The thing at {point[0]},{point[1]} is both to be taken and to be kept; choose one.")
@@ -48,10 +50,13 @@ def _among(found: Found, things: Sequence[Found]) -> bool:
     return any(found is other for other in things)
 
 
-def _with_carried(bearer: Found, things: Sequence[Found]) -> list[Found]:
-    """A thing with what it carries, and any other find of the same one."""
+def _with_carried(bearer: Found, things: Sequence[Found], shape: tuple[int, int]) -> list[Found]:
+    """A thing with what it carries, and any other find of the same one or of a part of it, such as an arm."""
+    region = paint([bearer], shape)
 
     def belongs(thing: Found) -> bool:
+        if bearer.label not in JUDGED and thing.share_in(region) > 0.5:
+            return True
         if thing.label == bearer.label:
             return is_same_thing(thing.corners, bearer.corners)
         return bearer.label == "person" and is_carried(thing.label, thing.corners, bearer.corners[None])

@@ -28,16 +28,18 @@ _FAINTEST = 0.15
 
 
 class Chances(NamedTuple):
-    """Each is (N, H, W), from 0 to 1, and is 0 where a picture cannot be compared with another."""
+    """Each is (N, H, W), from 0 to 1, and is 0 where a picture is unknown."""
 
     passing: np.ndarray
-    """That a picture shows something that comes and goes, or its shadow or reflection."""
+    """That a picture shows something that comes and goes, or its shadow. 0 where no other picture is known."""
     obstruction: np.ndarray
     """That it shows a thin thing in front of the scene."""
+    attached: np.ndarray
+    """That it shows what an outlined thing carries, a part that its outline missed, or a passing shadow."""
 
 
-def judge(pictures: Sequence[Picture]) -> Chances:
-    """Judge `pictures` of one size, of which the first is the photo."""
+def judge(pictures: Sequence[Picture], outlines: np.ndarray | None = None) -> Chances:
+    """Judge `pictures` of one size, of which the first is the photo. `outlines` (H, W) are those of things in it."""
     photo = pictures[0]
     known = np.stack([picture.known for picture in pictures])
     frames = [photo.colours.astype(np.float32)]
@@ -49,9 +51,10 @@ def judge(pictures: Sequence[Picture]) -> Chances:
         # A view that is burnt out contradicts nothing that is brighter.
         frames.append(np.maximum(colours, frames[0], out=colours, where=channels & photo.known[..., None]))
     same_spot = np.array([True, *(view.is_exact for view in pictures[1:])])
-    chances = _ask(np.stack(frames).clip(0, 255), known, np.stack(clipped), same_spot)
-    compared = known & (known.sum(0) > 1)
-    return Chances(chances[:, 0] * compared, chances[:, 1] * compared)
+    outlined = np.zeros_like(known)
+    outlined[0] = False if outlines is None else outlines
+    chances = _ask(np.stack(frames).clip(0, 255), known, np.stack(clipped), same_spot, outlined) * known[:, None]
+    return Chances(chances[:, 0] * (known.sum(0) > 1), chances[:, 1], chances[:, 2])
 
 
 def passing_in_photo(pictures: Sequence[Picture], chances: Chances) -> np.ndarray:
@@ -82,11 +85,11 @@ def _model() -> "InConDiffJudgeModel":
     return InConDiffJudgeModel.from_pretrained(BUNDLED_JUDGE, dtype=torch.float32)
 
 
-def _ask(frames: np.ndarray, known: np.ndarray, clipped: np.ndarray, same_spot: np.ndarray) -> np.ndarray:
-    """The chances (N, 2, H, W), always in float32 on the processor, so that machines agree on a mask."""
+def _ask(frames: np.ndarray, *flags: np.ndarray) -> np.ndarray:
+    """The chances (N, 3, H, W), always in float32 on the processor, so that machines agree on a mask."""
     import torch
 
-    arrays = np.ascontiguousarray(frames.transpose(0, 3, 1, 2)), known, clipped, same_spot
+    arrays = np.ascontiguousarray(frames.transpose(0, 3, 1, 2)), *flags
     with torch.inference_mode(), torch.autocast("cpu", enabled=False):
         return _model()(*(torch.from_numpy(array)[None] for array in arrays))[0].sigmoid().numpy()
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -59,7 +59,12 @@ class Scene:
     @cached_property
     def seen_through(self) -> Sighting:
         """What the judge says with the views aligned on the scene behind any fence."""
-        return see_through(self)
+        return see_through(self, self.aligned(np.zeros(self.shape, bool)))
+
+    def without_obstructions(self) -> "Scene":
+        """The scene with each view's obstructions ignored."""
+        found = self.seen_through.in_views
+        return replace(self, views=[view.without(found.get(number)) for number, view in enumerate(self.views)])
 
     def aligned(self, hole: np.ndarray, pixels: int = WORKING_PIXELS) -> Aligned:
         """The views that are worth it for a `hole`, aligned by what lies around it at an area of `pixels`.

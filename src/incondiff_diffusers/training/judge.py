@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 _LOG_STEPS = 200
 _MISS_WEIGHT = 1.5
 """What a missed pixel of a thing costs, where a false alarm costs 1."""
+_ATTACHED_WEIGHT = 2
+"""Shadows and canes are small beside what passes, so their verdict counts more."""
 _DECAY_SHARE = 0.4
 """The learning rate falls to 0 over this share of the steps, in which faint things join the examples too."""
 _CARD = """\
@@ -110,13 +112,14 @@ def train_judge(given: Namespace) -> list[float]:
 
 
 def judge_loss(model: torch.nn.Module, batch: JudgeBatch) -> torch.Tensor:
-    """The cross-entropy of both verdicts, wherever a frame can be compared with another."""
-    logits = model(batch.frames, batch.known, batch.clipped, batch.same_spot).float()
+    """The cross-entropy of the verdicts. What passes counts only where a frame can be compared with another."""
+    logits = model(batch.frames, batch.known, batch.clipped, batch.same_spot, batch.outlined).float()
     compared = batch.known & (batch.known.sum(1, keepdim=True) > 1)
+    counts = torch.stack([compared, batch.known, _ATTACHED_WEIGHT * (batch.known & ~batch.outlined)], 2)
     truth = batch.truth.float()
     # By area alone, a few large things would outweigh all the small ones.
-    balance = (1 + 20 * truth.mean((1, 2, 3, 4), keepdim=True)).rsqrt()
-    weight = balance * compared[:, :, None] * (1 + (_MISS_WEIGHT - 1) * truth)
+    balance = (1 + 20 * truth[:, :, :2].mean((1, 2, 3, 4), keepdim=True)).rsqrt()
+    weight = balance * counts * (1 + (_MISS_WEIGHT - 1) * truth)
     return F.binary_cross_entropy_with_logits(logits, truth, weight)
 
 

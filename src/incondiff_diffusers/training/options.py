@@ -38,7 +38,7 @@ JUDGE_PRESET = "judge"
 JUDGE_SETTINGS = {
     "resolution": 128,
     "seed": 0,
-    "aligned_scenes": 200,
+    "aligned_scenes": 250,
     "train_batch_size": 16,
     "learning_rate": 5e-4,
     "lr_warmup_steps": 100,

@@ -19,7 +19,8 @@ class Canvas:
         frames: (N, side, side, 3) float32.
         known: (N, side, side): where each frame shows anything.
         same_spot: (N,): which frames are said to be from the first one's spot.
-        truth: (N, 2, side, side): where each frame shows each of the judge's `VERDICTS`.
+        outlined: (N, side, side): the outlines that the judge is given.
+        truth: (N, 3, side, side): where each frame shows each of the judge's `VERDICTS`.
         is_subtle: Whether the frames are a clean burst, in which things look much like the ground.
     """
 
@@ -32,6 +33,7 @@ class Canvas:
         self.frames = np.zeros((count, side, side, 3), np.float32)
         self.known = np.ones((count, side, side), bool)
         self.same_spot = np.ones(count, bool)
+        self.outlined = np.zeros_like(self.known)
         self.is_subtle = False
         self.truth = np.zeros((count, len(VERDICTS), side, side), bool)
 
@@ -51,14 +53,14 @@ class Canvas:
     def moved(self, layer: np.ndarray, affine: Sequence | np.ndarray) -> np.ndarray:
         return cv2.warpAffine(layer, np.array(affine, np.float32), (self.side, self.side))
 
-    def cover(self, index: int, colours: np.ndarray, share: np.ndarray, verdict: str | None) -> None:
-        """Lay `colours` over a frame by this `share` (H, W). Without a `verdict`, they belong to the background."""
+    def cover(self, index: int, colours: np.ndarray, share: np.ndarray, verdicts: Sequence[str]) -> None:
+        """Lay `colours` over a frame by this `share` (H, W). Without `verdicts`, they belong to the background."""
         self.frames[index] = cv2.blendLinear(colours, self.frames[index], share, 1 - share)
         self.truth[index] &= share < 0.9
-        if verdict:
+        for verdict in verdicts:
             self.truth[index, VERDICTS.index(verdict)] |= share > 2 * _FAINTEST
 
-    def darken(self, index: int, shade: np.ndarray, tint: np.ndarray, verdict: str | None) -> None:
+    def darken(self, index: int, shade: np.ndarray, tint: np.ndarray, verdicts: Sequence[str]) -> None:
         self.frames[index] *= cv2.merge([1 - float(channel) * shade for channel in tint])
-        if verdict:
+        for verdict in verdicts:
             self.truth[index, VERDICTS.index(verdict)] |= shade > _FAINTEST

@@ -7,30 +7,35 @@ import cv2
 import numpy as np
 import torch
 
-from ...base.fields import blur, channel_mean, reduced, resize, sample, weighted
+from ...base.fields import blur, channel_mean, lookup, reduced, resize, sample, weighted
+from ...model.judge import VERDICTS
 from ..augment import camera_flaws
 from .canvas import Canvas
+from .fences import add_fence
 from .stacks import Stack
-from .things import add_fence, add_things
+from .things import add_sunlit_figure, add_things
 
 _FRAME_COUNTS = 2, 4, 3, 5, 2, 3, 4, 6
 """The batches take these in turn."""
-_ALIGNED_SHARE = 0.42
+_ALIGNED_SHARE = 0.55
 """The odds of a scene that the product aligned. The others are one photo, disturbed a little for each frame."""
-_FENCE_SHARE = 0.17
+_FENCE_SHARE = 0.13
 _RAILING_SHARE = 0.04
 """The odds of a fence that is a part of the scene."""
+_SUNLIT_SHARE = 0.3
+"""The odds that the things of an example are one outlined figure, its shadow and few others."""
 _SUBTLE_SHARE = 0.35
 """The odds of a clean burst with faint things, once those have begun."""
 
 
 class JudgeBatch(NamedTuple):
-    """The arguments of `InConDiffJudgeModel`, and the `truth` (B, N, 2, H, W) about them."""
+    """The arguments of `InConDiffJudgeModel`, and the `truth` (B, N, 3, H, W) about them."""
 
     frames: torch.Tensor
     known: torch.Tensor
     clipped: torch.Tensor
     same_spot: torch.Tensor
+    outlined: torch.Tensor
     truth: torch.Tensor
 
 
@@ -73,19 +78,22 @@ class JudgeBatches(torch.utils.data.Dataset):
             _crop_stack(canvas, stacks[rng.integers(len(stacks))])
         else:
             _disturb_photo(canvas)
-        fence = rng.random()
-        if fence > _FENCE_SHARE or rng.random() < 0.3:
-            add_things(canvas)
+        _misplace_views(canvas)
+        is_fenced = canvas.truth.any()
+        fence = 1 if is_fenced else rng.random()
+        if (fence > _FENCE_SHARE and not is_fenced) or rng.random() < 0.2:
+            (add_sunlit_figure if rng.random() < _SUNLIT_SHARE else add_things)(canvas)
         if fence < _FENCE_SHARE + _RAILING_SHARE:
             add_fence(canvas, is_in_front=fence < _FENCE_SHARE)
         _hide_parts(canvas)
         clipped = np.array([_photograph(canvas, index) for index in range(count)])
-        return canvas.frames, canvas.known, clipped, canvas.same_spot, canvas.truth
+        return canvas.frames, canvas.known, clipped, canvas.same_spot, canvas.outlined, canvas.truth
 
 
 def _shrunk(picture: np.ndarray, factor: float, least_side: int) -> np.ndarray:
     """The picture reduced by this `factor`, but with no side shorter than the least."""
-    return resize(picture, reduced(picture.shape, min(factor, min(picture.shape[:2]) / least_side)))
+    shape = reduced(picture.shape, min(factor, min(picture.shape[:2]) / least_side))
+    return cv2.merge([resize(channel, shape) for channel in cv2.split(picture)])
 
 
 def _crop_stack(canvas: Canvas, stack: Stack) -> None:
@@ -98,6 +106,7 @@ def _crop_stack(canvas: Canvas, stack: Stack) -> None:
         crops = crops[:, :, ::-1]
     canvas.frames[:] = crops[..., :3]
     canvas.known[:] = crops[..., 3] == 255
+    canvas.truth[:, VERDICTS.index("obstruction")] = crops[..., 4] > 60
     canvas.same_spot[:] = same_spot[chosen]
 
 
@@ -129,9 +138,27 @@ def _disturb_photo(canvas: Canvas) -> None:
         canvas.frames[index] = frame
 
 
-def _hide_parts(canvas: Canvas) -> None:
-    """A view ends somewhere, and a photo has holes."""
+def _misplace_views(canvas: Canvas) -> None:
+    """A view from far aside may be laid over the wrong place."""
     rng = canvas.rng
+    for index in np.flatnonzero(~canvas.same_spot):
+        if rng.random() < 0.12:
+            shift = rng.normal(0, 12, 2).astype(np.float32) + float(rng.uniform(0, 10)) * canvas.noise(3, 2)
+            places = canvas.grid + shift
+            canvas.frames[index] = sample(canvas.frames[index], places)
+            canvas.known[index] = lookup(canvas.known[index], places)
+            canvas.truth[index] = [lookup(truth, places) for truth in canvas.truth[index]]
+
+
+def _hide_parts(canvas: Canvas) -> None:
+    """A view ends somewhere, and a photo has holes. A mask may hide a thing, or nothing but the ground."""
+    rng = canvas.rng
+    if rng.random() < 0.08:
+        canvas.outlined[0] |= canvas.noise(rng.choice([3, 6])) > rng.uniform(0.8, 1.5)
+    if rng.random() < 0.25:
+        canvas.known[0] &= ~canvas.outlined[0]
+    if rng.random() < 0.06:  # No view reaches this far.
+        canvas.known[1:] &= canvas.noise(2) < rng.uniform(0, 0.6)
     for index in range(canvas.count):
         if rng.random() < (0.1 if index else 0.18):
             canvas.known[index] &= canvas.noise(rng.choice([2, 2, 4])) < rng.uniform(0, 0.8)

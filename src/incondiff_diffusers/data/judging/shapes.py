@@ -13,6 +13,7 @@ class Part(NamedTuple):
     thickness: float
     """Of the line. 0 fills the polygon."""
     colour: np.ndarray
+    is_carried: bool = False
 
 
 Drawing = list[Part]
@@ -20,6 +21,8 @@ Drawing = list[Part]
 
 def any_colour(rng: np.random.Generator) -> np.ndarray:
     """Mostly dull, and often dark, as clothes and cars are."""
+    if rng.random() < 0.06:
+        return rng.choice([10.0, 130, 245], 3, p=[0.45, 0.1, 0.45]) + rng.uniform(-10, 10, 3)
     tint = 1 + rng.normal(0, 0.5 if rng.random() < 0.3 else 0.08, 3)
     return ((10 + 245 * rng.random() ** 1.7) * tint).clip(0, 255)
 
@@ -51,11 +54,11 @@ def person(rng: np.random.Generator, palette: np.ndarray, pose: np.random.Genera
         parts.append(_line([hand, hand], 0.045, skin))
     parts.append(_line([(lean, 0.87), (lean, 0.92)], 0.1, skin))
     parts.append(_line([(lean - 0.01, 0.94), (lean, 0.945)], 0.11, shoes * 0.6))
-    return parts + _belongings(rng, np.array(hand), extra)
+    return parts + [part._replace(is_carried=True) for part in _belongings(rng, np.array(hand), extra)]
 
 
 def _belongings(rng: np.random.Generator, hand: np.ndarray, colour: np.ndarray) -> Drawing:
-    kind = rng.integers(9)
+    kind = rng.integers(10)
     ground = np.array([hand[0] + rng.uniform(0.02, 0.35), 0])
     if kind == 0:  # A cane.
         return [_line([hand, ground], rng.uniform(0.008, 0.025), colour)]
@@ -68,9 +71,14 @@ def _belongings(rng: np.random.Generator, hand: np.ndarray, colour: np.ndarray) 
     if kind == 4:  # A cart or a suitcase.
         body = _box(ground + np.array([0.1, 0.22]), rng.uniform(0.08, 0.2, 2))
         return [_line([hand, ground], 0.015, colour), Part(body, 0, colour)]
-    if kind == 5:  # A bicycle.
+    if kind == 5:  # A racket, a sign or a flag, held out.
+        tip = hand + np.array([rng.uniform(0.1, 0.45), rng.uniform(-0.2, 0.6)])
+        head = Part(_oval(tip, rng.uniform(0.04, 0.12, 2)), rng.choice([0, 0.015]), colour)
+        return [_line([hand, tip], 0.015, colour), head]
+    if kind == 6:  # A bicycle.
         wheels = [Part(_oval((x, 0.19), (0.19, 0.19)), 0.02, 0.3 * colour) for x in (-0.3, 0.3)]
-        return [*wheels, _line([(-0.3, 0.19), (-0.1, 0.5), (0, 0.19), (0.22, 0.55), (0.3, 0.19)], 0.02, colour)]
+        spokes = [_line([wheel.points[end], wheel.points[end + 8]], 0.002, colour) for wheel in wheels for end in (1, 4, 6)]
+        return [*wheels, *spokes, _line([(-0.3, 0.19), (-0.1, 0.5), (0, 0.19), (0.22, 0.55), (0.3, 0.19)], 0.02, colour)]
     return []
 
 
@@ -104,7 +112,7 @@ def lump(rng: np.random.Generator, palette: np.ndarray) -> Drawing:
 def painted(drawing: Drawing, feet: np.ndarray, scale: np.ndarray, side: int) -> np.ndarray:
     """(side, side, 4) uint8: the drawing's colours times its cover, and that cover. `scale` is its size in x and y."""
     canvas = np.zeros((side, side, 4), np.uint8)
-    for points, thickness, colour in drawing:
+    for points, thickness, colour, _ in drawing:
         quarters = (4 * (feet + points * scale * (1, -1))).astype(np.int32)
         paint = (*colour.tolist(), 255)
         if thickness:

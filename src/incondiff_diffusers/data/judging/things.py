@@ -1,11 +1,11 @@
-"""Put things into aligned frames: passers-by with their shadows, things that stay, and fences."""
+"""Put things into aligned frames: passers-by with their shadows, and things that stay."""
 
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from ...base.fields import blur, channel_mean, sample, weighted
+from ...base.fields import blur, channel_mean, dilate, sample, weighted
 from . import shapes
 from .canvas import Canvas
 
@@ -23,23 +23,29 @@ class Light(NamedTuple):
 
     @classmethod
     def draw(cls, rng: np.random.Generator) -> "Light":
-        tip = np.array([rng.normal(0, 0.8), rng.choice([-1, 1]) * rng.uniform(0.06, 0.45)])
-        depth = rng.uniform(0.12, 0.72) if rng.random() < 0.55 else 0
+        tip = np.array([rng.normal(0, 1), rng.choice([-1, 1]) * (0.04 + 0.6 * rng.random() ** 2)])
+        depth = rng.uniform(0.12, 0.72) if rng.random() < 0.62 else 0
         contact = rng.uniform(0.1, 0.55) if rng.random() < 0.5 else 0
         gloss = rng.uniform(0.15, 0.6) if rng.random() < 0.12 else 0
         return cls(tip, depth, contact, gloss, 1 + rng.uniform(0, 0.13) * np.array([1, 0, -1]))
 
 
 class Thing:
-    """One thing of about this `height`, which looks the same in every frame that it is put in."""
+    """One thing of about this `height`, which looks the same in every frame that it is put in.
 
-    def __init__(self, canvas: Canvas, height: float) -> None:
+    If it `is_outlined`, the judge gets a detector's outline of it.
+    """
+
+    def __init__(self, canvas: Canvas, height: float, is_outlined: bool) -> None:
         rng = canvas.rng
         self.canvas = canvas
+        self.is_outlined = is_outlined
         self.kind = rng.choice(3, p=[0.6, 0.13, 0.27])
         self.height = height * np.exp(rng.normal(0, 0.25))
         self.scale = self.height * np.array([rng.choice([-1, 1]) * rng.uniform(0.8, 1.2), 1])
         self.feet = rng.uniform(0, canvas.side, 2) + self.height * np.array([rng.normal(0, 0.1), rng.uniform(0, 0.8)])
+        if is_outlined and rng.random() < 0.6:  # Most happens around its feet.
+            self.feet = canvas.side * rng.uniform((0.1, 0.4), 0.9)
         self.seed = int(rng.integers(2**32))
         self.palette = np.array([shapes.any_colour(rng) for _ in range(4)])
         if rng.random() < 0.2:  # Much like the ground.
@@ -57,21 +63,23 @@ class Thing:
         else:
             folds = np.log(channel_mean(texture) + 20)
             shading = rng.uniform(0, 0.2) * canvas.noise(int(np.clip(5 * canvas.side / self.height, 2, 48)))
-            self.surface = np.exp(rng.uniform(0.1, 0.9) * (folds - folds.mean()) + shading)
+            self.surface = np.exp((rng.uniform(0.1, 0.9) * (folds - folds.mean()) + shading) * float(rng.random() < 0.92))
         self.bends = 0.01 * self.height * canvas.noise(int(np.clip(10 * canvas.side / self.height, 3, 48)), 2)
         self.softness = 0.3 + rng.exponential(0.25) * (4 if rng.random() < 0.1 else 1)
 
-    def put(self, index: int, offset: np.ndarray, pose: int, light: Light, verdict: str | None) -> None:
+    def put(self, index: int, offset: np.ndarray, pose: int, light: Light, passes: bool) -> None:
         canvas = self.canvas
         drawing = self._drawing(pose)
         feet = self.feet + offset
-        self._shade(index, drawing, feet, light, verdict)
+        traces = ["passing", "attached"] * passes
+        canvas.darken(index, self._shade(drawing, feet, light), light.tint, traces)
         layer = shapes.painted(drawing, feet, self.scale, canvas.side)
         if not layer.any():
             return
         places = cv2.subtract(canvas.grid, (*offset.tolist(), 0, 0))  # type: ignore[call-overload]
         bends, surface = (_mirrored(field, places) for field in (self.bends, self.surface))
-        layer = blur(sample(layer, canvas.grid + bends.astype(np.float32)).astype(np.float32), self.softness)
+        bent = canvas.grid + bends.astype(np.float32)
+        layer = blur(sample(layer, bent).astype(np.float32), self.softness)
         share = layer[..., 3] / 255
         if self.is_cut_out:
             colours = surface
@@ -81,8 +89,26 @@ class Thing:
             flip = [[1, 0, 0], [0, -1, 2 * feet[1]]]
             fading = np.exp(-np.abs(canvas.grid[..., 1] - float(feet[1])) / float(self.height))
             mirrored = blur(canvas.moved(share, flip), 0.5 + 0.02 * self.height) * fading * light.gloss
-            canvas.cover(index, blur(canvas.moved(colours, flip), 1), mirrored, verdict)
-        canvas.cover(index, colours, share, verdict)
+            canvas.cover(index, blur(canvas.moved(colours, flip), 1), mirrored, traces)
+        is_outlined = self.is_outlined and (index == 0 or canvas.rng.random() < 0.4)
+        canvas.cover(index, colours, share, traces if is_outlined else ["passing"] * passes)
+        if is_outlined:
+            canvas.outlined[index] |= self._outline(drawing, feet, bent)
+
+    def _outline(self, drawing: shapes.Drawing, feet: np.ndarray, bent: np.ndarray) -> np.ndarray:
+        """As a detector draws it: a little wide, mostly without what is carried, and at times without a part."""
+        canvas = self.canvas
+        rng = canvas.rng
+        if rng.random() < 0.8:
+            drawing = [part for part in drawing if not part.is_carried]
+        body = sample(shapes.painted(drawing, feet, self.scale, canvas.side), bent)[..., 3] > 127
+        fault = rng.random()
+        if fault < 0.2:
+            ragged = canvas.grid[..., 1] + 0.03 * self.height * canvas.noise(12)
+            body &= ragged < feet[1] - rng.uniform(0.03, 0.5) * self.height
+        elif fault < 0.35:
+            body &= canvas.noise(int(np.clip(4 * canvas.side / self.height, 2, 32))) < 0.7
+        return dilate(body, int(rng.integers(1, 3 + self.height // 50)))
 
     def _drawing(self, pose: int) -> shapes.Drawing:
         rng = np.random.default_rng(self.seed)
@@ -90,7 +116,7 @@ class Thing:
             return shapes.person(rng, self.palette, np.random.default_rng([self.seed, pose]))
         return (shapes.vehicle if self.kind == 1 else shapes.lump)(rng, self.palette)
 
-    def _shade(self, index: int, drawing: shapes.Drawing, feet: np.ndarray, light: Light, verdict: str | None) -> None:
+    def _shade(self, drawing: shapes.Drawing, feet: np.ndarray, light: Light) -> np.ndarray:
         canvas = self.canvas
         shade = np.zeros((canvas.side, canvas.side), np.float32)
         if light.depth:
@@ -100,12 +126,13 @@ class Thing:
             linear = np.array([[self.scale[0], -light.tip[0] * self.height], [0, -light.tip[1] * self.height]])
             linear /= 0.6 * half
             cast = canvas.moved(upright.astype(np.float32), np.c_[linear, feet - linear @ (half / 2, half - 1)])
+            cast = cv2.dilate(cast, np.ones((1 + int(0.005 * (self.seed % 7) * self.height), 1)))  # A body has depth.
             shade = blur(cast, 0.4 + 0.03 * self.height * (self.seed % 100 / 100) ** 2) * np.float32(light.depth / 255)
         if light.contact:
             across = (canvas.grid[..., 0] - float(feet[0])) / float(self.height * (1.1 if self.kind == 1 else 0.27))
             down = (canvas.grid[..., 1] - float(feet[1])) / float(self.height * 0.07)
             shade = np.maximum(shade, light.contact / (1 + (across**2 + down**2) ** 2))
-        canvas.darken(index, shade, light.tint, verdict)
+        return shade
 
 
 def add_things(canvas: Canvas) -> None:
@@ -113,12 +140,29 @@ def add_things(canvas: Canvas) -> None:
     rng = canvas.rng
     light = Light.draw(rng)
     height = float(np.exp(rng.uniform(np.log(9), np.log(220))))
+    outlined_share = rng.choice([0, 0.6, 1], p=[0.5, 0.3, 0.2])
+    if outlined_share and rng.random() < 0.6:
+        height = rng.uniform(40, 130)
     crowding = rng.exponential(1) * np.clip(45 / height, 0.6, 2)
     passing = min(rng.poisson(crowding * (0.6 + 0.4 * canvas.count)) + (rng.random() < 0.6), 14)
     staying = rng.poisson(0.45)
     for stays in rng.permutation([False] * passing + [True] * staying):
-        thing = Thing(canvas, height)
+        thing = Thing(canvas, height, rng.random() < outlined_share * (0.4 if stays else 1))
         (_stay if stays else _pass)(thing, light)
+
+
+def add_sunlit_figure(canvas: Canvas) -> None:
+    """An outlined passer-by in the photo, with most of its shadow in the frame."""
+    rng = canvas.rng
+    reach = rng.choice([-1, 1]) * rng.uniform(0.2, 2.2)
+    fall = rng.choice([-1, 1], p=[0.4, 0.6]) * (0.05 + 0.45 * rng.random() ** 2)
+    light = Light.draw(rng)._replace(tip=np.array([reach, fall]), depth=rng.uniform(0.2, 0.75), gloss=0)
+    light = light._replace(contact=light.contact * (rng.random() < 0.3))
+    thing = Thing(canvas, rng.uniform(35, 100), is_outlined=True)
+    thing.feet = canvas.side * rng.uniform((0.35, 0.55), (0.65, 0.85)) - (0.3 * canvas.side * np.tanh(reach), 0)
+    thing.put(0, np.zeros(2), 0, light, True)
+    for _ in range(rng.poisson(0.5)):
+        (_stay if rng.random() < 0.4 else _pass)(Thing(canvas, thing.height, is_outlined=False), light)
 
 
 def _stay(thing: Thing, light: Light) -> None:
@@ -128,63 +172,26 @@ def _stay(thing: Thing, light: Light) -> None:
     parallax = min(rng.exponential(0.03) * thing.height, 6) * np.array([1, 0.3])
     for index in range(canvas.count):
         spread = 0.3 if canvas.same_spot[index] else 0.3 + parallax
-        thing.put(index, spread * rng.normal(0, 1, 2), 0, light, None)
+        thing.put(index, spread * rng.normal(0, 1, 2), 0, light, False)
 
 
 def _pass(thing: Thing, light: Light) -> None:
     canvas = thing.canvas
     rng = canvas.rng
     frames = rng.permutation(canvas.count)
+    if thing.is_outlined and rng.random() < 0.5:
+        frames = np.r_[0, frames[frames > 0]]
     habit = rng.random()
     if habit < 0.62:
-        thing.put(frames[0], np.zeros(2), 0, light, "passing")
+        thing.put(frames[0], np.zeros(2), 0, light, True)
     elif habit < 0.8:  # It lingers, but at least one frame sees behind it.
         fidget = rng.exponential(0.015) * thing.height
         for index in frames[: min(1 + rng.geometric(0.65), canvas.count - 1)]:
-            thing.put(index, fidget * rng.normal(0, [1, 0.3]), index if fidget > 1 else 0, light, "passing")
+            thing.put(index, fidget * rng.normal(0, [1, 0.3]), index if fidget > 1 else 0, light, True)
     else:
         step = thing.height * rng.choice([-1, 1]) * np.array([rng.uniform(0.15, 0.8), rng.normal(0, 0.05)])
         for order, index in enumerate(frames):
-            thing.put(index, (order - canvas.count // 2) * step, index, light, "passing")
-
-
-def add_fence(canvas: Canvas, is_in_front: bool) -> None:
-    """A mesh, bars or cables. One that is not in front lies where the views are aligned, and is background."""
-    rng = canvas.rng
-    kind = rng.choice(["mesh", "bars", "cables"], p=[0.5, 0.15, 0.35])
-    period = np.exp(rng.uniform(np.log(14), np.log(140)))
-    radius = max(0.35, period * np.exp(rng.uniform(np.log(0.014), np.log(0.11))))
-    angle = rng.choice([0, np.pi / 4, rng.uniform(0, np.pi)]) + rng.normal(0, 0.05)
-    strands = [(angle, period)]
-    if kind == "mesh":
-        strands.append((angle + np.pi / 2 + rng.normal(0, 0.15), period * rng.choice([1, rng.uniform(1, 3)])))
-    elif kind == "cables":
-        radius = min(radius, 5)
-        strands = [(rng.normal(np.pi / 2, 0.5), rng.uniform(70, 220)) for _ in range(rng.integers(1, 4))]
-    colour = shapes.any_colour(rng).astype(np.float32)
-    bends = rng.exponential(0.02 * period) * canvas.noise(rng.choice([3, 6]), 2)
-    glints = np.exp(rng.uniform(0, 0.3) * canvas.noise(24) + rng.uniform(0, 0.25) * canvas.noise(4))
-    swelling = float(radius) * np.exp(float(rng.exponential(0.12)) * canvas.noise(10))  # Knots and joints.
-    slant = float(rng.normal(0, 0.35))
-    roundness = float(rng.uniform(0, 0.7))
-    softness = 0.3 + rng.exponential(0.25) * (1 + radius)
-    travel = rng.uniform(0.3, 2) * period * np.array([1, rng.choice([0.15, 1])]) if is_in_front else np.full(2, 0.4)
-    start = rng.uniform(0, 200, 2)
-    for index in range(canvas.count):
-        offset = travel * rng.normal(0, 1, 2)
-        places = cv2.add(canvas.grid + bends, (*(start + offset).tolist(), 0, 0))  # type: ignore[call-overload]
-        share = np.zeros((canvas.side, canvas.side), np.float32)
-        relief = np.zeros_like(share)
-        for direction, spacing in strands:
-            direction += rng.normal(0, 0.02) * is_in_front
-            phase = cv2.transform(places, np.array([[np.cos(direction), np.sin(direction)]]) / spacing)
-            across = (phase - np.round(phase)) * float(spacing)
-            strand = (swelling + 0.5 - np.abs(across)).clip(0, 1)
-            relief = np.where(strand > share, across / (swelling + 0.5), relief)
-            share = np.maximum(share, strand)
-        shine = glints * np.exp(slant * relief + roundness * (0.5 - 1.5 * relief**2))
-        colours = cv2.merge([channel * shine for channel in colour])
-        canvas.cover(index, colours, blur(share, softness), "obstruction" if is_in_front else None)
+            thing.put(index, (order - canvas.count // 2) * step, index, light, True)
 
 
 def _mirrored(field: np.ndarray, places: np.ndarray) -> np.ndarray:
