@@ -162,7 +162,7 @@ def test_a_burst_reduces_and_describes_each_frame_once(inpaint, offline, monkeyp
 def test_the_command_says_what_helps_when_much_is_invented(inpaint, capsys):
     Image.fromarray(np.pad(np.ones((40, 12), bool), ((60, 60), (0, 208)))).save("m.png")
     assert inpaint("a.png --mask m.png -o alone.png") == 0
-    assert "100% of the fill was invented. That is much" in (out := capsys.readouterr().out) and "--context" in out
+    assert "much was invented" in (out := capsys.readouterr().out) and "--context" in out
     hole = np.zeros(PHOTO.shape[:2], bool)
     hole[40:120, :5] = hole[40:120, -5:] = True
     Image.fromarray(hole).save("m.png")

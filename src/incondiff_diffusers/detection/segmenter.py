@@ -48,7 +48,7 @@ class Segmenter:
 
     def find(self, rgb: ImageLike, classes: str | Sequence[str]) -> list[Found]:
         """Each object of these classes."""
-        return list(self._model(read_photo(rgb).rgb, self.resolve(classes)))
+        return list(self._model(read_photo(rgb).developed, self.resolve(classes)))
 
     def glance(self, rgb: np.ndarray, classes: Sequence[str]) -> list[Glimpse]:
         """The clear things in a small picture, of those `classes` that the model has."""
@@ -69,5 +69,5 @@ class Segmenter:
 
     def mask(self, rgb: ImageLike, classes: str | Sequence[str], generous: bool = False) -> np.ndarray:
         """(H, W) bool, grown to leave no halo. A `generous` one, for a view, is wider and takes doubtful things too."""
-        rgb = read_photo(rgb).rgb
+        rgb = read_photo(rgb).developed
         return paint(self.find(rgb, classes), rgb.shape, generous)
