@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ..base.fields import correlation, dilate, grey, length, opened, pixel_grid, project, touched
-from .layers import AlignedView, Layer, warp_layer
+from .layers import AlignedView, warp_layer
 from .sparse import MIN_INLIERS
 from .stereo import MIN_CORRELATION, WINDOW
 from .view import WORKING_PIXELS, View, working_shape

@@ -63,8 +63,9 @@ def see_through(scene: "Scene", aligned: "Aligned", hole: np.ndarray | None = No
     return Sighting(chances, in_views)
 
 
-_GLANCE=0.35
-_LINES=True
+_GLANCE = 0.35
+_LINES = True
+
 
 def _clarity(chances: np.ndarray) -> float:
     """The share of its marks that the judge is sure of. Views that are out of line make it mark faintly."""

@@ -86,6 +86,7 @@ class JudgeBatches(torch.utils.data.Dataset):
         if fence < _FENCE_SHARE + _RAILING_SHARE:
             add_fence(canvas, is_in_front=fence < _FENCE_SHARE)
         _hide_parts(canvas)
+        _drain_colours(canvas)
         clipped = np.array([_photograph(canvas, index) for index in range(count)])
         return canvas.frames, canvas.known, clipped, canvas.same_spot, canvas.outlined, canvas.truth
 
@@ -164,6 +165,14 @@ def _hide_parts(canvas: Canvas) -> None:
             canvas.known[index] &= canvas.noise(rng.choice([2, 2, 4])) < rng.uniform(0, 0.8)
 
 
+def _drain_colours(canvas: Canvas) -> None:
+    """Some frames are black and white, and at times all the views are."""
+    is_grey = canvas.rng.random(canvas.count) < 0.03
+    is_grey[1:] |= canvas.rng.random() < 0.03
+    for index in np.flatnonzero(is_grey):
+        canvas.frames[index] = cv2.cvtColor(canvas.frames[index], cv2.COLOR_RGB2GRAY)[..., None]
+
+
 def _photograph(canvas: Canvas, index: int) -> np.ndarray:
     """Give a frame another exposure, lens and sensor, as far as matching its light leaves. Return where it clips."""
     rng = canvas.rng
@@ -171,8 +180,6 @@ def _photograph(canvas: Canvas, index: int) -> np.ndarray:
     if canvas.is_subtle:
         spread /= 3
     frame = canvas.frames[index]
-    if rng.random() < 0.04:
-        frame = cv2.cvtColor(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     gain = np.exp(rng.normal(0, spread) + rng.normal(0, spread / 3, 3))
     contrast = np.exp(rng.normal(0, spread))
     frame = cv2.transform(frame, np.c_[np.diag(gain * contrast), gain * (1 - contrast) * 80])

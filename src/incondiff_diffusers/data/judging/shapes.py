@@ -77,8 +77,14 @@ def _belongings(rng: np.random.Generator, hand: np.ndarray, colour: np.ndarray) 
         return [_line([hand, tip], 0.015, colour), head]
     if kind == 6:  # A bicycle.
         wheels = [Part(_oval((x, 0.19), (0.19, 0.19)), 0.02, 0.3 * colour) for x in (-0.3, 0.3)]
-        spokes = [_line([wheel.points[end], wheel.points[end + 8]], 0.002, colour) for wheel in wheels for end in (1, 4, 6)]
-        return [*wheels, *spokes, _line([(-0.3, 0.19), (-0.1, 0.5), (0, 0.19), (0.22, 0.55), (0.3, 0.19)], 0.02, colour)]
+        spokes = [
+            _line([wheel.points[end], wheel.points[end + 8]], 0.002, colour) for wheel in wheels for end in (1, 4, 6)
+        ]
+        return [
+            *wheels,
+            *spokes,
+            _line([(-0.3, 0.19), (-0.1, 0.5), (0, 0.19), (0.22, 0.55), (0.3, 0.19)], 0.02, colour),
+        ]
     return []
 
 
@@ -107,6 +113,18 @@ def lump(rng: np.random.Generator, palette: np.ndarray) -> Drawing:
         outline = _box(centre, radii) if rng.random() < 0.4 else _oval(centre, radii) + rng.normal(0, 0.025, (17, 2))
         parts.append(Part(outline, 0, colour))
     return parts
+
+
+def load(rng: np.random.Generator, drawing: Drawing) -> Part:
+    """A box or a bundle of any colour, against one side of a `drawing`."""
+    radii = np.exp(rng.uniform(np.log(0.05), np.log(0.17), 2))
+    height = rng.uniform(0.15, 0.8)
+    side = rng.choice([-1, 1])
+    points = np.concatenate([part.points for part in drawing if not part.is_carried])
+    edge = np.quantile(side * points[:, 0], 0.9)
+    centre = side * (edge + rng.uniform(0.4, 1) * radii[0]), height
+    outline = _box(centre, radii) if rng.random() < 0.6 else _oval(centre, radii)
+    return Part(outline, 0, any_colour(rng) if rng.random() < 0.6 else rng.uniform(0, 255, 3), is_carried=True)
 
 
 def painted(drawing: Drawing, feet: np.ndarray, scale: np.ndarray, side: int) -> np.ndarray:

@@ -63,7 +63,9 @@ class Thing:
         else:
             folds = np.log(channel_mean(texture) + 20)
             shading = rng.uniform(0, 0.2) * canvas.noise(int(np.clip(5 * canvas.side / self.height, 2, 48)))
-            self.surface = np.exp((rng.uniform(0.1, 0.9) * (folds - folds.mean()) + shading) * float(rng.random() < 0.92))
+            self.surface = np.exp(
+                (rng.uniform(0.1, 0.9) * (folds - folds.mean()) + shading) * float(rng.random() < 0.92)
+            )
         self.bends = 0.01 * self.height * canvas.noise(int(np.clip(10 * canvas.side / self.height, 3, 48)), 2)
         self.softness = 0.3 + rng.exponential(0.25) * (4 if rng.random() < 0.1 else 1)
 
@@ -95,6 +97,11 @@ class Thing:
         if is_outlined:
             canvas.outlined[index] |= self._outline(drawing, feet, bent)
 
+    def cast_shadow(self, index: int, offset: np.ndarray, light: Light) -> None:
+        """Put in its passing shadow alone."""
+        shade = self._shade(self._drawing(index), self.feet + offset, light)
+        self.canvas.darken(index, shade, light.tint, ["passing", "attached"])
+
     def _outline(self, drawing: shapes.Drawing, feet: np.ndarray, bent: np.ndarray) -> np.ndarray:
         """As a detector draws it: a little wide, mostly without what is carried, and at times without a part."""
         canvas = self.canvas
@@ -113,8 +120,12 @@ class Thing:
     def _drawing(self, pose: int) -> shapes.Drawing:
         rng = np.random.default_rng(self.seed)
         if self.kind == 0:
-            return shapes.person(rng, self.palette, np.random.default_rng([self.seed, pose]))
-        return (shapes.vehicle if self.kind == 1 else shapes.lump)(rng, self.palette)
+            drawing = shapes.person(rng, self.palette, np.random.default_rng([self.seed, pose]))
+        else:
+            drawing = (shapes.vehicle if self.kind == 1 else shapes.lump)(rng, self.palette)
+        if self.is_outlined and rng.random() < 0.35:
+            drawing.append(shapes.load(rng, drawing))
+        return drawing
 
     def _shade(self, drawing: shapes.Drawing, feet: np.ndarray, light: Light) -> np.ndarray:
         canvas = self.canvas
@@ -158,9 +169,14 @@ def add_sunlit_figure(canvas: Canvas) -> None:
     fall = rng.choice([-1, 1], p=[0.4, 0.6]) * (0.05 + 0.45 * rng.random() ** 2)
     light = Light.draw(rng)._replace(tip=np.array([reach, fall]), depth=rng.uniform(0.2, 0.75), gloss=0)
     light = light._replace(contact=light.contact * (rng.random() < 0.3))
-    thing = Thing(canvas, rng.uniform(35, 100), is_outlined=True)
+    if rng.random() < 0.2:  # Under clouds, and at times on wet ground.
+        light = light._replace(depth=0, gloss=rng.uniform(0.2, 0.7) * (rng.random() < 0.6))
+    thing = Thing(canvas, rng.uniform(35, 110), is_outlined=True)
     thing.feet = canvas.side * rng.uniform((0.35, 0.55), (0.65, 0.85)) - (0.3 * canvas.side * np.tanh(reach), 0)
     thing.put(0, np.zeros(2), 0, light, True)
+    if rng.random() < 0.25:  # In a view, another shadow begins where this one ends.
+        offset = rng.uniform(0.6, 1) * thing.height * light.tip
+        thing.cast_shadow(int(rng.integers(1, canvas.count)), offset, light)
     for _ in range(rng.poisson(0.5)):
         (_stay if rng.random() < 0.4 else _pass)(Thing(canvas, thing.height, is_outlined=False), light)
 
