@@ -30,7 +30,8 @@ def main():
     batches = JudgeBatches(stacks, list(photos.singles[::10]), 192, 1, seed=1)
     areas = defaultdict(lambda: np.zeros(3))
     for index in range(options.examples):
-        frames, known, _, same_spot, truth = batches.example(np.random.default_rng([1, index]), 2 + index % 4, True)
+        example = batches.example(np.random.default_rng([1, index]), 2 + index % 4, True)
+        frames, known, _, same_spot, _, truth = example
         pictures = [Picture(*parts) for parts in zip(frames, known, same_spot, strict=True)]
         wanted = truth[0, 0] & known[0] & known[1:].any(0)
         chance = judge(pictures).passing[0]

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pytest
+from skimage import data
 
 from incondiff_diffusers.base.fields import length, pixel_grid, project, sample
 from incondiff_diffusers.data.rendering import procedural_textures, render_scene
@@ -178,3 +179,12 @@ def test_ground_that_is_sheared_beyond_matching_is_found_by_its_outlines(texture
     assert (
         np.median(residuals[hole & (below[..., 0] > 20)]) < 3 and np.median(residuals[hole & (below[..., 0] == 0)]) < 1
     )
+
+
+def test_clouds_that_drift_do_not_make_a_view_from_the_same_spot_one_from_aside():
+    clouds = cv2.resize(np.random.default_rng(0).normal(200, 14, (12, 30)), (700, 220), interpolation=cv2.INTER_CUBIC)
+    photo = cv2.resize(data.stereo_motorcycle()[0], (600, 420), interpolation=cv2.INTER_AREA)
+    view = photo.copy()
+    photo[:220] = clouds[:, :600, None].clip(0, 255)
+    view[:220] = clouds[:, 8:608, None].clip(0, 255)
+    assert build_guide(View(photo, None), [View(view, None)]).views[0].is_same_spot

@@ -39,3 +39,10 @@ def test_what_is_unknown_is_not_read_beyond_its_rim(model):
     changed = frames.clone()
     changed[:, 1, :, 6:14, 6:14] = 0
     torch.testing.assert_close(model(changed, known, *others), model(frames, known, *others))
+
+
+@pytest.mark.parametrize("pixels", [1, 400])
+def test_the_bands_in_which_it_reads_leave_no_trace(model, monkeypatch, pixels):
+    whole = model(*inputs(3))
+    monkeypatch.setattr("incondiff_diffusers.model.judge._BAND_PIXELS", pixels)
+    torch.testing.assert_close(model(*inputs(3)), whole)

@@ -178,6 +178,19 @@ def test_a_lamp_post_in_front_of_people_in_every_frame_stays_whole(bundled):
     assert difference(np.asarray(result.images[0])[post], photo[post]) < 25
 
 
+def test_a_second_find_over_an_arm_does_not_cut_it_off_someone_who_is_kept(tiny_pipe):
+    class WithArm(ColourKey):
+        def __call__(self, rgb, classes):
+            arm = Found("person", np.s_[66:80, 40:46], np.ones((14, 6), bool))
+            return [*super().__call__(rgb, classes), arm]
+
+    segmenter = keyed_segmenter()
+    segmenter._model = WithArm()
+    hole = remove_objects(tiny_pipe, shot(60, [100, 220]), "person", segmenter=segmenter, keep=[(55, 90)]).mask
+    assert not hole[:, :100].any()
+    assert hole[60:100, 160:180].all()
+
+
 def test_a_bicycle_goes_with_its_rider_and_not_with_a_passer_by():
     bicycle = np.array([80, 100, 180, 160])
     assert is_carried("bicycle", bicycle, np.array([[110, 50, 150, 145]]))

@@ -45,6 +45,14 @@ def test_a_fence_goes_without_a_mask_or_a_download(bundled, replace_segmenter, s
 
 
 @pytest.mark.slow
+def test_a_masked_fence_does_not_come_back_from_the_views(bundled, replace_segmenter):
+    replace_segmenter(lambda *_, **__: pytest.fail("a model was loaded"))
+    clean, photo, fence = step_aside(*STEPS[0])
+    result = bundled(photo, dilate(fence, 1), [step_aside(*step)[1] for step in STEPS[1:]])
+    assert difference(np.asarray(result.images[0])[fence], clean[fence]) < 8
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name, picture", [("obstruction", 0), ("moving", 1)])
 def test_a_clear_scene_has_no_obstruction_and_a_fence_does_not_move(bundled, name, picture):
     photo, *views = (step_aside(*step)[picture] for step in STEPS)

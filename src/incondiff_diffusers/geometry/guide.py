@@ -11,7 +11,7 @@ from .alignment import Matcher, align
 from .closeups import close_up, needs_close_up
 from .coverage import by_coverage
 from .layers import AlignedView, Layer
-from .strands import bridged, flat_where_better, is_stranded
+from .strands import bridged
 from .threads import for_each
 from .view import View
 from .warps import warp_view
@@ -70,5 +70,4 @@ def build_guide(image: View, views: Sequence[View], matcher: Matcher | None = No
         found = matches[index]
         return close_ups[index] or (warp_view(image, views[index], found) if found else None)
 
-    matched = [view for view in for_each(aligned, range(len(views))).values() if view]
-    return Guide(image, flat_where_better(image, matched) if is_stranded(~image.known) else matched)
+    return Guide(image, [view for view in for_each(aligned, range(len(views))).values() if view])

@@ -1,13 +1,12 @@
 """Long, thin holes, such as those of a fence, cables or scratches. They leave little of a picture far from a hole."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from ..base.fields import correlation, dilate, grey, length, opened, pixel_grid, project, touched
-from .layers import AlignedView, warp_layer
+from .layers import AlignedView
 from .sparse import MIN_INLIERS
 from .stereo import MIN_CORRELATION, WINDOW
 from .view import WORKING_PIXELS, View, working_shape
@@ -63,22 +62,6 @@ def main_planes(image: View, views: Sequence[AlignedView]) -> Iterator[list[np.n
             planes.append(plane)
         yield planes
         free &= ~on_plane
-
-
-def flat_where_better(image: View, views: Sequence[AlignedView]) -> list[AlignedView]:
-    """The `views`, each laid over the image by a plane if that fits better. A close mesh leaves little to match."""
-    grid = pixel_grid(image.shape)
-    everywhere = [np.ones(image.shape, np.float32)] * 3
-    best = list(views)
-    for planes in main_planes(image, views):
-        for index, plane in enumerate(planes):
-            main = best[index].main
-            flat = warp_layer(image, main.source, project(grid, plane), (main.gain, main.offset), everywhere)
-            both = image.known & (flat.prior > 0) & (main.prior > 0)
-            print(index, flat.error[both].mean(), main.error[both].mean())
-            if flat.error[both].sum() < main.error[both].sum():
-                best[index] = replace(best[index], warps=[flat] * len(best[index].warps))
-    return best
 
 
 def along_strands(chance: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The judge: it reads aligned frames of one place together, and says for each what is not the background."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -12,6 +13,8 @@ VERDICTS = "passing", "obstruction", "attached"
 """What the judge marks: things that come and go, with their shadows; thin things in front of the scene; and what goes
 with an outlined thing that passes. That is what it carries, what its outline missed, and any passing shadow."""
 _FEATURES = 17
+_BAND_PIXELS = 100_000
+"""Features are made for about this many pixels at a time, which stay in the processor's cache."""
 _BLACK = 20
 """Added to colours before their log is taken, so that noise in the dark does not count as a change."""
 
@@ -57,12 +60,7 @@ class InConDiffJudgeModel(ModelMixin, ConfigMixin):
         """
         count = frames.shape[1]
         height, width = frames.shape[-2:]
-        multiple = 2 ** len(self.config.widths)
-        x = _features(frames.float(), known.float(), clipped.float(), same_spot.float())
-        x = torch.cat([x, 2 * outlined[:, :, None].float()], 2).flatten(0, 1)
-        if height % multiple or width % multiple:
-            x = F.pad(x, (0, -width % multiple, 0, -height % multiple))
-        x = self.stem(x.to(self.dtype, memory_format=torch.channels_last))  # (B * N, widths[0], H / 2, W / 2)
+        x = self._embed(frames, (known, clipped, outlined), same_spot)
         x = x + self.first(F.hardswish(x))
         skips = []
         for down, block in zip(self.down, self.encoder, strict=True):
@@ -72,6 +70,23 @@ class InConDiffJudgeModel(ModelMixin, ConfigMixin):
             x = skips.pop() + F.interpolate(up(block(x, count)), scale_factor=2)
         x = self.head(F.hardswish(self.last(F.hardswish(x))))
         return F.pixel_shuffle(x, 2)[..., :height, :width].unflatten(0, (-1, count))
+
+    def _embed(self, frames: torch.Tensor, masks: Sequence[torch.Tensor], same_spot: torch.Tensor) -> torch.Tensor:
+        """(B * N, widths[0], H / 2, W / 2), padded so that every level can halve it. It is made in bands of rows."""
+        _, count, _, height, width = frames.shape
+        multiple = 2 ** len(self.config.widths)
+        padded_height = height + -height % multiple
+        rows = 2 * max(_BAND_PIXELS // (2 * count * width), 1)
+        bands = []
+        for top in range(0, padded_height, rows):
+            bottom = min(top + rows, padded_height)
+            above = min(max(top - 1, 0), height - 1)
+            colours, known, clipped, outlined = (part[..., above : bottom + 1, :].float() for part in (frames, *masks))
+            x = _features(colours, known, clipped, outlined, same_spot.float())
+            x = x.flatten(0, 1)[..., top - above : bottom - above, :]
+            x = F.pad(x, (0, -width % multiple, 0, bottom - top - x.shape[-2]))
+            bands.append(self.stem(x.to(self.dtype, memory_format=torch.channels_last)))
+        return torch.cat(bands, 2)
 
 
 class _SharingBlock(nn.Module):
@@ -93,9 +108,9 @@ class _SharingBlock(nn.Module):
 
 
 def _features(
-    frames: torch.Tensor, known: torch.Tensor, clipped: torch.Tensor, same_spot: torch.Tensor
+    frames: torch.Tensor, known: torch.Tensor, clipped: torch.Tensor, outlined: torch.Tensor, same_spot: torch.Tensor
 ) -> torch.Tensor:
-    """(B, N, 16, H, W): each frame's log colours, and how they differ from the other frames'."""
+    """(B, N, 17, H, W): each frame's log colours, and how they differ from the other frames'."""
     known = known[:, :, None]
     clipped = clipped[:, :, None]
     colour = (frames + _BLACK).log() - 4.7
@@ -125,7 +140,7 @@ def _features(
     gaps = torch.cat([total_gap * share, total_sizes * share, least_sizes * others.clamp(max=1)], 2)
     is_exact = same_spot[..., None, None, None].expand_as(known)
     parts = colour, 3 * gaps / (gaps.abs() + 0.3), others / 3, clipped, is_exact, torch.ones_like(known)
-    return torch.cat(parts, 2) * known
+    return torch.cat([torch.cat(parts, 2) * known, 2 * outlined[:, :, None]], 2)
 
 
 def _neighbours(values: torch.Tensor) -> list[torch.Tensor]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..base import InputError
-from ..base.fields import dilate, resize
+from ..base.fields import resize
 from ..detection.classes import MOVING, OBSTRUCTION
 from ..detection.objects import Found, pieces_of
 from ..geometry.view import working_shape
@@ -30,7 +30,7 @@ def what_moved(overview: Overview) -> list[Found]:
     chances = judge(pictures)
     has_parallax = not all(view.is_same_spot for view in overview.guide.views)
     if has_parallax and (chances.obstruction[0] > LIKELY).mean() > _FENCED:
-        chance = overview.scene.seen_through.chances.passing[0]
+        chance = overview.scene.obstruction.clearest.chances.passing[0]
     else:
         chance = passing_in_photo(pictures, chances)
     return pieces_of(marked(chance), MOVING, overview.shape)
@@ -44,15 +44,13 @@ def without_passers(overview: Overview, things: Sequence[Found]) -> list[Found]:
 
 def what_obstructs(overview: Overview) -> list[Found]:
     """One thing for each piece of a fence, a grille or cables in front of the scene."""
-    sighting = overview.scene.seen_through
-    if not sighting.in_views:
+    obstruction = overview.scene.obstruction
+    if not obstruction.clearest.in_views:
         raise InputError(
             f'To find an "{OBSTRUCTION}", another photo must match this one, and none did. '
             "Add some shots from a few steps aside, or paint a --mask."
         )
-    # The usual margin grows with a thing's area, and would close a mesh.
-    found = dilate(sighting.chances.obstruction[0] > LIKELY, 1)
-    return pieces_of(found, OBSTRUCTION, overview.shape, has_margin=True)
+    return pieces_of(obstruction.mask, OBSTRUCTION, overview.shape, has_margin=True)
 
 
 def _whole_pictures(overview: Overview) -> list[Picture]:

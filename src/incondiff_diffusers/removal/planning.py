@@ -25,7 +25,7 @@ def plan_removal(
     if query.moving and banned and scene.views:
         banned = without_passers(Overview(scene, query.outlines(scene.photo)), banned)
     if query.obstruction and masks.hole.any():
-        scene = scene.without_obstructions()
+        scene = scene.obstruction.clearest.cleared(scene)
     if mask_grow and any(view.ignored is not None for view in scene.views):
         scene = replace(scene, views=[view.grown(mask_grow) for view in scene.views])
     unwanted = Unwanted(

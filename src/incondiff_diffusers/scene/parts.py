@@ -18,7 +18,7 @@ from ..images import bounds
 from ..images.panorama import Seam
 from .comparison import Picture
 from .judging import judge, marked
-from .obstruction import see_through
+from .obstruction import clearest, sight
 from .plan import Plan, Unwanted
 from .scene import Aligned
 from .selection import USUAL_VIEWS
@@ -119,7 +119,7 @@ def _without_standing(plan: Plan, pixels: int) -> tuple[Aligned, list[ContextRep
     masked = plan.border.padded(plan.border.inside(plan.hole), False) if plan.unwanted.searches else None
     standing = standing_in_views(scene.photo, aligned.guide, plan.unwanted.things, masked)
     if masked is not None and is_stranded(masked):
-        in_views = see_through(scene, aligned, plan.hole).in_views
+        in_views = clearest(sight(scene, aligned, plan.hole)).in_views
         for view in aligned.guide.views:
             strands = in_views[aligned.numbers[view.source]]
             standing.setdefault(view.source, []).extend(pieces_of(strands, OBSTRUCTION, strands.shape, has_margin=True))

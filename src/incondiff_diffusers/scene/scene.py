@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from ..geometry.view import WORKING_PIXELS
 from .comparison import Picture
 from .copies import is_copy
 from .frame import Frame
-from .obstruction import Sighting, see_through
+from .obstruction import Obstruction, see_through
 from .selection import MOST_VIEWS, choose
 
 COPY = "is a copy of"
@@ -57,14 +57,9 @@ class Scene:
         return self.photo.shape
 
     @cached_property
-    def seen_through(self) -> Sighting:
-        """What the judge says with the views aligned on the scene behind any fence."""
-        return see_through(self, self.aligned(np.zeros(self.shape, bool)))
-
-    def without_obstructions(self) -> "Scene":
-        """The scene with each view's obstructions ignored."""
-        found = self.seen_through.in_views
-        return replace(self, views=[view.without(found.get(number)) for number, view in enumerate(self.views)])
+    def obstruction(self) -> Obstruction:
+        """Any fence in front of the scene, and what the judge says with the views aligned behind it."""
+        return see_through(self)
 
     def aligned(self, hole: np.ndarray, pixels: int = WORKING_PIXELS) -> Aligned:
         """The views that are worth it for a `hole`, aligned by what lies around it at an area of `pixels`.
