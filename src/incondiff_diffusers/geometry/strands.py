@@ -23,9 +23,9 @@ def is_stranded(hole: np.ndarray) -> bool:
     """Whether a `hole` consists mostly of strands."""
     hole = touched(hole, working_shape(hole.shape, WORKING_PIXELS))
     thin = hole & ~dilate(_thick(hole), 2)
-    stats = cv2.connectedComponentsWithStats(thin.view(np.uint8))[2][1:]
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(hole.view(np.uint8))
     is_long = stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(1) > _SHORTEST * np.sqrt(hole.size)
-    return bool(2 * stats[is_long, cv2.CC_STAT_AREA].sum() > hole.sum())
+    return bool(2 * is_long[parts[thin]].sum() > hole.sum())
 
 
 def bridged(view: View) -> View:
