@@ -19,13 +19,15 @@ from .base.warnings import (
 )
 
 if TYPE_CHECKING:
+    from .clips.footage import read_frame
     from .detection import Segmenter
     from .model.judge import InConDiffJudgeModel
     from .model.transformer import InConDiffTransformer2DModel
+    from .pipeline.album import choose_views
     from .pipeline.auto_pipeline import register
     from .pipeline.modular_blocks import InConDiffInpaintBlocks
     from .pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
-    from .removal import choose_views, remove_everywhere, remove_objects
+    from .removal import remove_everywhere, remove_objects
     from .scene import Alignment
     from .scheduler import InConDiffScheduler
 
@@ -38,7 +40,8 @@ _MODULES = {
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",
     "Segmenter": "detection",
-    "choose_views": "removal",
+    "choose_views": "pipeline.album",
+    "read_frame": "clips.footage",
     "register": "pipeline.auto_pipeline",
     "remove_everywhere": "removal",
     "remove_objects": "removal",

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from incondiff_diffusers import VideoWarning
+from incondiff_diffusers.clips.stereo import Packing
 from incondiff_diffusers.video import Clip, inpaint_video
-from incondiff_diffusers.video.stereo import Packing
 
 from helpers.videos import Inventor, add_to_last_track, box, error, pictures, wall, write_clip
 

@@ -1,5 +1,6 @@
 """The one way in which a video is opened and read to its end. It needs PyAV."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +16,12 @@ _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,nut,ivf,h264,hevc,yu
 
 
 @contextmanager
-def open_video(path: Path, label: str, **options: str) -> Iterator[Any]:
-    """The main picture track of a local file. Its `container` has the others. The `options` are FFmpeg's."""
+def open_video(path: Path | bytes, label: str, **options: str) -> Iterator[Any]:
+    """The main picture track of a local file, or of its bytes. The `options` are FFmpeg's."""
+    source = io.BytesIO(path) if isinstance(path, bytes) else f"file:{path.absolute()}"
     options |= {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
     try:
-        container = av.open(f"file:{path.absolute()}", container_options=options)
+        container = av.open(source, "r", container_options=options)
     except av.FFmpegError as error:
         cause = error.strerror if isinstance(error, PermissionError) else "damaged, or not a video format"
         raise InputError(f"{label} cannot be read ({cause}); pass a video such as MP4, MOV or MKV") from error

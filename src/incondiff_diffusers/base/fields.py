@@ -170,6 +170,13 @@ def spread(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return result
 
 
+def sharpness(grey: np.ndarray) -> float:
+    """A picture's fine detail over its coarser detail. Blur lowers it, and contrast does not change it."""
+    levels = grey.astype(np.float32)
+    soft = blur(levels, 1)
+    return float(cv2.norm(levels, soft, cv2.NORM_L1) / (cv2.norm(soft, blur(soft, 2), cv2.NORM_L1) + 1e-6))
+
+
 def correlation(a: np.ndarray, b: np.ndarray, valid: np.ndarray, window: int) -> np.ndarray:
     """Local correlation of two grey pictures over `valid`: 1 for the same texture, 0 for none or another."""
     weight, a, b = valid.astype(np.float32), a.astype(np.float32) - 128, b.astype(np.float32) - 128

@@ -18,7 +18,7 @@ class RemovalWarning(UserWarning):
 
 
 class SkippedFileWarning(UserWarning):
-    """A picture in a folder of views cannot be read."""
+    """A picture in a folder of views cannot be read, or the clip of a motion photo."""
 
 
 class StrangerCheckWarning(UserWarning):

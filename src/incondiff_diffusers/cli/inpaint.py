@@ -13,12 +13,14 @@ import numpy as np
 
 from ..base import InputError
 from ..base.files import local
+from ..clips.footage import Footage, Still
 from ..images import LayeredPhoto, Photo, check_format, grow_mask, save_photos
 from ..images.border import read_extend
 from ..images.canvas import check_border
 from ..images.layer_files import check_layers_format
 from ..images.signature import signed
-from ..removal.choice import Album
+from ..pipeline.album import Album, is_collection, own_footage
+from ..pipeline.extent import planned_border
 from ..removal.query import check_boxes, check_points
 from ..scene.selection import MOST_VIEWS
 from .everywhere import check_everywhere, cleared
@@ -35,7 +37,7 @@ from .model import (
     whole,
 )
 from .outcome import Outputs
-from .remover import Remover, planned_border, protected
+from .remover import Remover, protected
 from .shots import Shot, read_shot
 
 _KEPT_SKETCHES = 256
@@ -45,6 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     classes = dict[str, Any](action="append", metavar="CLASSES")
     add("photo", type=Path, nargs="+", help="several photos serve each other as context")
+    add(
+        "--time",
+        type=float,
+        metavar="SECONDS",
+        help="the photo is this frame of a clip; the rest is its context",
+    )
     add("--remove", **classes, help="what to take out, such as person,car; moving; obstruction; or a preset")
     points = dict[str, Any](type=point, action="append", default=[], metavar="X,Y")
     add("--at", **points, help="take out the thing at this pixel, whatever it is; may be repeated")
@@ -57,13 +65,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore", **classes, help="with --mask, what not to bring in from the context")
     add("--only-moving", action="store_true", help="keep what the context shows in the same place, such as parked cars")
     add("--keep-strangers", action="store_true", help="bring in people and vehicles that stand only in the context")
-    add("--context", type=Path, action="append", default=[], help="a photo of the place, or a folder; may be repeated")
+    add("--context", type=Path, action="append", default=[], help="a photo, a folder or a clip; may be repeated")
     add("--context-mask", action="append", default=[], help="what to ignore in each --context, in order; - for nothing")
     add(
         "--views",
         type=whole(1),
         metavar="N",
-        help="views to choose from folders (default: 3, or up to 6 for several holes)",
+        help="views to choose from folders and clips (default: 3, or up to 6 for several holes)",
     )
     add("-o", "--output", required=True, help="a PNG, TIFF, WebP, JPEG or HEIC file, or a folder")
     add("--save-mask", metavar="FILE", help="also write the mask, to edit and pass back with --mask")
@@ -89,11 +97,12 @@ def run(options: argparse.Namespace) -> None:
     _check_flags(options)
     masks = [None if name == "-" else Path(name) for name in options.context_mask] or [None] * len(options.context)
     context = [(local(path), mask) for path, mask in zip(options.context, masks, strict=True)]
-    if any(path.is_dir() and mask for path, mask in context):
-        raise InputError("A --context folder takes no --context-mask; give - for it, or name its photos one by one.")
-    named = [(path, mask) for path, mask in context if not path.is_dir()]
+    if any(is_collection(path) and mask for path, mask in context):
+        raise InputError("A --context folder or clip takes no --context-mask; give - for it, or name single photos.")
+    named = [(path, mask) for path, mask in context if not is_collection(path)]
     others = [path for pair in named for path in pair if path] + [options.protect] * bool(options.protect)
     listed = list_files(options, others)
+    options.still = _still(options)
     if options.everywhere:
         listed[1:] = [files._replace(mask=None) for files in listed[1:]]
 
@@ -109,10 +118,11 @@ def run(options: argparse.Namespace) -> None:
             _save(pictures, files.outputs, options)
         return
     views = [read_shot(path, mask, "context_image", "context_mask") for path, mask in named]
-    sources = [path for path, _ in context if path.is_dir()] + [files.photo for files in listed if len(listed) > 1]
+    sources = [path for path, _ in context if is_collection(path)]
+    sources += [files.photo for files in listed if len(listed) > 1]
     skip = [path for files in listed for path in (files.mask, *files.outputs.values()) if path] + others
     keep = _KEPT_SKETCHES if len(listed) > 1 or not options.mask else 0
-    album = Album(sources, skip, keep, warn) if sources else None
+    album = Album(sources, skip, keep, warn)
 
     remover = Remover(options, views, album, listed)
     remover.hold(first)
@@ -121,6 +131,17 @@ def run(options: argparse.Namespace) -> None:
     if options.save_mask and options.remove:
         again = shlex.join(["--mask", options.save_mask, "--ignore", ",".join(options.remove)])
         print(f"To use the mask after editing it, replace --remove with: {again}")
+
+
+def _still(options: argparse.Namespace) -> Still | None:
+    """The frame that --time names."""
+    if options.time is None:
+        return None
+    if len(options.photo) > 1:
+        raise InputError("--time names a frame of one clip; give the other pictures with --context.")
+    footage = Footage(options.photo[0])
+    footage.around = options.time
+    return footage.still_at(options.time, "--time")
 
 
 def _remove(remover: Remover, listed: list[Files], options: argparse.Namespace) -> None:
@@ -178,7 +199,10 @@ def _check_flags(options: argparse.Namespace) -> None:
         check_everywhere(options)
     if options.extend is not None:
         options.extend = read_extend(options.extend, "--extend")
-    if options.extend == "auto" and not options.context and len(options.photo) == 1:
+    is_alone = not options.context and len(options.photo) == 1 and options.time is None
+    needs_views = options.extend == "auto" or options.only_moving
+    is_alone = is_alone and not (needs_views and own_footage(options.photo[0], warn))
+    if options.extend == "auto" and is_alone:
         raise InputError("--extend auto needs a --context, to see how far; or give the sides, as in 200,0,200,0.")
     if not (options.mask or options.remove or has_spots) and (options.keep or options.save_mask):
         raise InputError("--keep and --save-mask are about what is removed, so they need --remove, --at or --box.")
@@ -197,7 +221,7 @@ def _check_flags(options: argparse.Namespace) -> None:
         )
     if (options.segmenter or options.only_moving) and not (options.remove or options.ignore):
         raise InputError("--segmenter and --only-moving need classes: add --remove, or --ignore beside --mask.")
-    if options.only_moving and not options.context and len(options.photo) == 1:
+    if options.only_moving and is_alone:
         raise InputError("--only-moving needs a --context, to see what moved.")
     if options.context_mask and len(options.context_mask) != len(options.context):
         raise InputError("Give one --context-mask for each --context, in the same order; - stands for none.")
@@ -207,7 +231,7 @@ def _check_flags(options: argparse.Namespace) -> None:
 
 
 def _checked(files: Files, options: argparse.Namespace) -> Shot:
-    picture = read_shot(files.photo, files.mask)
+    picture = read_shot(files.photo, files.mask, still=options.still)
     protected(options, picture.photo)
     photo = _labelled(picture.photo, options)
     size = photo.size
@@ -221,8 +245,8 @@ def _checked(files: Files, options: argparse.Namespace) -> Shot:
 
 
 def _most_views(options: argparse.Namespace) -> int:
-    has_folder = any(local(path).is_dir() for path in options.context)
-    return MOST_VIEWS if has_folder else min(len(options.context) + len(options.photo) - 1, MOST_VIEWS)
+    may_choose = not options.context or options.still or any(map(is_collection, options.context))
+    return MOST_VIEWS if may_choose else min(len(options.context) + len(options.photo) - 1, MOST_VIEWS)
 
 
 def _labelled(photo: Photo, options: argparse.Namespace) -> Photo:

@@ -10,6 +10,7 @@ import numpy as np
 from ..images import LayeredPhoto, Photo, read_photo, review_sheet
 from ..images.border import Border
 from ..images.review import NO_PLACE
+from ..pipeline.album import Source
 from .model import warn
 
 Outputs = dict[str, Photo | LayeredPhoto]
@@ -17,7 +18,7 @@ Outputs = dict[str, Photo | LayeredPhoto]
 
 
 def outputs_of(
-    options: argparse.Namespace, photo: Photo, hole: np.ndarray, result: Any, views: Sequence[Path]
+    options: argparse.Namespace, photo: Photo, hole: np.ndarray, result: Any, views: Sequence[Source]
 ) -> Outputs:
     outputs: Outputs = {"--output": result.images[0], "--save-mask": read_photo(hole)}
     if options.coverage:

@@ -3,18 +3,21 @@
 import argparse
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base import InputError
+from ..base.files import is_among
 from ..base.warnings import UnextendedWarning, UnmatchedContextWarning
+from ..clips.footage import Footage, Still
 from ..detection.objects import Found
 from ..images import Photo, read_mask
 from ..images.border import Border, Extend
-from ..pipeline.extent import border_for
-from ..removal.choice import Album
+from ..pipeline.album import Album, Source, own_footage
+from ..pipeline.extent import planned_border
 from ..removal.masks import Masks, mask
 from ..removal.planning import plan_removal
 from ..removal.things import find
@@ -25,19 +28,9 @@ from .model import load_handover, load_matcher, load_pipeline, load_query, warn
 from .outcome import Outputs, advice_for, outputs_of, tell_outcome
 from .shots import Shot, read_shot
 
-_SOUGHT = 4
-"""For --extend auto, views are chosen for a border of the photo's sides over this. A wider one leaves less to match."""
-
 
 def protected(options: argparse.Namespace, photo: Photo) -> np.ndarray | None:
     return read_mask(options.protect, photo.size, "--protect") if options.protect else None
-
-
-def planned_border(extend: Extend, photo: Photo) -> Border:
-    """The border for which views are chosen. That of "auto" is only known once they are."""
-    if extend == "auto":
-        return Border(*(side // _SOUGHT for side in 2 * photo.size))
-    return border_for(extend, photo, np.zeros(photo.size[::-1], bool), [])
 
 
 class Marks(NamedTuple):
@@ -52,7 +45,7 @@ class Setting(NamedTuple):
     """A scene, with the files of its views."""
 
     scene: Scene
-    paths: list[Path]
+    paths: list[Source]
     passed_over: int
     """How many more photos saw the hole."""
 
@@ -60,15 +53,14 @@ class Setting(NamedTuple):
 class Remover:
     """The models and the views, which all photos share."""
 
-    def __init__(
-        self, options: argparse.Namespace, named: list[Shot], album: Album | None, listed: list[Files]
-    ) -> None:
+    def __init__(self, options: argparse.Namespace, named: list[Shot], album: Album, listed: list[Files]) -> None:
         self.options = options
         self.named = named
         self.album = album
         self.matcher: Any = None
         self._mask_files = {files.photo: files.mask for files in listed}
-        self._shots: dict[Path, Shot] = {}
+        self._shots: dict[Source, Shot] = {}
+        self._own_footage = lru_cache(1)(self._read_footage)
 
     @property
     def finds(self) -> bool:
@@ -83,8 +75,18 @@ class Remover:
             del self._shots[next(iter(self._shots))]
         return shot
 
-    def shot(self, path: Path) -> Shot:
-        return self.hold(self._shots.get(path) or read_shot(path, self._mask_files.get(path)))
+    def shot(self, path: Source) -> Shot:
+        if path in self._shots:
+            return self.hold(self._shots[path])
+        if isinstance(path, Still):
+            return self.hold(Shot(path, path.photo(), None))
+        return self.hold(read_shot(path, self._mask_files.get(path), still=self.options.still))
+
+    def _read_footage(self, path: Path) -> Footage | None:
+        """The clip that the photo is a frame of; or that of a motion photo, if no other context is given."""
+        if self.options.still:
+            return self.options.still.footage
+        return None if self.options.context else own_footage(path, warn)
 
     def align_early(self, path: Path) -> Setting | None:
         """Align a photo for `fill` while the models load, if that needs nothing of them."""
@@ -93,7 +95,7 @@ class Remover:
         is_plain = options.extend is None and not (options.checkpoint or options.matcher or options.grow)
         if shot.mask is None or not shot.mask.any() or not is_plain:
             return None
-        setting = self._setting(shot, shot.mask, {})
+        setting = self._setting(path, shot.mask, {})
         setting.scene.aligned(Masks(shot.mask, None, protected(options, shot.photo)).spare(shot.mask))
         return setting
 
@@ -112,7 +114,7 @@ class Remover:
         options = self.options
         shot = self.shot(path)
         spots = options.at + options.box
-        setting = self._setting(shot, self.query.outlines(shot.frame, spots) | self.query.is_judged, {})
+        setting = self._setting(path, self.query.outlines(shot.frame, spots) | self.query.is_judged, {})
         things = find(setting.scene, self.query, options.keep, spots)
         if not things.taken:
             warn(f"{path}: found no {self.query.sought}, so {self._no_outcome}")
@@ -131,7 +133,7 @@ class Remover:
             warn(f"{self._mask_files[path]} marks nothing, so {self._no_outcome}; paint the region to fill white")
         kept = _unpacked(marks[path].kept, shot) if path in marks else None
         banned = marks[path].banned if path in marks else self.query.named_under(shot.frame, hole)
-        setting = setting or self._setting(shot, hole, marks, options.extend)
+        setting = setting or self._setting(path, hole, marks, options.extend)
         self._tell_choice(path, setting, hole)
 
         masks = Masks(hole, kept, protected(options, shot.photo))
@@ -164,33 +166,35 @@ class Remover:
         chosen = [str(view) for view in setting.paths if view not in named]
         if chosen:
             print(f"{path}: chose {', '.join(chosen)}", flush=True)
-        elif self.album and (hole.any() or self.options.extend is not None):
+        elif not self._album_for(path).is_empty and (hole.any() or self.options.extend is not None):
             place = "the hole in" if hole.any() else "beyond"
             warn(f"found no other photo that sees {place} {path}; copies of it and earlier results do not count")
 
+    def _album_for(self, path: Path) -> Album:
+        return self.album.with_clip(self._own_footage(path))
+
     def _setting(
-        self, shot: Shot, hole: np.ndarray, marks: Mapping[Path, Marks], extend: Extend | None = None
+        self, path: Path, hole: np.ndarray, marks: Mapping[Path, Marks], extend: Extend | None = None
     ) -> Setting:
         """The views that were named, then those that see the `hole` best, and those that see beyond the frame."""
+        shot = self.shot(path)
         is_alone = len(self._mask_files) == 1
-        shots = [view for view in self.named if is_alone or not view.path.samefile(shot.path)]
+        shots = [view for view in self.named if is_alone or not is_among(path, [view.path])]
         ignored = [view.mask for view in shots]
-        chosen: list[Path] = []
-        passed_over = 0
-        if self.album:
-            choice = self.album.choose(shot.frame, hole, self.options.views, shot.path)
-            chosen = choice.chosen
-            passed_over = choice.passed_over
-            border = Border() if extend is None else planned_border(extend, shot.photo)
-            chosen += self.album.choose_beyond(shot.frame, border, self.options.views, shot.path).chosen
-        for path in dict.fromkeys(chosen):
-            shots.append(self.shot(path))
+        album = self._album_for(path)
+        choice = album.choose(shot.frame, hole, self.options.views, path)
+        chosen = choice.chosen
+        if extend is not None:
+            border = planned_border(extend, shot.photo)
+            chosen += album.choose_beyond(shot.frame, border, self.options.views, path).chosen
+        for source in dict.fromkeys(chosen):
+            shots.append(self.shot(source))
             ignored.append(_hole_of(shots[-1], marks))
         views = [view.as_view_of(shot.photo).without(mask) for view, mask in zip(shots, ignored, strict=True)]
-        return Setting(Scene(shot.frame, views, self.matcher), [view.path for view in shots], passed_over)
+        return Setting(Scene(shot.frame, views, self.matcher), [view.path for view in shots], choice.passed_over)
 
 
-def _hole_of(shot: Shot, marks: Mapping[Path, Marks]) -> np.ndarray:
+def _hole_of(shot: Shot, marks: Mapping[Any, Marks]) -> np.ndarray:
     hole = _unpacked(marks[shot.path].hole, shot) if shot.path in marks else shot.mask
     return np.zeros(shot.frame.shape, bool) if hole is None else hole
 

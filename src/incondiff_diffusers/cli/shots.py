@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..clips.footage import Still
 from ..images import Photo, read_mask, read_photo
+from ..pipeline.album import Source
 from ..pipeline.image_processor import read_view
 from ..scene import Frame
 
@@ -15,7 +17,7 @@ from ..scene import Frame
 class Shot:
     """A photo, and the mask that was given for it."""
 
-    path: Path
+    path: Source
     photo: Photo
     mask: np.ndarray | None
 
@@ -29,8 +31,11 @@ class Shot:
         return self.frame if view.equals(self.frame) else view
 
 
-def read_shot(path: Path, mask: Path | None, name: str = "image", mask_name: str = "mask_image") -> Shot:
-    photo = read_photo(path, name)
+def read_shot(
+    path: Path, mask: Path | None, name: str = "image", mask_name: str = "mask_image", still: Still | None = None
+) -> Shot:
+    """The photo at `path`, or the `still` of the clip there."""
+    photo = still.photo() if still and still.footage.path == path else read_photo(path, name)
     if mask is None:
         return Shot(path, photo, None)
     hole = read_mask(mask, photo.size, mask_name)

@@ -20,6 +20,15 @@ _CELLS = 40
 """The steps along a side of the photo in which "auto" widens it, by at most that side's length each way."""
 _UNSEEN_COST = 9
 """The seen cells that make up for one that no view saw. Fewer give a larger frame, with more of it invented."""
+_SOUGHT = 4
+"""For "auto", views are chosen for a border of the photo's sides over this. A wider one leaves less to match."""
+
+
+def planned_border(extend: Extend, photo: Photo) -> Border:
+    """The border for which views are chosen. That of "auto" is only known once they are."""
+    if extend == "auto":
+        return Border(*(side // _SOUGHT for side in 2 * photo.size))
+    return border_for(extend, photo, np.zeros(photo.size[::-1], bool), [])
 
 
 def border_for(extend: Extend, photo: Photo, hole: np.ndarray, views: Sequence[Frame]) -> Border:

@@ -1,17 +1,23 @@
 """Read the photos, masks and views of a call, check them, and pair them up."""
 
+import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ..base import InputError
+from ..base.files import local
+from ..base.warnings import UnmatchedContextWarning
 from ..geometry import Matcher
 from ..images import Photo, grow_mask, read_context, read_mask, read_photo, split_batch, split_mask_batch
 from ..images.border import Border, read_extend
 from ..scene import Alignment, Frame, Plan, Scene, Unwanted
-from .extent import border_for
+from .album import Album, is_collection, own_footage, read_source
+from .extent import border_for, planned_border
 
 _MAX_HELD_BYTES = 256 * 2**20
 """How much of a batch stays decoded after its check. More spares a second decoding, and takes more memory."""
@@ -76,8 +82,12 @@ def read_plans(
     ignore_strangers: bool = True,
     matcher: Matcher | None = None,
     alignment: Alignment | None = None,
+    sought: Callable[[Frame], np.ndarray] | None = None,
 ) -> PlanBatch:
-    """Pair each image of a call with its mask and its views. The arguments are those of the call."""
+    """Pair each image of a call with its mask and its views. The arguments are those of the call.
+
+    From a folder or a clip, views are chosen for the mask, or else for what is `sought` in the photo.
+    """
     if image is None or (mask_image is None and extend is None):
         raise InputError(
             "Both `image` and `mask_image` are needed: call pipe(image, mask_image, context_image). "
@@ -103,11 +113,38 @@ def read_plans(
         hole = np.zeros(photo.size[::-1], bool) if is_bare else read_mask(masks[index], photo.size)
         hole = grow_mask(hole, mask_grow)
         photo = photo.toned_outside(hole)
-        frames = [read_view(view, mask, photo).grown(mask_grow) for view, mask in zip(views, view_masks, strict=True)]
+        frame = Frame.of(photo)
+        pairs = list(zip(views, view_masks, strict=True))
+        if context_image is None and (footage := own_footage(images[index])):
+            pairs = [(footage, None)]
+        if any(is_collection(view) for view, _ in pairs):
+            wanted = sought(frame) if sought else hole
+            border = Border() if extend is None else planned_border(read_extend(extend), photo)
+            pairs = _with_choice(pairs, frame, wanted, border, [images[index], masks[index]])
+        frames = [read_view(view, mask, photo).grown(mask_grow) for view, mask in pairs]
         make_scene = alignment.scene if alignment else Scene
-        return Plan(photo, make_scene(Frame.of(photo), frames, matcher), hole, Unwanted(searches=ignore_strangers))
+        return Plan(photo, make_scene(frame, frames, matcher), hole, Unwanted(searches=ignore_strangers))
 
     return PlanBatch([partial(read, index) for index in range(len(images))], extend)
+
+
+def _with_choice(
+    pairs: Sequence[tuple[Any, Any]], photo: Frame, hole: np.ndarray, border: Border, own: Sequence[Any]
+) -> list[tuple[Any, Any]]:
+    """Views and their masks: first the named ones, then those that are chosen from the folders and clips."""
+    named = [(view, mask) for view, mask in pairs if not is_collection(view)]
+    collections = [(view, mask) for view, mask in pairs if is_collection(view)]
+    if any(mask is not None for _, mask in collections):
+        raise InputError("A folder or a clip takes no `context_mask`; pass None for it.")
+    files = [local(file) for file in chain(own, *named) if isinstance(file, str | os.PathLike)]
+    album = Album([source for source, _ in collections], files)
+    chosen = album.choose(photo, hole).chosen
+    if any(border):
+        chosen += album.choose_beyond(photo, border, None, None).chosen
+    if hole.any() and not chosen:
+        message = "no picture in the folder or clip sees the hole; copies of the image do not count"
+        warnings.warn(message, UnmatchedContextWarning, stacklevel=2)
+    return named + [(read_source(source), None) for source in dict.fromkeys(chosen)]
 
 
 def _for_each_image(value: Any, count: int, name: str, split: Any) -> list[list[Any]]:

@@ -189,7 +189,8 @@ class InConDiffInpaintPipeline(DiffusionPipeline, InConDiffLoraLoaderMixin, Call
         Args:
             image: A PIL image, path, array or tensor, or a batch of them.
             mask_image: One mask, or one for each image. `mask` is another name for it.
-            context_image: For one image, a view or a list of views; for a batch, one such entry for each.
+            context_image: For one image, a view or a list of views; for a batch, one such entry for each. Views
+                are chosen from a folder or a clip. By default they come from a motion photo's own clip; [] is none.
             extend: Widen the frame by (left, top, right, bottom) pixels, to an aspect ratio such as "16:9" or 1.5, or
                 with "auto" as far as the views saw. The mask, which is of the photo as given, may then be left out.
             context_mask: What to ignore in each view, shaped like `context_image`.

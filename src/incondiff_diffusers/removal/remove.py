@@ -13,6 +13,7 @@ from ..detection import Segmenter
 from ..detection.objects import Found
 from ..images import ImageLike, LayeredPhoto, Place, read_mask, read_photo
 from ..images.border import Border
+from ..pipeline.album import own_footage
 from ..pipeline.image_processor import read_plans
 from .masks import Masks, mask
 from .planning import plan_removal
@@ -56,7 +57,7 @@ def remove_objects(
     Args:
         classes: Names or presets, such as "person,car" or ["outdoor"]. "moving" is whatever the views show to come
             and go, of any class. "obstruction" is a fence, a grille or cables in front of the scene.
-        context_image: A view or a list of views.
+        context_image: A view, a folder or a clip, or a list of them. By default, the clip of a motion photo.
         segmenter: Pass one to choose the model, or to load it once for many calls.
         only_moving: Keep the things that the views show in the same place, such as parked cars.
         keep: Points (x, y) of the upright photo. The thing at each is spared.
@@ -70,28 +71,32 @@ def remove_objects(
         raise InputError("`remove_objects` always returns a `Removal`; leave `return_dict` out.")
     photo = read_photo(image)
     given = [edited for name in ("mask_image", "mask") if (edited := pipe_arguments.pop(name, None)) is not None]
-    (read,) = read_plans(
-        photo,
-        given[0] if given else np.zeros(photo.size[::-1], bool),
-        context_image,
-        pipe_arguments.pop("context_mask", None),
-        matcher=pipe_arguments.pop("matcher", None),
-        alignment=pipe_arguments.pop("alignment", None),
-    )
-    scene = read.scene
-    keep = check_points(keep, "`keep`", scene.shape)
-    spots: list[Spot] = [*check_points(at, "`at`", scene.shape), *check_boxes(boxes, "`boxes`", scene.shape)]
+    shape = photo.size[::-1]
+    keep = check_points(keep, "`keep`", shape)
+    spots: list[Spot] = [*check_points(at, "`at`", shape), *check_boxes(boxes, "`boxes`", shape)]
     if classes is None and not spots:
         raise InputError('Say what to remove: `classes` such as "person", points as `at=[(x, y)]`, or `boxes`.')
     if given and (keep or spots):
         raise InputError("`keep`, `at` and `boxes` choose among what is found, so they take no `mask_image`.")
-    if only_moving and not scene.views:
+    if context_image is None:
+        context_image = own_footage(image)
+    if only_moving and (context_image is None or (isinstance(context_image, list | tuple) and not context_image)):
         raise InputError("`only_moving` needs a `context_image`, to see what moved.")
     names = () if spots and not classes else classes or [""]
     query = Query(names, lambda: segmenter or Segmenter(device=str(pipe._execution_device)), only_moving)
     if query.caveat:
         warnings.warn(query.caveat, RemovalWarning, stacklevel=2)
 
+    (read,) = read_plans(
+        photo,
+        given[0] if given else np.zeros(shape, bool),
+        context_image,
+        pipe_arguments.pop("context_mask", None),
+        matcher=pipe_arguments.pop("matcher", None),
+        alignment=pipe_arguments.pop("alignment", None),
+        sought=None if given else lambda frame: query.outlines(frame, spots) | query.is_judged,
+    )
+    scene = read.scene
     protected = None if protect is None else read_mask(protect, photo.size, "protect")
     masks = Masks(read.hole, None, protected)
     pointed: list[Found] = []

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..base.fields import dilate, grey, interpolate, lookup, nearest_pixels, pixel_grid, project, sample
+from ..base.fields import dilate, grey, interpolate, lookup, nearest_pixels, pixel_grid, project, sample, sharpness
 from ..geometry.alignment import Matcher, align
 from ..geometry.epipolar import Epipolar
 from ..geometry.keypoints import Keypoints, Matches, detect, match_keypoints
@@ -28,6 +28,7 @@ class Sketch:
         self.known = view.known
         self.shape = view.shape
         self.zoom = len(rgb) / len(view.rgb)
+        self.sharpness = sharpness(self.grey)
         self._keypoints: Keypoints | None = None
 
     def keypoints(self) -> Keypoints:

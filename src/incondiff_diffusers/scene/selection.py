@@ -159,9 +159,10 @@ class _Shortlist(Generic[_Key]):
         shape = self._hole.shape
         (xy, yy), (xx, yx) = (np.moveaxis(step, -1, 0) for step in np.gradient(laid.positions, axis=(0, 1)))
         sharpness = np.sqrt((xx * yy - xy * yx).ravel()[self._samples].clip(0)) * view.zoom / self._image.zoom
+        focus = min(view.sharpness / (self._image.sharpness + 1e-6), 1)
         gap = KDTree(laid.points).query(pixel_grid(shape).reshape(-1, 2)[self._samples], 8)[0].mean(1)
         seen = laid.seen.ravel()[self._samples]
-        return seen * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(np.prod(shape))))
+        return seen * focus * np.sqrt(sharpness.clip(0, 1)) / (1 + gap / (0.3 * np.sqrt(np.prod(shape))))
 
     def _blocked(self, laid: Overlay) -> np.ndarray:
         """At which samples the view shows something that is masked in the photo."""

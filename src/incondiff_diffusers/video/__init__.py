@@ -8,7 +8,7 @@ from ..base import require
 
 require("av", "video", "Video")
 
-from .clip import Clip  # noqa: E402
+from ..clips.clip import Clip  # noqa: E402
 from .folders import FrameFolder  # noqa: E402
 from .run import VideoResult, inpaint_video  # noqa: E402
 from .writer import check_video_output  # noqa: E402

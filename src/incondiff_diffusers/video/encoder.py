@@ -5,8 +5,8 @@ from typing import Any
 import av
 
 from ..base.errors import InputError
+from ..clips.clip import Clip
 from ..images.light import PER_NIT
-from .clip import Clip
 from .streams import tags_of
 
 REORDERED_FRAMES = 3

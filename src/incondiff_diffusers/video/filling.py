@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.fields import dilate, erode, lookup, resize, sample
+from ..clips.clip import YuvFrame
 from ..geometry.threads import for_each, thread_count
 from ..images import bounds
-from .clip import YuvFrame
 from .motion import BackgroundStep, camera_step, is_mostly_flat, positions_in, travel
 from .propagation import Contribution, HeldFrame, HoleFill, merge, render, trace
 from .survey import Survey

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..base import InputError
 from ..base.fields import Box, dilate, erode, rescale, resize
+from ..clips.clip import Clip, progress_bar
 from ..detection.objects import paint
 from ..images import bounds
 from ..removal.masks import apart_from
@@ -15,7 +16,6 @@ from ..removal.query import Query, check_points
 from ..removal.things import find
 from ..scene import Frame, Scene
 from .background import Background
-from .clip import Clip, progress_bar
 from .masks import resized_mask
 from .motion import camera_step
 from .points import advanced, drawn, points_of

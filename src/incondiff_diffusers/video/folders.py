@@ -16,6 +16,7 @@ from ..base import InputError
 from ..base.errors import describe
 from ..base.files import PHOTOS, check_folder, is_among, local, natural_order
 from ..base.warnings import VideoWarning
+from ..clips.clip import SAMPLE_STEP, Clip, Planes, YuvFrame, progress_bar
 from ..images import Photo, read_photo, save_photo
 from ..images.colour import converted, profile_for, to_depth, white
 from ..images.curves import SRGB
@@ -23,7 +24,6 @@ from ..images.deep import Development
 from ..images.pages import RAW, count_pages
 from ..images.spaces import HDR, colour_from_codes
 from ..images.tone import Tone, samples_of
-from .clip import SAMPLE_STEP, Clip, Planes, YuvFrame, progress_bar
 from .gamuts import video_space
 
 _OTHER_PICTURES = {".cin", ".dds", ".dpx", ".exr", ".hdr", ".jxl", ".pam", ".pbm", ".pfm", ".pgm", ".psd", *RAW}
@@ -108,6 +108,7 @@ class FrameFolder(Clip):
     def _survey(self) -> None:
         self.files = pictures_in(self.path, self.label)
         self.count, self.track, self.time_base, self.pixel_aspect = len(self.files), 0, 1 / self.rate, Fraction(1)
+        self.seconds = np.arange(self.count) / float(self.rate)
         if not self.files:
             raise InputError(f"{self.label} is a folder without pictures; pass a video, or a folder of its frames")
         if len({stem.casefold() for stem in self.stems()}) < self.count:

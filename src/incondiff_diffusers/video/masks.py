@@ -13,10 +13,10 @@ from ..base import InputError
 from ..base.errors import describe
 from ..base.fields import resize
 from ..base.files import PHOTOS, local
+from ..clips.clip import Clip, progress_bar
 from ..images import read_mask, split_mask_batch
 from ..images.mask import NOISE
 from ..images.read import decode
-from .clip import Clip, progress_bar
 from .folders import pictures_in
 
 

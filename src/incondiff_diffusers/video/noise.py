@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.fields import dilate, resize, touched
+from ..clips.clip import YuvFrame
 from ..images import bounds
-from .clip import YuvFrame
 from .motion import travel
 from .propagation import REACH
 from .survey import Survey

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from ..base.fields import Box, blur, length, pixel_grid, rescale, resize, sample, spread, weighted
+from ..clips.clip import Planes, YuvFrame
 from ..geometry.stereo import optical_flow
 from ..images import bounds
-from .clip import Planes, YuvFrame
 from .motion import BLACK, BackgroundStep, positions_in, shifted
 
 _FRINGE, _FEATHER = 1.5, 3.0

@@ -16,12 +16,12 @@ from ..base import InputError
 from ..base.fields import dilate, resize
 from ..base.files import local, names_folder, nearest_folder, real, staged_folder
 from ..base.warnings import UnmatchedContextWarning, VideoWarning
+from ..clips.clip import Clip
 from ..detection import Segmenter
 from ..images import Photo, grow_mask, read_photo, save_photo
 from ..images.colour import is_in_range
 from ..removal.query import Query
 from ..scene import Alignment
-from .clip import Clip
 from .filling import Filler
 from .finding import Finder, check_spots
 from .folders import FrameFolder, check_pictures_output, write_frames

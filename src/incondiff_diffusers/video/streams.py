@@ -9,8 +9,8 @@ from typing import Any
 import av
 
 from ..base.containers import open_video
+from ..clips.clip import Clip
 from . import ambisonics
-from .clip import Clip
 from .speakers import is_kept, layout_in, speakers
 
 _PLAYABLE_IN_MP4 = {"aac", "ac3", "alac", "eac3", "mp3"}

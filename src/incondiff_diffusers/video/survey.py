@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from ..base.fields import lookup, pixel_grid, project
+from ..clips.clip import Clip, Planes
 from ..geometry.coverage import by_coverage
-from .clip import Clip, Planes
 from .motion import CameraStep, camera_step, is_mostly_flat, travel
 from .shelf import Shelf
 

@@ -8,9 +8,9 @@ from typing import IO
 import numpy as np
 
 from ..base.fields import Box, blur, dilate, erode, reduced, resize
+from ..clips.clip import Clip, Planes, progress_bar
 from ..images import bounds
 from .changes import find_changes
-from .clip import Clip, Planes, progress_bar
 from .masks import resized_mask
 from .motion import CameraStep, camera_step
 from .points import AGE, GREY, advanced, core_of, drawn, labels_of, pixels_of, points_of, shares_of

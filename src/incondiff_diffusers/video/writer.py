@@ -16,10 +16,10 @@ import av
 from ..base.errors import InputError, describe
 from ..base.files import check_file, is_among, staged
 from ..base.warnings import VideoWarning
-from .clip import Clip, YuvFrame
+from ..clips.clip import Clip, YuvFrame
+from ..clips.stereo import packing_of
 from .encoder import REORDERED_FRAMES, add_picture_track
 from .location import add_box, location_in, with_room
-from .stereo import packing_of
 from .streams import OtherStreams, tags_of
 
 FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}

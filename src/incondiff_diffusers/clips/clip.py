@@ -4,10 +4,12 @@ import math
 import os
 import struct
 import sys
+from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
 from typing import Any, TypeVar
 
 import av
@@ -70,9 +72,18 @@ def _light_in(side_data: dict[str, bytes]) -> Light:
 
 
 class Clip:
-    """The main picture track of a local file. It is decoded once here, so that damage shows before any work."""
+    """The main picture track of a local file. It is decoded once here, so that damage shows before any work.
 
-    def __init__(self, path: str | os.PathLike, name: str = "clip", progress: bool = False) -> None:
+    If the file only holds the clip, as a motion photo does, `data` is that part of it.
+
+    Attributes:
+        seconds: When each frame is first shown, counted from the first.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike, name: str = "clip", progress: bool = False, data: bytes | None = None
+    ) -> None:
+        self._source = data or local(path).absolute()
         self.label, self.path, self.progress = describe(path, name), local(path).absolute(), progress
         self._to_planes, self._to_rgb, self._from_rgb, self._to_video = (VideoReformatter() for _ in range(4))
         if not self.path.exists():
@@ -83,7 +94,7 @@ class Clip:
     @contextmanager
     def container(self) -> Iterator[Any]:
         """The open file, for its other tracks and its tags, or None if the clip is no video file."""
-        with open_video(self.path, self.label) as stream:
+        with open_video(self._source, self.label) as stream:
             yield stream.container
 
     @property
@@ -113,7 +124,7 @@ class Clip:
         return Photo(self.picture(planes), info=info | ({"light": self.light} if self.light else {}))
 
     def _survey(self) -> None:
-        with open_video(self.path, self.label) as stream:
+        with open_video(self._source, self.label) as stream:
             self.track = stream.index
             self.time_base = Fraction(stream.time_base)
             rates = [rate for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= 1000]
@@ -121,7 +132,9 @@ class Clip:
             self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
             self.count = 0
             samples = []
+            self._stamps = array("q")
             for frame in progress_bar(self._decode(stream), "Reading", self.progress, stream.frames or None):
+                self._stamps.append(self._stamp(frame))
                 self._check(frame)
                 if not self.count:
                     self._describe(frame)
@@ -132,16 +145,45 @@ class Clip:
         if not self.count:
             raise InputError(f"{self.label} has no frames that can be decoded; copy or export it again")
         self.tone = Tone.of(np.concatenate(samples), self.picture_info) if samples else None
+        self.seconds = (np.array(self._stamps) - self._stamps[0]) * float(self.time_base)
+
+    @property
+    def _step(self) -> int:
+        return max(1, round(1 / self.rate / self.time_base))
+
+    def _stamp(self, frame: Any) -> int:
+        """The timestamp of the next frame, made to rise."""
+        stamp = frame.best_effort_timestamp
+        if not self._stamps:
+            return stamp or 0
+        return self._stamps[-1] + self._step if stamp is None or stamp <= self._stamps[-1] else stamp
+
+    @property
+    def duration(self) -> float:
+        return round(float(self.seconds[-1] + 1 / self.rate), 6)
+
+    def number_at(self, seconds: float) -> int:
+        """The frame that is shown at this time. A time that was rounded to milliseconds still names its frame."""
+        return int(self.seconds.searchsorted(seconds + 1e-3)) - 1
+
+    def frame(self, number: int) -> Planes:
+        """One frame. It is decoded from the key frame before it, if the file's index leads there."""
+        stamp = self._stamps[number]
+        with open_video(self._source, self.label) as stream, suppress(av.FFmpegError, InputError):
+            stream.container.seek(stamp, stream=stream)
+            for frame in self._decode(stream):
+                if frame.best_effort_timestamp == stamp:
+                    return self._planes(frame, self._to_planes)
+                if (frame.best_effort_timestamp or 0) > stamp:
+                    break
+        return next(islice(self.frames("Reading"), number, None)).planes
 
     def frames(self, label: str) -> Iterator[YuvFrame]:
         """Every frame, with timestamps that rise. `label` names the progress bar."""
-        last, step = None, max(1, round(1 / self.rate / self.time_base))
-        with open_video(self.path, self.label) as stream:
-            for frame in progress_bar(self._decode(stream), label, self.progress, self.count):
-                pts = frame.best_effort_timestamp
-                if pts is None or (last is not None and pts <= last):
-                    pts = 0 if last is None else last + step
-                yield YuvFrame(self._planes(frame, self._to_planes), last := pts, frame.duration or step)
+        with open_video(self._source, self.label) as stream:
+            frames = progress_bar(self._decode(stream), label, self.progress, self.count)
+            for frame, stamp in zip(frames, self._stamps, strict=False):
+                yield YuvFrame(self._planes(frame, self._to_planes), stamp, frame.duration or self._step)
 
     def small(self, plane: np.ndarray) -> np.ndarray:
         """A plane at working size, with 8 bits."""
