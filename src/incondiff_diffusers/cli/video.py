@@ -9,6 +9,8 @@ from typing import Any
 from ..base import InputError
 from ..base.files import local
 from ..base.warnings import VideoWarning
+from ..images import read_photo
+from ..images.review import NO_PLACE
 from .model import add_model_arguments, add_segmenter_argument, check_classes, load_pipeline, load_query, point, whole
 
 
@@ -21,6 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--at", **points, help="take out the thing at this pixel of the first frame, or of FRAME; may be repeated")
     add("--keep", **points, help="spare the thing there; may be repeated")
     add("--protect", metavar="MASKS", help="white comes back unchanged; in any form that --masks takes")
+    add("--start", type=float, metavar="SECONDS", help="write from this time on; the whole clip serves as views")
+    add("--end", type=float, metavar="SECONDS", help="write up to this time")
+    add("--context", action="append", metavar="PHOTO", help="a clean photo of the place; may be repeated")
     add("-o", "--output", required=True, help="an MP4, MOV, MKV or WebM file, or FOLDER/ for PNG frames")
     add("--save-mask", metavar="FOLDER", help="also write the masks, to edit and pass back with --masks")
     add("--fps", type=Fraction, help="the frame rate of a folder of frames (default: 25)")
@@ -45,15 +50,17 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--fps is for a folder of frames; a video keeps its own timing.")
     check_classes(options, options.remove)
     source = options.clip if options.fps is None else FrameFolder(options.clip, options.fps, progress=True)
-    inputs = [options.masks, options.protect]
-    clip = open_clip(source, options.output, inputs, options.save_mask, options.force, progress=True)
+    inputs = [options.masks, options.protect, *(options.context or ())]
+    times = options.start, options.end
+    clip = open_clip(source, options.output, inputs, options.save_mask, options.force, progress=True, times=times)
+    context = [read_photo(photo, "--context") for photo in options.context or ()]
     keep, at = check_spots(options.keep, "--keep", clip), check_spots(options.at, "--at", clip)
 
     pipe, query = load_pipeline(options), load_query(options, options.remove or ())
     import torch
 
     with warnings.catch_warnings(action="always", category=VideoWarning):
-        inpaint_video(
+        result = inpaint_video(
             pipe,
             clip,
             options.output,
@@ -61,6 +68,9 @@ def run(options: argparse.Namespace) -> None:
             remove=options.remove,
             segmenter=query.segmenter if query.classes or keep or at else None,
             protect=options.protect,
+            start=options.start,
+            end=options.end,
+            context_image=context or None,
             keep=keep,
             at=at,
             save_mask=options.save_mask,
@@ -69,3 +79,8 @@ def run(options: argparse.Namespace) -> None:
             generator=torch.Generator().manual_seed(options.seed),
             force=options.force,
         )
+    if result.places:
+        print(f"{options.clip}: check these places at 100% (left,top,right,bottom):")
+        print(*(f"  {number}. {place}" for number, place in enumerate(result.places, 1)), sep="\n")
+    elif result.frames_filled:
+        print(f"{options.clip}: {NO_PLACE}.")

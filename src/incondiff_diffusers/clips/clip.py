@@ -7,10 +7,12 @@ import sys
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
-from typing import Any, TypeVar
+from numbers import Real
+from typing import Any, Self, TypeVar
 
 import av
 import cv2
@@ -40,6 +42,8 @@ _MATRICES = Colorspace.ITU709, Colorspace.FCC, Colorspace.SMPTE240M, Colorspace.
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _DEEP_RGB, _DEEP_WHITE = "gbrp16le", 255 * 256
 """swscale garbles packed 16-bit RGB under `_EXACT`, so planes are used. Its white falls short of 65535."""
+_ROUNDING = 1e-3
+"""A time that was rounded to milliseconds still names its frame."""
 SAMPLE_STEP = 31
 """A frame gives one in this many of its samples to the tone of its clip, so that those of a long one stay few."""
 
@@ -78,6 +82,7 @@ class Clip:
 
     Attributes:
         seconds: When each frame is first shown, counted from the first.
+        stretch: The frames that are to be filled and written.
     """
 
     def __init__(
@@ -90,6 +95,7 @@ class Clip:
             fix = "download it first" if ":/" in str(path)[2:] else "check the path"
             raise InputError(f"{self.label} does not exist as a file; {fix}")
         self._survey()
+        self.stretch = range(self.count)
 
     @contextmanager
     def container(self) -> Iterator[Any]:
@@ -107,8 +113,8 @@ class Clip:
         return {"cicp": (self.colour["color_primaries"], self.colour["color_trc"])}
 
     def stems(self) -> list[str]:
-        """A file name for each frame, without its ending."""
-        return [f"{number:0{max(5, len(str(self.count)))}}" for number in range(self.count)]
+        """A file name for each frame of the `stretch`, without its ending."""
+        return [f"{number:0{max(5, len(str(self.count)))}}" for number in self.stretch]
 
     def mask_names(self) -> list[str]:
         return [f"{stem}.png" for stem in self.stems()]
@@ -163,8 +169,8 @@ class Clip:
         return round(float(self.seconds[-1] + 1 / self.rate), 6)
 
     def number_at(self, seconds: float) -> int:
-        """The frame that is shown at this time. A time that was rounded to milliseconds still names its frame."""
-        return int(self.seconds.searchsorted(seconds + 1e-3)) - 1
+        """The frame that is shown at this time."""
+        return int(self.seconds.searchsorted(seconds + _ROUNDING)) - 1
 
     def frame(self, number: int) -> Planes:
         """One frame. It is decoded from the key frame before it, if the file's index leads there."""
@@ -176,14 +182,37 @@ class Clip:
                     return self._planes(frame, self._to_planes)
                 if (frame.best_effort_timestamp or 0) > stamp:
                     break
-        return next(islice(self.frames("Reading"), number, None)).planes
+        return next(self.frames("Reading", range(number, number + 1))).planes
 
-    def frames(self, label: str) -> Iterator[YuvFrame]:
-        """Every frame, with timestamps that rise. `label` names the progress bar."""
+    def cut(self, start: float | None, end: float | None) -> Self:
+        """The clip with a `stretch` from the frame that is shown at `start` to the last that appears before `end`."""
+        for name, seconds in {"start": start, "end": end}.items():
+            if seconds is not None and not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
+                raise InputError(f"The {name} must be a time in seconds, 0 or more; got {seconds!r}.")
+        if start and start >= self.duration:
+            raise InputError(f"The start is at {start:g} seconds, but {self.label} ends at {self.duration:g}.")
+        if end is not None and end <= (start or 0):
+            raise InputError(f"The end, at {end:g} seconds, must come after the start, at {start or 0:g}.")
+        first = self.number_at(start or 0)
+        stop = self.count if end is None else int(self.seconds.searchsorted(end - _ROUNDING))
+        part = copy(self)
+        part.stretch = range(first, max(stop, first + 1))
+        return part
+
+    def frames(self, label: str, numbers: range | None = None) -> Iterator[YuvFrame]:
+        """These frames, or those of the `stretch`, with timestamps that rise. `label` names the progress bar."""
+        numbers = numbers or self.stretch
         with open_video(self._source, self.label) as stream:
-            frames = progress_bar(self._decode(stream), label, self.progress, self.count)
-            for frame, stamp in zip(frames, self._stamps, strict=False):
-                yield YuvFrame(self._planes(frame, self._to_planes), stamp, frame.duration or self._step)
+            wanted = islice(self._decode(stream), numbers.start, numbers.stop)
+            for number, frame in enumerate(progress_bar(wanted, label, self.progress, len(numbers)), numbers.start):
+                yield YuvFrame(self._planes(frame, self._to_planes), self._stamps[number], frame.duration or self._step)
+
+    def numbered(self, label: str, numbers: range | None = None) -> Iterator[tuple[int, YuvFrame]]:
+        return enumerate(self.frames(label, numbers), (numbers or self.stretch).start)
+
+    def stamp(self, number: int) -> Fraction:
+        """The time of a frame on the file's own clock, which its sound shares."""
+        return self._stamps[number] * self.time_base
 
     def small(self, plane: np.ndarray) -> np.ndarray:
         """A plane at working size, with 8 bits."""

@@ -16,11 +16,8 @@ from ..images import Photo
 from ..images.formats import is_video
 from .motion import own_clip
 
-_STRETCHES = 32
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.12, 2.0
-"""A clip is cut into that many stretches, within these lengths. More stills see more, and each must be matched."""
-_GROWTH = 0.2
-"""Around a frame that is the photo, each stretch is longer by about this share than the one before."""
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.1, 3.0
+"""The limits of a stretch. Shorter ones see more, and each still must be matched."""
 
 
 class Still(NamedTuple):
@@ -62,10 +59,11 @@ class Footage:
             return cls(photo, "the clip in", clip)
         return cls(clip) if clip else None
 
-    def stills(self) -> Iterator[Still]:
+    def stills(self, count: int) -> Iterator[Still]:
+        """About this `count` of stills, evenly spread. A long clip gives more, since its camera may travel far."""
         clip = self.clip
-        stretches = self._stretches()
-        numbered = enumerate(frame.planes for frame in clip.frames("Choosing frames"))
+        stretches = self._stretches(count)
+        numbered = ((number, frame.planes) for number, frame in clip.numbered("Choosing frames"))
         for _, stretch in groupby(numbered, lambda frame: stretches[frame[0]]):
             self._held = max(stretch, key=lambda frame: sharpness(clip.small(frame[1][0])))
             yield Still(self, self._held[0])
@@ -83,12 +81,13 @@ class Footage:
         photo = self.clip.photo(number, planes)
         return photo if self.clip.display_shape == self.clip.shape else photo.resized(self.clip.display_shape[::-1])
 
-    def _stretches(self) -> np.ndarray:
-        """For each frame, the number of its stretch."""
-        seconds = self.clip.seconds
+    def _stretches(self, count: int) -> np.ndarray:
+        """For each frame, the number of its stretch. They grow with their distance from a frame that is the photo."""
         if self.around is None:
-            return seconds // np.clip(self.clip.duration / _STRETCHES, _SHORTEST_SECONDS, _LONGEST_SECONDS)
-        return np.floor(np.arcsinh((seconds - self.around) * _GROWTH / _SHORTEST_SECONDS) / _GROWTH)
+            length = np.clip(self.clip.duration / count, _SHORTEST_SECONDS, _LONGEST_SECONDS)
+            return self.clip.seconds // length
+        distance = np.arcsinh(self.clip.seconds - self.around)
+        return (distance - distance[0]) // max(np.ptp(distance) / count, _SHORTEST_SECONDS)
 
 
 def is_clip(source: object) -> bool:

@@ -20,10 +20,12 @@ from ..images.signature import is_signed
 from ..scene import Frame
 from ..scene.copies import is_copy, is_from_same_spot, thumbnail
 from ..scene.overlay import Sketch
-from ..scene.selection import Choice, choose
+from ..scene.selection import MOST_VIEWS, Choice, choose
 from .repainting import is_repainted
 
 Source = Path | Still
+_STILLS = 24
+"""How many stills of a clip are tried for a hole. More see more, and each must be matched."""
 
 
 def _warn(message: str) -> None:
@@ -90,7 +92,9 @@ class Album:
             return None if view is None or is_made_from_photo(path, view) else view
 
         paths = (path for path in self.paths if not (skip and path.samefile(skip)))
-        sources = chain[Source](paths, *(clip.stills() for clip in self.clips))
+        # To tell what moved, frames must be far apart. Close ones would vouch for each other's passers-by.
+        stills = MOST_VIEWS + 1 if hole.all() else _STILLS
+        sources = chain[Source](paths, *(clip.stills(max(stills, count or 0)) for clip in self.clips))
         return choose(photo.sketch, hole, sources, sketch_of, count, has_copies=True)
 
     def choose_beyond(self, photo: Frame, border: Border, count: int | None, skip: Path | None) -> Choice[Source]:

@@ -39,8 +39,8 @@ class Background:
         self.shape = survey.clip.small_shape
         self._still = lru_cache(2 * _PLATE_STILLS)(self._read)
         self._plate = lru_cache(4)(self._clean_plate)
-        self._before = np.zeros(self.shape, bool)
-        """What was attached to the figures of the frame before."""
+        self._attached: dict[int, np.ndarray] = {}
+        """What was attached to the figures of the latest frame, by its number."""
 
     def attached(self, number: int, rgb: np.ndarray, hole: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """A frame's `hole` with its figures' shadows, reflections and carried things. Call it frame after frame."""
@@ -48,12 +48,13 @@ class Background:
         if hole.any():
             still = self.survey.nearest_still(number)
             plate = self._warped(self._plate(still), number, still)
-            if self.survey.is_one_shot(number, number - 1):
-                plate = _without_shadow(plate, rgb, lookup(self._before, self.survey.positions(number, number - 1)))
+            if number - 1 in self._attached and self.survey.is_one_shot(number, number - 1):
+                before = lookup(self._attached[number - 1], self.survey.positions(number, number - 1))
+                plate = _without_shadow(plate, rgb, before)
             taken, spared = (pieces_of(region, "tracked", self.shape, has_margin=True) for region in (hole, kept))
             more = mask(_Plated(Picture(rgb, np.ones_like(hole)), plate), taken, spared, longest_shadow=_LONGEST).hole
-        self._before = more & ~dilate(hole, 2)
-        shadows = dilate(self._before, _PENUMBRA)
+        self._attached = {number: more & ~dilate(hole, 2)}
+        shadows = dilate(self._attached[number], _PENUMBRA)
         return hole | more | (closed(shadows | hole, _GAP) & dilate(shadows, _GAP))
 
     def moved(self, number: int, rgb: np.ndarray) -> np.ndarray:
@@ -68,7 +69,7 @@ class Background:
         """A frame's mask, plus what is masked both shortly before and shortly after it, so that it does not flicker."""
         sides = np.zeros((2, *self.shape), bool)
         for other in range(number - _STEADY_FRAMES, number + _STEADY_FRAMES + 1):
-            if other != number and self.survey.is_one_shot(number, other):
+            if other != number and other in masks and self.survey.is_one_shot(number, other):
                 sides[int(other > number)] |= lookup(masks[other], self.survey.positions(number, other))
         return masks[number] | (sides[0] & sides[1])
 

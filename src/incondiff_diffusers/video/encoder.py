@@ -94,7 +94,7 @@ def _options(clip: Clip, codec: str) -> dict[str, str]:
 
 def _x265_settings(clip: Clip) -> str:
     """The encoder's own settings, among them HDR10's mastering display and light levels."""
-    settings = ["log-level=none", *["bframes=0"] * (clip.count < REORDERED_FRAMES)]
+    settings = ["log-level=none", *["bframes=0"] * (len(clip.stretch) < REORDERED_FRAMES)]
     if display := clip.light.get("mDCV"):
         settings.append("master-display=G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({8},{9})".format(*display))
     if levels := clip.light.get("cLLI"):

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..base.fields import dilate, erode, lookup, resize, sample
+from ..base.fields import dilate, erode, local_mean, lookup, pixel_grid, project, resize, sample, spread
 from ..clips.clip import YuvFrame
 from ..geometry.threads import for_each, thread_count
 from ..images import bounds
 from .motion import BackgroundStep, camera_step, is_mostly_flat, positions_in, travel
+from .places import PlaceLog
 from .propagation import Contribution, HeldFrame, HoleFill, merge, render, trace
+from .scenery import looks_same
 from .survey import Survey
 
 Inpaint = Callable[[np.ndarray, np.ndarray, list[np.ndarray], list[np.ndarray]], tuple[np.ndarray, np.ndarray]]
@@ -25,7 +27,7 @@ _WORTH = 0.03
 _SAME_SPOT, _SAME_LIGHT_SECONDS = 5.0, 10
 """A still is copied from directly if it shows no more parallax than this, in pixels, and is no further off in time.
 Others go through the pipeline, which is much slower, but follows depth and matches colours."""
-_MOST_STILLS = 2
+_MOST_STILLS = 6
 """How many stills a key frame copies from directly. More leave less to invent, and take longer."""
 _CONTEXT = 48
 """The least margin, in pixels, around a part that is invented. More gives more texture to copy, and takes longer."""
@@ -35,18 +37,22 @@ has shown, and of a new invention. One that was shown is trusted more, so that i
 
 
 class Filler:
-    """Iterates over the filled frames."""
+    """Iterates over the filled frames of the clip's stretch. If `inpaint` `has_context`, it has views of its own."""
 
-    def __init__(self, survey: Survey, inpaint: Inpaint) -> None:
+    def __init__(self, survey: Survey, inpaint: Inpaint, has_context: bool = False) -> None:
         self.survey, self.clip, self.inpaint = survey, survey.clip, inpaint
+        self.has_context = has_context
+        self.log = PlaceLog(self.clip.display_shape)
         self.pipeline_calls = 0
         self._window: dict[int, HeldFrame] = {}
 
     def __iter__(self) -> Iterator[YuvFrame]:
-        done, window = -1, self._window
-        for number, frame in enumerate(self.clip.frames("Filling")):
+        window = self._window
+        done = self.clip.stretch.start - 1
+        last = self.clip.stretch[-1]
+        for number, frame in self.clip.numbered("Filling"):
             window[number] = HeldFrame(number, frame, self.clip.small(frame.planes[0]), self.survey.holes[number])
-            while done < number and min((key := self._key_after(done)) + _LOOK_AHEAD, self.clip.count - 1) <= number:
+            while done < number and min((key := self._key_after(done)) + _LOOK_AHEAD, last) <= number:
                 self._measure(-1)
                 self._measure(1)
                 self._fill_key(window[key])
@@ -59,7 +65,7 @@ class Filler:
         """The next key frame. The first and last frames of a shot are key frames, so all others lie between two."""
         shape, travelled, number = self.clip.small_shape, 0.0, key
         while number < key + _KEY_FRAMES and travelled < _KEY_TRAVEL * max(shape):
-            if (step := self.survey.step(number, 1)) is None:
+            if number not in self.clip.stretch[:-1] or (step := self.survey.step(number, 1)) is None:
                 break
             number, travelled = number + 1, travelled + travel(step.homography, shape)
         return max(number, key + 1)
@@ -108,6 +114,7 @@ class Filler:
     def _fill_key(self, picture: HeldFrame) -> YuvFrame:
         """Fill a key frame from its neighbours, from stills and with the pipeline, and keep it for others to read."""
         if picture.clear is None:
+            self.log.add(picture.number, {})
             return picture.frame
         box, used = picture.box, list[int]()
         past, future = (trace(picture, self._path(picture, direction)) for direction in (-1, 1))
@@ -115,9 +122,11 @@ class Filler:
         while (views := self._views_for(picture, fill, used)) and (still := self._from_still(picture, views[0])):
             fill, used = merge(fill, still, _trust(fill.error), _trust(still.error), box), [*used, views[0]]
         if views is not None:
-            fresh = self._from_pipeline(picture, views) if views else self._invented(picture, fill)
+            has_views = views or self.has_context
+            fresh = self._from_pipeline(picture, views) if has_views else self._invented(picture, fill)
             fill = merge(fill, fresh, _trust(fill.error), _trust(fresh.drift), box)
         picture.frame = replace(picture.frame, planes=render(picture, fill, self.clip.bits))
+        self.log.add(picture.number, _doubts(picture, fill))
         picture.error = 1 - picture.clear
         picture.error[box] *= np.where(fill.found > 0.5, fill.error, _SHOWN)
         picture.clear = None
@@ -150,6 +159,7 @@ class Filler:
         if rest is None or rest.parallax > _SAME_SPOT:
             return None
         camera = rest._replace(homography=survey.between(picture.number, number) @ rest.homography)
+        still = replace(still, hole=still.hole | _contradicted(picture, still, camera.homography))
         fill = trace(picture, [(BackgroundStep(picture.grey, still.grey, picture.hole, still.hole, camera), still)])
         return replace(fill, drift=fill.drift + _SEEN, error=fill.error + _SEEN)
 
@@ -183,6 +193,22 @@ class Filler:
 
     def _enlarged(self, hole: np.ndarray) -> np.ndarray:
         return resize(dilate(hole, 2).view(np.uint8) * np.uint8(255), self.clip.shape) > 127
+
+
+def _contradicted(picture: HeldFrame, still: HeldFrame, homography: np.ndarray) -> np.ndarray:
+    """Where a still shows another scene than the frame has around its hole, as after a van has driven on."""
+    back = project(pixel_grid(still.hole.shape), np.linalg.inv(homography))
+    both = lookup(~picture.hole, back) & ~still.hole
+    differs = ~looks_same(still.grey, sample(picture.grey, back))
+    return spread(local_mean(differs.astype(np.float32), both, 6), both) > 0.5
+
+
+def _doubts(picture: HeldFrame, fill: HoleFill) -> dict[str, np.ndarray]:
+    """Where a fill is a new invention or reads an earlier one, and where it has drifted far."""
+    invented, unaligned = np.zeros((2, *picture.hole.shape), bool)
+    invented[picture.box] = (fill.drift > _INVENTED / 2) | (fill.error - fill.drift > _SHOWN / 2)
+    unaligned[picture.box] = fill.error > _SHOWN / 2
+    return {"invented": invented & picture.hole, "unaligned": unaligned & picture.hole & ~invented}
 
 
 def _trust(error: np.ndarray) -> np.ndarray:

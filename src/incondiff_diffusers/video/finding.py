@@ -1,6 +1,7 @@
 """The masks of a clip from names and points: what is taken, what is spared, and what belongs to what is taken."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from numbers import Integral
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ from .background import Background
 from .masks import resized_mask
 from .motion import camera_step
 from .points import advanced, drawn, points_of
+from .scenery import Scenery
 from .shelf import Shelf
 from .survey import Survey
 from .tracking import Tracker, segmented_shape
@@ -53,29 +55,47 @@ class Finder:
         self.tracker = Tracker(clip, self._segment, file)
         self._pictures = Shelf(file)
         self._greys = Shelf(file)
-        for number, frame in enumerate(clip.frames("Reading") if keep or at else []):
+        for number, frame in clip.numbered("Reading", range(clip.count)) if keep or at else []:
             self._pictures[number] = resize(clip.rgb(frame.planes), segmented_shape(clip))
             self._greys[number] = clip.small(frame.planes[0])
         self._kept, self._pointed = ([self._follow(spot) for spot in spots] for spots in (keep, at))
 
-    def masks(self) -> Iterator[np.ndarray]:
-        """Yield each frame's mask at working size, without shadows as yet."""
-        nothing = [np.zeros(self.clip.small_shape, bool)] * self.clip.count
-        for number, hole in enumerate(self.tracker if self.classes else nothing):
-            yield (hole | dilate(self._union(self._pointed, number), 3)) & ~self._union(self._kept, number)
+    def masks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield the number and the mask of each frame of the stretch, at working size and without shadows as yet."""
+        nothing = [np.zeros(self.clip.small_shape, bool)] * len(self.clip.stretch)
+        for number, named in enumerate(self.tracker if self.classes else nothing, self.clip.stretch.start):
+            yield number, self._with_pointed(named, number)
 
-    def add_attached(self, survey: Survey) -> None:
-        """Grow the survey's holes by their shadows and carried things, and by whatever moved if that is sought."""
-        clip = self.clip
+    def mask_of_still(self, number: int, rgb: np.ndarray) -> np.ndarray:
+        """The same for one frame beyond the stretch."""
+        named = self._segment(resize(rgb, segmented_shape(self.clip)), number, np.s_[:, :])
+        return self._with_pointed(resized_mask(named, self.clip.small_shape), number)
+
+    def refine(self, survey: Survey) -> None:
+        """Free the scenery in the survey's holes. Then add shadows, belongings, and what moved if that is sought."""
+        if self.classes:
+            self._free_scenery(survey)
         background = Background(survey)
         grown = Shelf(self.file)
-        for number, frame in enumerate(clip.frames("Finding shadows")):
-            rgb = resize(clip.rgb(frame.planes), clip.small_shape)
+        beyond = ((still, survey.stills[still]) for still in survey.stills if still not in self.clip.stretch)
+        stretch = ((number, self.clip.rgb(frame.planes)) for number, frame in self.clip.numbered("Finding shadows"))
+        for number, whole in chain(stretch, beyond):
+            rgb = resize(whole, self.clip.small_shape)
             kept = self._union(self._kept, number)
-            hole = survey.holes[number] | (self.moving and apart_from(background.moved(number, rgb), kept))
+            hole = survey.holes[number]
+            if self.moving or number not in self.clip.stretch:  # Whatever passes at another time is no background.
+                hole = hole | apart_from(background.moved(number, rgb), kept)
             grown[number] = background.attached(number, rgb, hole, kept)
-        for number in range(clip.count):
+        for number in grown:
             survey.holes[number] = background.steadied(grown, number) & ~self._union(self._kept, number)
+
+    def _free_scenery(self, survey: Survey) -> None:
+        scenery = Scenery(survey, self.tracker)
+        for number in progress_bar(self.clip.stretch, "Sparing the scenery", self.clip.progress):
+            survey.holes[number] = self._with_pointed(scenery.freed(number, survey.holes[number]), number)
+
+    def _with_pointed(self, named: np.ndarray, number: int) -> np.ndarray:
+        return (named | dilate(self._union(self._pointed, number), 3)) & ~self._union(self._kept, number)
 
     def _segment(self, rgb: np.ndarray, number: int, part: Box) -> np.ndarray:
         """The mask of the things in a `part` of a frame that are sought and not kept."""

@@ -57,16 +57,19 @@ class FrameFolder(Clip):
     def container(self) -> Iterator[Any]:
         yield None
 
-    def frames(self, label: str) -> Iterator[YuvFrame]:
-        for number, file in enumerate(progress_bar(self.files, label, self.progress)):
-            yield YuvFrame(self.planes(self._read(file)), number, 1)
+    def frames(self, label: str, numbers: range | None = None) -> Iterator[YuvFrame]:
+        for number in progress_bar(numbers or self.stretch, label, self.progress):
+            yield YuvFrame(self.planes(self._read(self.files[number])), number, 1)
+
+    def stamp(self, number: int) -> Fraction:
+        return number * self.time_base
 
     @property
     def picture_info(self) -> dict[str, Any]:
         return {"cicp": (self.colour["color_primaries"], SRGB)}
 
     def stems(self) -> list[str]:
-        return [file.stem for file in self.files]
+        return [self.files[number].stem for number in self.stretch]
 
     def frame_names(self) -> list[str]:
         return [f"{stem}.tif" for stem in self.stems()] if self._has_floats else self.mask_names()
@@ -111,7 +114,7 @@ class FrameFolder(Clip):
         self.seconds = np.arange(self.count) / float(self.rate)
         if not self.files:
             raise InputError(f"{self.label} is a folder without pictures; pass a video, or a folder of its frames")
-        if len({stem.casefold() for stem in self.stems()}) < self.count:
+        if len({file.stem.casefold() for file in self.files}) < self.count:
             raise InputError(f"{self.label} has pictures whose names differ only in their ending; keep one of each")
         first = read_photo(self.files[0], "frame")
         spaces = dict[tuple, Path]()
@@ -178,6 +181,6 @@ def write_frames(clip: Clip, frames: Iterable[YuvFrame], folder: Path, metadata:
         lost.append("the 3D marking")
     if lost:
         warnings.warn(f"pictures cannot hold {' and '.join(lost)} of the clip", VideoWarning, stacklevel=3)
-    for number, (frame, name) in enumerate(zip(frames, clip.frame_names(), strict=True)):
+    for number, frame, name in zip(clip.stretch, frames, clip.frame_names(), strict=True):
         photo = clip.photo(number, frame.planes)
         save_photo(photo if metadata else photo.without_metadata(), folder / name)

@@ -20,8 +20,8 @@ from ..images.read import decode
 from .folders import pictures_in
 
 
-def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
-    """Each frame's hole, at the frame's upright size. The count is checked before the first is given."""
+def read_masks(masks: Any, clip: Clip) -> Iterator[tuple[int, np.ndarray]]:
+    """The number and the hole of each frame, or of each in the stretch. The count is checked before the first."""
     label, sources = describe(masks, "masks"), None
     if not isinstance(masks, str | os.PathLike):
         sources = split_mask_batch(masks, "masks")[0]
@@ -32,14 +32,15 @@ def read_masks(masks: Any, clip: Clip) -> Iterator[np.ndarray]:
 
     if sources is None:
         video = Clip(masks, "masks", clip.progress)
-        _check_count(video.count, clip, label, "frame")
+        numbers = _numbers(video.count, clip, label, "frame")
         holes = (_fitted(_marked(video.rgb(frame.planes), label), clip, label) for frame in video.frames("Masks"))
-        yield from holes if video.count > 1 else [*holes] * clip.count
+        yield from zip(numbers, holes if video.count > 1 else [*holes] * len(numbers), strict=True)
     elif len(sources) == 1 and not (isinstance(masks, str | os.PathLike) and path.is_dir()):
-        yield from [_fitted(sources[0], clip, "masks")] * clip.count
+        yield from enumerate([_fitted(sources[0], clip, "masks")] * clip.count)
     else:
-        _check_count(len(sources), clip, label, "picture")
-        yield from (_fitted(source, clip, "mask") for source in progress_bar(sources, "Masks", clip.progress))
+        numbers = _numbers(len(sources), clip, label, "picture")
+        for number, source in zip(numbers, progress_bar(sources, "Masks", clip.progress), strict=True):
+            yield number, _fitted(source, clip, "mask")
 
 
 def _is_still(path: Path) -> bool:
@@ -49,12 +50,17 @@ def _is_still(path: Path) -> bool:
     return path.suffix.lower() in PHOTOS
 
 
-def _check_count(count: int, clip: Clip, label: str, unit: str) -> None:
-    if count != clip.count and (count, unit) != (1, "frame"):
-        raise InputError(
-            f"{label} has {count} {unit}{'s' * (count != 1)} but {clip.label} has {clip.count} frames; "
-            "give a mask for each frame (black where there is nothing), or name one picture for all"
-        )
+def _numbers(count: int, clip: Clip, label: str, unit: str) -> range:
+    """The frames that this `count` of masks are for."""
+    if count == clip.count or (count, unit) == (1, "frame"):
+        return range(clip.count)
+    if count == len(clip.stretch):
+        return clip.stretch
+    stretch = f", of which {len(clip.stretch)} are to be written" * (len(clip.stretch) < clip.count)
+    raise InputError(
+        f"{label} has {count} {unit}{'s' * (count != 1)} but {clip.label} has {clip.count} frames{stretch}; "
+        "give a mask for each frame (black where there is nothing), or name one picture for all"
+    )
 
 
 def _marked(rgb: np.ndarray, label: str) -> np.ndarray:

@@ -21,7 +21,7 @@ _BLOCK, _MOST_BLOCKS = 16, 256
 def with_living_grain(frames: Iterable[YuvFrame], survey: Survey) -> Iterator[YuvFrame]:
     """The filled frames, each with noise in its hole that is taken from its difference to the frame before."""
     before = None
-    for number, frame in enumerate(frames):
+    for number, frame in enumerate(frames, survey.clip.stretch.start):
         step, hole, last, before = survey.step(number, -1), survey.holes[number], before, frame
         if last is None or step is None or not hole.any() or travel(step.homography, hole.shape) > _STILL:
             yield frame

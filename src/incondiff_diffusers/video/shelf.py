@@ -3,6 +3,7 @@
 import math
 import os
 import zlib
+from collections.abc import Iterator
 from typing import IO
 
 import cv2
@@ -21,6 +22,12 @@ class Shelf:
     def another(self) -> "Shelf":
         """An empty shelf in the same file."""
         return Shelf(self._file)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(sorted(self._places))
 
     def __contains__(self, number: int) -> bool:
         return number in self._places

@@ -22,10 +22,13 @@ _PRIMING = Fraction(6, 100)
 class OtherStreams:
     """Copies every track but the picture, and encodes anew the sound that the output cannot take as it is."""
 
-    def __init__(self, clip: Clip, source: Any, output: Any, start: Fraction, metadata: bool) -> None:
+    def __init__(
+        self, clip: Clip, source: Any, output: Any, start: Fraction, length: Fraction | float, metadata: bool
+    ) -> None:
         self.clip = clip
         self.output = output
         self.start = start
+        self.length = length
         self.copied: dict[int, Any] = {}
         self.encoded: dict[int, Any] = {}
         self.dropped: list[str] = []
@@ -133,12 +136,15 @@ class OtherStreams:
         if packet.pts is not None:
             packet.pts -= shift
             self._moved = packet.pts * packet.time_base
+        if packet.size and self._moved >= self.length:
+            return
         if self._moved < -_PRIMING:
             self._trimmed.add(index)
         if index in self.encoded:  # The decoder leaves out what was trimmed.
             with suppress(av.InvalidDataError):  # A player skips a bad packet of sound too.
                 for sound in packet.decode():
-                    self._encode(sound, index)
+                    if not (self.clip.stretch.start and sound.time is not None and sound.time < 0):
+                        self._encode(sound, index)
         elif packet.size and not (index in self._trimmed if self._moved < 0 else packet.is_discard):
             packet.stream = self.copied[index]
             self.output.mux(packet)

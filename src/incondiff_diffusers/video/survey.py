@@ -1,6 +1,6 @@
 """A first look at the whole clip: how the camera moves, where it cuts, and which frames saw behind a hole."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import reduce
 from itertools import islice
 
@@ -26,24 +26,40 @@ _APART_SECONDS = 1
 class Survey:
     """The camera's motion through a clip, its cuts, and its stills: the frames that are kept to serve as views.
 
-    Steps that are already `known` are used if they have no parallax, since nearly all corners agree on those.
+    Args:
+        holes: The masks of the clip's stretch, and perhaps of the frames beyond it.
+        known: Steps that are used if they have no parallax, since nearly all corners agree on those.
+        find: Gives the mask of a still beyond the stretch. Without it, only frames that have one are surveyed.
     """
 
-    def __init__(self, clip: Clip, holes: Shelf, stills: Shelf, known: dict[int, CameraStep] | None = None) -> None:
+    def __init__(
+        self,
+        clip: Clip,
+        holes: Shelf,
+        stills: Shelf,
+        known: dict[int, CameraStep] | None = None,
+        find: Callable[[int, np.ndarray], np.ndarray] | None = None,
+    ) -> None:
         self.clip = clip
         self.holes = holes
         self.stills = stills
         """Developed, with 8 bits."""
+        self.greys = stills.another()
+        """The luma of each still, at working size."""
+        self._find = find
         self._deep_planes = [stills.another() for _ in "YUV" if clip.bits > 8]
-        self.steps: list[CameraStep | None] = []
+        stretch = clip.stretch
+        reach = round(_SEARCH_SECONDS * clip.rate) if find or len(holes) > len(stretch) else 0
+        surveyed = range(max(stretch.start - reach, 0), min(stretch.stop + reach, clip.count))
+        self.steps: list[CameraStep | None] = [None] * surveyed.start
         """The camera's motion to each frame from the one before, or None where a shot starts."""
         before = None
         waited = 0
         travelled = 0.0
         side = max(clip.small_shape)
-        for number, frame in enumerate(clip.frames("Following the camera")):
+        for number, frame in clip.numbered("Following the camera", surveyed):
             grey = clip.small(frame.planes[0])
-            hole = holes[number]
+            hole = holes[number] if number in holes else np.zeros(grey.shape, bool)
             if not is_mostly_flat([step := (known or {}).get(number)]) and before:
                 step = camera_step(before[0], grey, before[1] | hole)
             self.steps.append(step)
@@ -52,17 +68,22 @@ class Survey:
                 travelled = travelled + travel(step.homography, grey.shape) / side
             elif before:
                 self._keep(number - 1, before[2])
-            is_end = step is None or number == clip.count - 1
-            if is_end or waited >= _STILL_SECONDS * clip.rate or travelled >= _STILL_TRAVEL:
+            is_end = step is None or number in (stretch[0], stretch[-1], surveyed[-1])
+            seconds_away = max(stretch[0] - number, number - stretch[-1], 0) / float(clip.rate)
+            sparsity = 1 + seconds_away if find else 1  # Each still beyond the stretch takes a search.
+            if is_end or max(waited / (_STILL_SECONDS * clip.rate), travelled / _STILL_TRAVEL) >= sparsity:
                 self._keep(number, frame.planes)
                 waited = 0
                 travelled = 0.0
             before = grey, hole, frame.planes
 
     def _keep(self, number: int, planes: Planes) -> None:
-        self.stills[number] = self.clip.rgb(planes)
+        self.stills[number] = rgb = self.clip.rgb(planes)
+        self.greys[number] = self.clip.small(planes[0])
         for shelf, plane in zip(self._deep_planes, planes, strict=False):
             shelf[number] = plane
+        if self._find and number not in self.holes:
+            self.holes[number] = self._find(number, rgb)
 
     def planes(self, still: int) -> Planes:
         return [shelf[still] for shelf in self._deep_planes] or self.clip.planes(self.stills[still])

@@ -42,7 +42,7 @@ def segmented_shape(clip: Clip) -> tuple[int, int]:
 
 
 class Tracker:
-    """Iterates over each frame's mask at working size."""
+    """Iterates over the mask of each frame of the clip's stretch, at working size."""
 
     def __init__(self, clip: Clip, segment: Segment, file: IO[bytes]) -> None:
         self.clip, self.segment = clip, segment
@@ -55,22 +55,27 @@ class Tracker:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         self._search()
-        for frames in (range(self.clip.count)[::-1], range(self.clip.count)):
+        for frames in (self.clip.stretch[::-1], self.clip.stretch):
             self._add_missed(frames)
-        return (dilate(self.masks[number], 2) for number in range(self.clip.count))
+        return (dilate(self.masks[number], 2) for number in self.clip.stretch)
+
+    def found_near(self, number: int) -> list[int]:
+        """The segmented frames whose finds may still be masked in a frame."""
+        reach = max(1, round(_MEMORY_SECONDS * self.clip.rate))
+        return [other for other in range(number - reach, number + reach + 1) if other in self.found]
 
     def _search(self) -> None:
         """Segment the ends of every shot and a frame after every gap, and track masks across the gaps."""
         clip, gap, greys = self.clip, self._gap, self.greys
         longest = min(max(1, round(_GAP_SECONDS * clip.rate)), _GAP_FRAMES)
-        for number, frame in enumerate(clip.frames("Finding")):
+        for number, frame in clip.numbered("Finding"):
             greys[number], before = clip.small(frame.planes[0]), number - 1
             if gap and (step := camera_step(greys[before], greys[number], self._mask(min(gap), before))):
                 self.steps[number] = step
             elif gap:
                 self._close_gap()
             gap[number] = frame.planes
-            if len(gap) > longest or number == clip.count - 1:
+            if len(gap) > longest or number == clip.stretch[-1]:
                 self._close_gap()
                 gap[number] = frame.planes
 

@@ -1,6 +1,7 @@
 """Writing a video like the one that was read, with its sound: the whole file or nothing."""
 
 import io
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -103,6 +104,9 @@ class Writer:
         self.clip = clip
         self.output = output
         self.start = Fraction(max(getattr(source, "start_time", 0) or 0, 0), av.time_base)
+        if clip.stretch.start:
+            self.start = clip.stamp(clip.stretch.start)
+        self.length = clip.stamp(clip.stretch.stop) - self.start if clip.stretch.stop < clip.count else math.inf
         picture = source.streams[clip.track] if source else None
         self.video, self.encoder = add_picture_track(clip, picture if metadata else None, output, label)
         self.location: str | None = None
@@ -114,8 +118,8 @@ class Writer:
             if location and (kind == "mp4" or (kind == "mov" and _has_phone_tags(source))):
                 self.location = location
                 output.metadata["location"] = with_room(location)
-            output.set_chapters(source.chapters())
-        self.streams = OtherStreams(clip, source, output, self.start, metadata)
+            output.set_chapters(list(self._chapters(source)))
+        self.streams = OtherStreams(clip, source, output, self.start, self.length, metadata)
         output.start_encoding()
         self._durations: dict[int, int] = {}
 
@@ -133,6 +137,14 @@ class Writer:
         self._encode(None)
         self.streams.finish(most_packets)
         self.output.close()
+
+    def _chapters(self, source: Any) -> Iterator[dict[str, Any]]:
+        """Those that reach into the output, on its clock."""
+        for chapter in source.chapters():
+            unit = chapter["time_base"]
+            start, end = (min(max(chapter[side] * unit - self.start, 0), self.length) for side in ("start", "end"))
+            if end > start or 0 < start < self.length:
+                yield chapter | {"start": round(start / unit), "end": round(end / unit)}
 
     def _encode(self, picture: Any) -> None:
         for packet in self.encoder.encode(picture):
