@@ -15,6 +15,8 @@ from .survey import Survey
 
 _PLATE_STILLS, _VOTING_STILLS = 9, 5
 """How many stills make a clean plate, and how many vote on what moved. More take longer."""
+_PLATE_SECONDS = 5
+"""How far in time a plate's stills may be. Over longer, the light changes, and what was parked drives on."""
 _SEEN = 0.45
 """The share of a plate's stills that must show a place. Fewer may all have the same shadow on it."""
 _LIT = 0.8
@@ -59,7 +61,7 @@ class Background:
 
     def moved(self, number: int, rgb: np.ndarray) -> np.ndarray:
         """What a frame shows where frames from other times agree on something else."""
-        if len(views := self._references(number, _VOTING_STILLS)) < 2:
+        if len(views := self._laid(self.survey.references(number, _VOTING_STILLS), number)) < 2:
             return np.zeros(self.shape, bool)
         frame = Picture(rgb, np.ones(self.shape, bool))
         pictures = [frame, *(view._replace(is_exact=True) for view in views)]
@@ -76,12 +78,13 @@ class Background:
     def _read(self, still: int) -> Picture:
         return Picture(resize(self.survey.stills[still], self.shape), ~self.survey.holes[still])
 
-    def _references(self, number: int, count: int) -> list[Picture]:
-        return [self._warped(self._still(still), number, still) for still in self.survey.references(number, count)]
+    def _laid(self, stills: list[int], number: int) -> list[Picture]:
+        return [self._warped(self._still(still), number, still) for still in stills]
 
     def _clean_plate(self, still: int) -> Picture:
         """The background from where a still was taken. Each pixel comes from a bright one of the stills that see it."""
-        pictures = [self._still(still), *self._references(still, _PLATE_STILLS)]
+        others = self.survey.references(still, _PLATE_STILLS, _PLATE_SECONDS)
+        pictures = [self._still(still), *self._laid(others, still)]
         colours = np.stack([picture.colours for picture in pictures])
         known = np.stack([picture.known for picture in pictures])
         order = np.argsort(np.where(known, [channel_mean(rgb) for rgb in colours], np.inf), 0)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from ..base.fields import dilate, erode, local_mean, lookup, pixel_grid, project, resize, sample, spread
@@ -199,7 +200,9 @@ def _contradicted(picture: HeldFrame, still: HeldFrame, homography: np.ndarray) 
     """Where a still shows another scene than the frame has around its hole, as after a van has driven on."""
     back = project(pixel_grid(still.hole.shape), np.linalg.inv(homography))
     both = lookup(~picture.hole, back) & ~still.hole
-    differs = ~looks_same(still.grey, sample(picture.grey, back))
+    own = sample(picture.grey, back)
+    gain = np.median((still.grey[both] + 1.0) / (own[both] + 1.0)) if both.any() else 1
+    differs = ~looks_same(still.grey, cv2.convertScaleAbs(own, alpha=float(gain)))
     return spread(local_mean(differs.astype(np.float32), both, 6), both) > 0.5
 
 

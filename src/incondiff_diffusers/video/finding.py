@@ -82,17 +82,16 @@ class Finder:
         for number, whole in chain(stretch, beyond):
             rgb = resize(whole, self.clip.small_shape)
             kept = self._union(self._kept, number)
-            hole = survey.holes[number]
-            if self.moving or number not in self.clip.stretch:  # Whatever passes at another time is no background.
-                hole = hole | apart_from(background.moved(number, rgb), kept)
+            hole = survey.holes[number] | (self.moving and apart_from(background.moved(number, rgb), kept))
             grown[number] = background.attached(number, rgb, hole, kept)
         for number in grown:
             survey.holes[number] = background.steadied(grown, number) & ~self._union(self._kept, number)
 
     def _free_scenery(self, survey: Survey) -> None:
         scenery = Scenery(survey, self.tracker)
-        for number in progress_bar(self.clip.stretch, "Sparing the scenery", self.clip.progress):
-            survey.holes[number] = self._with_pointed(scenery.freed(number, survey.holes[number]), number)
+        for number, frame in self.clip.numbered("Sparing the scenery"):
+            rgb = resize(self.clip.rgb(frame.planes), self.clip.small_shape)
+            survey.holes[number] = self._with_pointed(scenery.freed(number, rgb, survey.holes[number]), number)
 
     def _with_pointed(self, named: np.ndarray, number: int) -> np.ndarray:
         return (named | dilate(self._union(self._pointed, number), 3)) & ~self._union(self._kept, number)

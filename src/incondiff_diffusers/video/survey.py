@@ -44,8 +44,6 @@ class Survey:
         self.holes = holes
         self.stills = stills
         """Developed, with 8 bits."""
-        self.greys = stills.another()
-        """The luma of each still, at working size."""
         self._find = find
         self._deep_planes = [stills.another() for _ in "YUV" if clip.bits > 8]
         stretch = clip.stretch
@@ -79,7 +77,6 @@ class Survey:
 
     def _keep(self, number: int, planes: Planes) -> None:
         self.stills[number] = rgb = self.clip.rgb(planes)
-        self.greys[number] = self.clip.small(planes[0])
         for shelf, plane in zip(self._deep_planes, planes, strict=False):
             shelf[number] = plane
         if self._find and number not in self.holes:
@@ -123,10 +120,10 @@ class Survey:
             best = np.maximum(best, scores[other])
         return chosen, best > 0
 
-    def references(self, number: int, count: int) -> list[int]:
+    def references(self, number: int, count: int, seconds: float = _SEARCH_SECONDS) -> list[int]:
         """Stills that together see all of a frame's place several times, at times far from its own and each other's."""
         points = pixel_grid(self.clip.small_shape)[::16, ::16].reshape(-1, 2)
-        scores = self._scores(number, points)
+        scores = self._scores(number, points, seconds)
         chosen = [number]
         need = np.ones(len(points))
         stills = np.array([*scores])
@@ -146,7 +143,7 @@ class Survey:
         after = next((other for other in range(number, 2 * number - before) if other in self.stills), before)
         return after if self.is_one_shot(number, after) else before
 
-    def _scores(self, number: int, points: np.ndarray) -> dict[int, np.ndarray]:
+    def _scores(self, number: int, points: np.ndarray, most_seconds: float = _SEARCH_SECONDS) -> dict[int, np.ndarray]:
         """How well each still of the shot sees each of the points."""
         shape = self.clip.small_shape
         scores = {}
@@ -161,7 +158,7 @@ class Survey:
                 travelled += travel(step.homography, shape)
                 seconds = abs(other - number) / float(self.clip.rate)
                 away = travel(homography, shape) / max(shape)
-                if seconds > _SEARCH_SECONDS or away > 1.5:
+                if seconds > most_seconds or away > 1.5:
                     break
                 if other in self.stills and seconds > 1.05 * latest:  # Far off, stills are tried more sparsely.
                     latest = seconds
