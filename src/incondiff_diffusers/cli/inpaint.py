@@ -98,7 +98,7 @@ def run(options: argparse.Namespace) -> None:
     masks = [None if name == "-" else Path(name) for name in options.context_mask] or [None] * len(options.context)
     context = [(local(path), mask) for path, mask in zip(options.context, masks, strict=True)]
     if any(is_collection(path) and mask for path, mask in context):
-        raise InputError("A --context folder or clip takes no --context-mask; give - for it, or name single photos.")
+        raise InputError("A --context clip or folder takes no --context-mask; give - for it, or name single photos.")
     named = [(path, mask) for path, mask in context if not is_collection(path)]
     others = [path for pair in named for path in pair if path] + [options.protect] * bool(options.protect)
     listed = list_files(options, others)

@@ -8,6 +8,8 @@ from ..base.errors import InputError
 
 _PHONE_PHOTOS = ".jpg", ".jpeg", ".heic", ".heif", ".hif", ".avif"
 _DECLARED = re.compile(rb""":(MotionPhoto|MicroVideo)(=["']|>)1|Semantic(=["']|>)MotionPhoto|MotionPhoto_Data""")
+_SHORTEST = 64
+"""Fewer bytes than this were never a clip."""
 _APPLE_PAIR = b"com.apple.quicktime.content.identifier"
 _IDENTIFIER = re.compile(rb"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}")
 
@@ -26,9 +28,13 @@ def own_clip(photo: Path) -> bytes | Path | None:
     starts = [found.start() - 4 for found in re.finditer(b"ftyp", data) if found.start() > 4]
     # Samsung may add a short preview.
     clip = max((_movie_at(data, start) for start in starts), key=len, default=b"")
-    if not clip:
-        raise InputError(f"the clip of {photo} is missing or damaged")
-    return clip
+    if clip:
+        return clip
+    # In a JPEG, the clip follows the picture's end or the name of Samsung's field.
+    has_trailer = data.startswith(b"\xff\xd8") and not re.search(b"\xff\xd9|MotionPhoto_Data", data[-_SHORTEST:])
+    if starts or has_trailer or b"mpvd" in data:
+        raise InputError("it is damaged or cut short")
+    return None  # An editor dropped the clip, and kept the metadata.
 
 
 def _movie_at(data: bytes, start: int) -> bytes:

@@ -11,6 +11,7 @@ from ..images import bounds
 from .strands import is_stranded
 
 _HOLE_CELL = 8  # Holes are grouped in cells of these pixels.
+_STRAND_MARGIN = 64  # The pixels around a quarter of a mesh.
 _MOST_GROUPS, _MOST_WINDOWS = 64, 12  # More keep scattered holes sharper, and are slower.
 _MARGIN_SHARE, _LEAST_MARGIN = 0.7, 112
 """The surroundings, for alignment and as a source of patches: a share of the root of the holes' area, or pixels."""
@@ -61,7 +62,8 @@ def plan_windows(hole: np.ndarray, pixels: int) -> list[Window]:
         rows, columns = (np.arange(start, stop) // _HOLE_CELL for start, stop in ((top, bottom), (left, right)))
         box = np.s_[top:bottom, left:right]
         own = hole[box] & np.isin(labels, group)[rows][:, columns]
-        windows += _quartered(Window(box, own, min(own.size, pixels)))
+        window = Window(box, own, min(own.size, pixels))
+        windows += _quartered(window) if 4 * len(groups) <= _MOST_WINDOWS else [window]
     share = min(1, _BUDGET * pixels / sum(window.pixels for window in windows))
     return [replace(window, pixels=int(share * window.pixels)) for window in windows]
 
@@ -76,7 +78,7 @@ def _quartered(window: Window) -> list[Window]:
         own = np.zeros_like(window.own)
         own[quarter] = window.own[quarter]
         if own.any():
-            part = replace(window, own=own).around_hole(_LEAST_MARGIN // 2)
+            part = replace(window, own=own).around_hole(_STRAND_MARGIN)
             quarters.append(replace(part, pixels=min(part.own.size, window.pixels)))
     return quarters
 

@@ -10,7 +10,7 @@ _VIDEO = (
     rb"|FLV\x01|\0\0\x01[\xb3\xba]|0&\xb2u|(....)?G(.{187}G|.{191}G){4}"
 )
 _UNREAD = {
-    _VIDEO: "a video; choose a frame with --time (`read_frame`), or use `incondiff video`",
+    _VIDEO: "a video; use `incondiff video`, or choose a frame with --time (`read_frame`)",
     rb"\xff\x0a|\0\0\0\x0cJXL ": f"JPEG XL, which is not supported; {_EXPORT}",
     rb"II\xbc": f"JPEG XR, which is not supported; {_EXPORT}",
     rb"v/1\x01": f"OpenEXR, which is not supported; {_EXPORT}",
