@@ -97,8 +97,10 @@ def _ask(frames: np.ndarray, *flags: np.ndarray) -> np.ndarray:
 def _clipped(picture: Picture) -> np.ndarray:
     """(H, W, 3): where a channel is as bright as it gets in this picture, so that the scene may be brighter."""
     colours = picture.colours.astype(np.float32)
-    ceiling = np.array([cv2.minMaxLoc(channel, picture.known.view(np.uint8))[1] for channel in cv2.split(colours)])
-    return colours > np.minimum(ceiling, 255).astype(np.float32) - 3
+    ranges = [cv2.minMaxLoc(channel, picture.known.view(np.uint8))[:2] for channel in cv2.split(colours)]
+    floor, ceiling = np.array(ranges, np.float32).T
+    # A plain picture is at its brightest all over, which shows no clipping.
+    return colours > np.maximum(ceiling - 3, floor + 3).clip(max=252)
 
 
 def _in_light_of(photo: Picture, view: Picture, clipped: np.ndarray) -> np.ndarray:

@@ -19,6 +19,9 @@ from .judging import JUDGED_PIXELS, LIKELY, SURE, Chances, judge
 if TYPE_CHECKING:
     from .scene import Aligned, Scene
 
+_STRAND = 0.6
+"""The chance, at a pixel and along its strand, from which it is taken. Less also takes thin parts of the scene."""
+
 
 class Sighting(NamedTuple):
     """What the judge sees with the views laid over the photo in one way."""
@@ -51,8 +54,6 @@ def see_through(scene: "Scene") -> Obstruction:
     if not first.mask.any():
         return first
     again = first.clearest.cleared(scene).aligned(_enlarged(dilate(first.mask, 1), scene.shape))
-    if not AGAIN:
-        return first
     return _agreed([*sightings, _laid(scene, again, [view.main.positions for view in again.guide.views])])
 
 
@@ -75,7 +76,7 @@ def _agreed(sightings: Sequence[Sighting]) -> Obstruction:
     weights = [sighting.clarity**2 + 1e-9 for sighting in sightings]
     chance = expit(np.average(odds, 0, weights)).astype(np.float32)
     # The usual margin grows with a thing's area, and would close a mesh.
-    return Obstruction(dilate(chance * along_strands(chance) > THR**2, 1), clearest(sightings))
+    return Obstruction(dilate(chance * along_strands(chance) > _STRAND**2, 1), clearest(sightings))
 
 
 def _laid(scene: "Scene", aligned: "Aligned", warps: Sequence[np.ndarray], hole: np.ndarray | None = None) -> Sighting:
@@ -101,9 +102,3 @@ def _laid(scene: "Scene", aligned: "Aligned", warps: Sequence[np.ndarray], hole:
 
 def _enlarged(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return resize(mask.view(np.uint8) * np.uint8(255), shape) > 64
-
-
-import os
-
-AGAIN = int(os.environ.get("AGAIN", 1))
-THR = float(os.environ.get("THR", 0.6))

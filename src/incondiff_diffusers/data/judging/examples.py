@@ -85,6 +85,7 @@ class JudgeBatches(torch.utils.data.Dataset):
             (add_sunlit_figure if rng.random() < _SUNLIT_SHARE else add_things)(canvas)
         if fence < _FENCE_SHARE + _RAILING_SHARE:
             add_fence(canvas, is_in_front=fence < _FENCE_SHARE)
+        _add_sheen(canvas)
         _hide_parts(canvas)
         _drain_colours(canvas)
         clipped = np.array([_photograph(canvas, index) for index in range(count)])
@@ -121,7 +122,7 @@ def _disturb_photo(canvas: Canvas) -> None:
         canvas.same_spot[1:] = rng.random(canvas.count - 1) < 0.25
     shake = rng.exponential(0.35)
     leaves = (canvas.noise(3) + 0.3).clip(0, 1) * rng.uniform(0.5, 2.5) if rng.random() < 0.2 else None
-    water = (4 * canvas.noise(2)).clip(0, 1) * rng.uniform(0.04, 0.3) if rng.random() < 0.1 else None
+    water = (4 * canvas.noise(2)).clip(0, 1) * rng.uniform(0.04, 0.4) if rng.random() < 0.16 else None
     ripples = int(rng.integers(24, 64)), int(rng.integers(8, 40))
     # A step in depth follows the photo's own edges.
     tones = blur(channel_mean(photo), 3)
@@ -149,6 +150,21 @@ def _misplace_views(canvas: Canvas) -> None:
             canvas.frames[index] = sample(canvas.frames[index], places)
             canvas.known[index] = lookup(canvas.known[index], places)
             canvas.truth[index] = [lookup(truth, places) for truth in canvas.truth[index]]
+
+
+def _add_sheen(canvas: Canvas) -> None:
+    """Glass and paint are a little brighter from one spot than from another. That is background, also beside a thing."""
+    rng = canvas.rng
+    if canvas.same_spot[1:].any() or rng.random() > 0.4:
+        return
+    places = np.argwhere(canvas.outlined[0] | ~canvas.outlined[0].any())
+    row, column = places[rng.integers(len(places))] + rng.normal(0, 10, 2)
+    height, width = rng.uniform(6, 25, 2)
+    patch = (np.abs(canvas.grid[..., 0] - column) < width) & (np.abs(canvas.grid[..., 1] - row) < height)
+    index = rng.integers(canvas.count) * (rng.random() < 0.5)
+    patch &= ~canvas.truth[index].any(0) & ~canvas.outlined[index]
+    sheen = blur(patch.astype(np.float32), rng.uniform(0.3, 3))
+    canvas.frames[index] = weighted(canvas.frames[index], 1 + float(rng.uniform(0.08, 0.35)) * sheen)
 
 
 def _hide_parts(canvas: Canvas) -> None:

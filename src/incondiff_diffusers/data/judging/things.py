@@ -71,7 +71,7 @@ class Thing:
 
     def put(self, index: int, offset: np.ndarray, pose: int, light: Light, passes: bool) -> None:
         canvas = self.canvas
-        drawing = self._drawing(pose)
+        drawing = self.drawing(pose)
         feet = self.feet + offset
         traces = ["passing", "attached"] * passes
         canvas.darken(index, self._shade(drawing, feet, light), light.tint, traces)
@@ -99,7 +99,7 @@ class Thing:
 
     def cast_shadow(self, index: int, offset: np.ndarray, light: Light) -> None:
         """Put in its passing shadow alone."""
-        shade = self._shade(self._drawing(index), self.feet + offset, light)
+        shade = self._shade(self.drawing(index), self.feet + offset, light)
         self.canvas.darken(index, shade, light.tint, ["passing", "attached"])
 
     def _outline(self, drawing: shapes.Drawing, feet: np.ndarray, bent: np.ndarray) -> np.ndarray:
@@ -117,7 +117,7 @@ class Thing:
             body &= canvas.noise(int(np.clip(4 * canvas.side / self.height, 2, 32))) < 0.7
         return dilate(body, int(rng.integers(1, 3 + self.height // 50)))
 
-    def _drawing(self, pose: int) -> shapes.Drawing:
+    def drawing(self, pose: int) -> shapes.Drawing:
         rng = np.random.default_rng(self.seed)
         if self.kind == 0:
             drawing = shapes.person(rng, self.palette, np.random.default_rng([self.seed, pose]))
@@ -160,6 +160,8 @@ def add_things(canvas: Canvas) -> None:
     for stays in rng.permutation([False] * passing + [True] * staying):
         thing = Thing(canvas, height, rng.random() < outlined_share * (0.4 if stays else 1))
         (_stay if stays else _pass)(thing, light)
+    if rng.random() < 0.1:
+        _crowd_one_spot(canvas, min(height, 70), light)
 
 
 def add_sunlit_figure(canvas: Canvas) -> None:
@@ -167,18 +169,52 @@ def add_sunlit_figure(canvas: Canvas) -> None:
     rng = canvas.rng
     reach = rng.choice([-1, 1]) * rng.uniform(0.2, 2.2)
     fall = rng.choice([-1, 1], p=[0.4, 0.6]) * (0.05 + 0.45 * rng.random() ** 2)
+    if rng.random() < 0.2:  # A low sun from the side casts a long, thin shadow.
+        reach = np.sign(reach) * rng.uniform(2.5, 9)
+        fall = np.sign(fall) * rng.uniform(0.02, 0.15)
     light = Light.draw(rng)._replace(tip=np.array([reach, fall]), depth=rng.uniform(0.2, 0.75), gloss=0)
     light = light._replace(contact=light.contact * (rng.random() < 0.3))
     if rng.random() < 0.2:  # Under clouds, and at times on wet ground.
         light = light._replace(depth=0, gloss=rng.uniform(0.2, 0.7) * (rng.random() < 0.6))
     thing = Thing(canvas, rng.uniform(35, 110), is_outlined=True)
     thing.feet = canvas.side * rng.uniform((0.35, 0.55), (0.65, 0.85)) - (0.3 * canvas.side * np.tanh(reach), 0)
+    if rng.random() < 0.12:
+        _stand_with_load(thing, light)
+        return
     thing.put(0, np.zeros(2), 0, light, True)
     if rng.random() < 0.25:  # In a view, another shadow begins where this one ends.
         offset = rng.uniform(0.6, 1) * thing.height * light.tip
         thing.cast_shadow(int(rng.integers(1, canvas.count)), offset, light)
     for _ in range(rng.poisson(0.5)):
         (_stay if rng.random() < 0.4 else _pass)(Thing(canvas, thing.height, is_outlined=False), light)
+
+
+def _stand_with_load(thing: Thing, light: Light) -> None:
+    """It stands in every frame, or looks just like the ground. Only in the photo does it hold something."""
+    canvas = thing.canvas
+    rng = canvas.rng
+    drawing = [part for part in thing.drawing(0) if not part.is_carried]
+    if rng.random() < 0.6:
+        _stay(thing, light)
+    else:
+        canvas.outlined[0] |= dilate(shapes.painted(drawing, thing.feet, thing.scale, canvas.side)[..., 3] > 127, 2)
+    layer = shapes.painted([shapes.load(rng, drawing)], thing.feet, thing.scale, canvas.side).astype(np.float32)
+    share = layer[..., 3] / 255
+    canvas.cover(0, layer[..., :3] / (share[..., None] + 1e-3), share, ["passing", "attached"])
+
+
+def _crowd_one_spot(canvas: Canvas, height: float, light: Light) -> None:
+    """Every frame has a passer-by in about the same place, so none sees all the ground. Some are dressed alike."""
+    rng = canvas.rng
+    feet = canvas.side * rng.uniform((0.2, 0.5), 0.9)
+    thing = Thing(canvas, height, is_outlined=False)
+    for index in rng.permutation(canvas.count).tolist():
+        before = thing
+        thing = Thing(canvas, height, is_outlined=False)
+        if rng.random() < 0.5:
+            thing.kind, thing.seed, thing.palette, thing.scale = before.kind, before.seed, before.palette, before.scale
+        thing.feet = feet + height * rng.normal(0, (0.15, 0.03))
+        thing.put(index, np.zeros(2), index, light, True)
 
 
 def _stay(thing: Thing, light: Light) -> None:
