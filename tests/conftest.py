@@ -20,16 +20,15 @@ torch.set_num_threads(1)  # The models are small, and two threads collapse on a 
 @pytest.fixture
 def without_the_detector(monkeypatch):
     """For a test of something else, in whose view the detector sees a person where there is none."""
-    monkeypatch.setattr(strangers, "_shared_segmenter", lambda device: None)
+    monkeypatch.setattr(strangers, "Segmenter", lambda device: None)
 
 
 @pytest.fixture
 def replace_segmenter(monkeypatch):
-    """Takes a new `Segmenter.__init__`, which then also makes the segmenter that calls share by default."""
+    """Takes a new `Segmenter.__init__`, which then also makes the segmenter that searches for strangers."""
 
     def replace(initialise):
         monkeypatch.setattr(Segmenter, "__init__", initialise)
-        monkeypatch.setattr(strangers, "_shared_segmenter", strangers._shared_segmenter.__wrapped__)
 
     return replace
 

@@ -1,9 +1,9 @@
-"""InConDiff's nodes for ComfyUI. Link or copy this folder into its `custom_nodes`."""
+"""InConDiff's nodes for ComfyUI."""
 
 from typing import Any
 
 
 async def comfy_entrypoint() -> Any:
-    from .nodes import InConDiffExtension  # Only this module needs ComfyUI.
+    from .nodes import InConDiffExtension  # It needs ComfyUI.
 
     return InConDiffExtension()

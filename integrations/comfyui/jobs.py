@@ -3,13 +3,16 @@
 Pictures are (N, H, W, C) and masks (N, H, W), both as floats in [0, 1].
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from incondiff_diffusers import InputError, remove_objects
+from incondiff_diffusers import InputError, remove_everywhere, remove_objects
 from incondiff_diffusers.images import grow_mask, read_mask
 from incondiff_diffusers.images.border import Border
 from incondiff_diffusers.pipeline.compositing import unseen_part
@@ -61,14 +64,31 @@ class Batch:
             outputs.append(_outputs(result, result.mask))
         return _joined(outputs)
 
+    def remove_everywhere(self, mask: torch.Tensor | None, names: str, **options: Any) -> list[Outputs]:
+        """Each image and each view, without what the `mask` covers in the first image or the `names` find in any."""
+        photos = self.images + self.views
+        hole = self._masks(mask if mask is None else mask.reshape(-1, *mask.shape[-2:])[:1], "mask")[0]
+        if not hole.any() and not names.strip():
+            raise InputError("Say what to remove: paint a mask on the first image, or type some names.")
+        steps = count(1)
+        arguments = self._arguments(0)
+        arguments["callback_on_step_end"] = lambda pipe, *_: self.on_progress(
+            next(steps), len(photos) * pipe.num_timesteps
+        )
+        del arguments["context_image"]
+        marked = hole if hole.any() else None
+        result = remove_everywhere(self.pipe, photos, marked, classes=names.strip() or None, **options, **arguments)
+        triples = zip(result.images, result.masks, result.coverage, strict=True)
+        return [_joined([(image, filled, unseen_part(filled, seen))]) for image, filled, seen in triples]
+
     def _masks(self, masks: torch.Tensor | None, name: str) -> list[np.ndarray]:
         """One for each picture. For a picture without a mask, Load Image gives an empty one of another shape."""
-        shape, count = self.images[0].shape[:2], len(self.images)
+        shape, images = self.images[0].shape[:2], len(self.images)
         planes = [np.zeros(1)] if masks is None else _arrays(masks.reshape(-1, *masks.shape[-2:], 1))
-        if len(planes) not in (1, count):
-            raise InputError(f"`{name}` has {len(planes)} masks for {count} images; connect one, or one for each.")
+        if len(planes) not in (1, images):
+            raise InputError(f"`{name}` has {len(planes)} masks for {images} images; connect one, or one for each.")
         holes = [read_mask(own, shape[::-1], name) if own.any() else np.zeros(shape, bool) for own in planes]
-        return holes * (count // len(holes))
+        return holes * (images // len(holes))
 
     def _arguments(self, index: int) -> dict[str, Any]:
         def report(pipe: Any, step: int, *_: Any) -> None:
@@ -82,6 +102,28 @@ class Batch:
             "callback_on_step_end_tensor_inputs": (),
             "output_type": "np",
         }
+
+
+def runs(inputs: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    """A node's arguments for each entry of its lists, of which a short one repeats its last, as ComfyUI does it.
+
+    All entries of all inputs named `view_N` become the `views` of every run.
+    """
+    views = [batch for name in sorted(inputs) if name.startswith("view_") for batch in inputs[name]]
+    others = {name: values for name, values in inputs.items() if not name.startswith("view_")}
+    for index in range(max(map(len, others.values()))):
+        yield {name: values[min(index, len(values) - 1)] for name, values in others.items()} | {"views": views}
+
+
+@contextmanager
+def told(tell: Callable[[str], Any]) -> Iterator[None]:
+    """Pass on the warnings of a run. Python alone would show each of them only once in a process."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            yield
+        finally:
+            tell("\n".join(dict.fromkeys(str(warning.message) for warning in caught)))
 
 
 def _arrays(batch: torch.Tensor | None) -> list[np.ndarray]:

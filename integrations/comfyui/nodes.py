@@ -1,47 +1,36 @@
 """The nodes, in ComfyUI's V3 API."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+import logging
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from comfy import model_management
 from comfy.utils import ProgressBar
 from comfy_api.latest import ComfyExtension, io
+from server import PromptServer
 
-from incondiff_diffusers import InConDiffInpaintPipeline, Segmenter, bundled_checkpoint
-
-from .jobs import Batch
+from .jobs import Batch, Outputs, runs, told
+from .models import managed_pipeline
 
 _VIEWS = [f"view_{number}" for number in range(1, 7)]
 _SIDES = "left", "top", "right", "bottom"
 _FRAMES = ["auto", "pixels", "16:9", "3:2", "4:3", "1:1", "4:5", "9:16", "21:9"]
-_ROOM = 2 * 2**30
-"""Bytes that ComfyUI frees on its device first. More unloads its other models sooner, and less may run out."""
 
 
-@cache
-def _pipeline() -> InConDiffInpaintPipeline:
-    pipe = InConDiffInpaintPipeline.from_pretrained(bundled_checkpoint())
-    pipe.set_progress_bar_config(disable=True)
-    return pipe
+def _run(node: Any, arguments: Iterable[dict[str, Any]], job: Callable[..., list[Outputs]]) -> io.NodeOutput:
+    """Give a `job` a `Batch` and the rest of each set of `arguments`. The progress bar raises if the user cancels."""
 
+    def tell(text: str) -> None:
+        if text:
+            logging.warning("InConDiff: %s", text)
+        PromptServer.instance.send_progress_text(text, node.hidden.unique_id)
 
-@cache
-def _segmenter() -> Segmenter:
-    return Segmenter(device=str(model_management.get_torch_device()))
-
-
-@contextmanager
-def _batch(image: torch.Tensor, seed: int, keep_strangers: bool, **views: torch.Tensor) -> Iterator[Batch]:
-    """A run on ComfyUI's device. Its progress bar raises if the user has cancelled."""
-    device, bar = model_management.get_torch_device(), ProgressBar(1)
-    model_management.free_memory(_ROOM, device)
-    try:
-        yield Batch(_pipeline().to(device), image, map(views.get, _VIEWS), seed, keep_strangers, bar.update_absolute)
-    finally:
-        _pipeline().to(model_management.unet_offload_device())
+    outputs = []
+    with told(tell), managed_pipeline() as pipe:
+        for own in arguments:
+            shared = {name: own.pop(name) for name in ("views", "seed", "keep_strangers")}
+            outputs += job(Batch(pipe, own.pop("image"), on_progress=ProgressBar(1).update_absolute, **shared), **own)
+    return io.NodeOutput(*map(list, zip(*outputs, strict=True)))
 
 
 def _schema(name: str, title: str, description: str, *inputs: Any) -> io.Schema:
@@ -52,20 +41,22 @@ def _schema(name: str, title: str, description: str, *inputs: Any) -> io.Schema:
         display_name=f"InConDiff {title}",
         category="image/inpaint",
         description=description,
+        is_input_list=True,
+        hidden=[io.Hidden.unique_id],
         inputs=[
             io.Image.Input("image"),
             *inputs,
             io.Int.Input("seed", default=0, min=0, max=2**64 - 1, control_after_generate=True),
             io.Boolean.Input("keep_strangers", default=False, tooltip=strangers),
             *(
-                io.Image.Input(view, optional=True, tooltip="Other photos of the place, of any size.")
+                io.Image.Input(view, optional=True, tooltip="Other photos of the place, or a clip's frames.")
                 for view in _VIEWS
             ),
         ],
         outputs=[
-            io.Image.Output("result", "image"),
-            io.Mask.Output("filled", "filled", "What was removed or added."),
-            io.Mask.Output("unseen", "unseen", "What no view saw, for an inpainter that follows."),
+            io.Image.Output("result", "image", is_output_list=True),
+            io.Mask.Output("filled", "filled", "What was removed or added.", is_output_list=True),
+            io.Mask.Output("unseen", "unseen", "What no view saw, for an inpainter that follows.", is_output_list=True),
         ],
     )
 
@@ -78,9 +69,8 @@ class Fill(io.ComfyNode):
         return _schema("Fill", "Fill from Views", description, io.Mask.Input("mask"), grow)
 
     @classmethod
-    def execute(cls, mask: torch.Tensor, grow: int, **shared: Any) -> io.NodeOutput:
-        with _batch(**shared) as batch:
-            return io.NodeOutput(*batch.fill(mask, grow))
+    def execute(cls, **inputs: list[Any]) -> io.NodeOutput:
+        return _run(cls, runs(inputs), lambda batch, mask, grow: [batch.fill(mask, grow)])
 
 
 class Remove(io.ComfyNode):
@@ -96,10 +86,26 @@ class Remove(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, names: str, only_moving: bool, protect: Any = None, **shared: Any) -> io.NodeOutput:
-        segmenter = None if names.strip().lower() in ("moving", "obstruction") else _segmenter()
-        with _batch(**shared) as batch:
-            return io.NodeOutput(*batch.remove(names, protect, only_moving=only_moving, segmenter=segmenter))
+    def execute(cls, **inputs: list[Any]) -> io.NodeOutput:
+        return _run(cls, runs(inputs), lambda batch, **own: [batch.remove(**own)])
+
+
+class RemoveEverywhere(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return _schema(
+            "RemoveEverywhere",
+            "Remove from All Photos",
+            "Takes what is marked in the first image out of it, the other images and the views, so that all agree.",
+            io.String.Input("names", default="", tooltip="Such as car,bench. They are sought in every photo."),
+            io.Mask.Input("mask", optional=True, tooltip="What is to go, in the first image."),
+        )
+
+    @classmethod
+    def execute(cls, **inputs: list[Any]) -> io.NodeOutput:
+        first = next(runs(inputs))
+        first["views"] = inputs["image"][1:] + first["views"]
+        return _run(cls, [first], lambda batch, names, mask=None: batch.remove_everywhere(mask, names))
 
 
 class Extend(io.ComfyNode):
@@ -115,14 +121,16 @@ class Extend(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, frame: str, mask: Any = None, **shared: Any) -> io.NodeOutput:
-        sides = [shared.pop(side) for side in _SIDES]
-        if any(sides) and frame != "pixels":
-            raise ValueError(f"Set frame to pixels to use left, top, right and bottom, or set them to 0 for {frame}.")
-        with _batch(**shared) as batch:
-            return io.NodeOutput(*batch.fill(mask, extend=sides if frame == "pixels" else frame))
+    def execute(cls, **inputs: list[Any]) -> io.NodeOutput:
+        def extend(batch: Batch, frame: str, mask: torch.Tensor | None = None, **pixels: int) -> list[Outputs]:
+            sides = [pixels[side] for side in _SIDES]
+            if any(sides) and frame != "pixels":
+                raise ValueError(f"Set frame to pixels to use the four sides, or set them to 0 for {frame}.")
+            return [batch.fill(mask, extend=sides if frame == "pixels" else frame)]
+
+        return _run(cls, runs(inputs), extend)
 
 
 class InConDiffExtension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [Fill, Remove, Extend]
+        return [Fill, Remove, RemoveEverywhere, Extend]

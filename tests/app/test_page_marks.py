@@ -12,10 +12,13 @@ from app.driver import (
     click,
     cover,
     download,
+    drag,
     find,
     idle,
     marks,
     on_desktop,
+    on_phone,
+    on_screen,
     paint,
     remove,
     start,
@@ -224,3 +227,49 @@ def test_a_first_download_that_fails_can_be_tried_again(page, files, app, monkey
     monkeypatch.setattr("incondiff_diffusers.app.engine.Segmenter", lambda model, device: keyed_segmenter())
     find(page, "person")
     ticks(page, True)
+
+
+def test_a_box_takes_the_thing_in_it(page, files, tmp_path):
+    start(page, files)
+    page.get_by_role("radio", name="Box").check()
+    drag(page, on_screen(page, 115, 105), on_screen(page, 85, 55))
+    ticks(page, True)
+    assert marks(page)[STRANGER].all() and not marks(page)[FRIEND].any()
+
+
+@pytest.mark.parametrize("word", ["tourist", "man"])
+def test_other_words_for_a_person(page, files, word):
+    start(page, files)
+    find(page, word)
+    ticks(page, True, True)
+
+
+def test_names_and_notes_stay_true_after_a_removal(page, files):
+    start(page, files)
+    find(page, "person")
+    find(page, "car")
+    page.get_by_label("person 2").uncheck()
+    ticks(page, True, False, True)
+    remove(page)
+    page.check("#moving")
+    choose(page, "views", files / "still.png")
+    expect(page.locator("#views small")).to_have_text(["Matched", "Not tried yet"])
+    idle(page)
+    expect(page.locator("#things li")).to_have_text(["person 2"])
+    expect(page.locator("#notes")).not_to_contain_text("Found no")
+
+
+@on_phone
+@pytest.mark.parametrize("text", ["100%", "200%"])
+def test_on_a_phone_the_photo_is_in_view_after_a_find_and_a_removal(page, files, text, tmp_path):
+    page.evaluate("size => document.documentElement.style.fontSize = size", text)
+    start(page, files, views=("view.png", "still.png", "other.png"))
+    find(page, "person")
+    ticks(page, True, True)
+    expect(page.locator("#sheet")).to_be_in_viewport(ratio=1)
+    page.screenshot(path=tmp_path / "found.png")
+    page.evaluate("scrollTo(0, 0)")
+    remove(page)
+    expect(page.locator("#sheet")).to_be_in_viewport(ratio=1)
+    assert page.locator("#sheet").bounding_box()["y"] >= page.locator("#status").bounding_box()["height"]
+    page.screenshot(path=tmp_path / "removed.png")

@@ -2,16 +2,18 @@
 
 import filecmp
 import re
-import threading
+from zipfile import ZipFile
 
 import cv2
 import numpy as np
 import pytest
 from app.driver import (
+    CAR,
     FRIEND,
     LARGE,
     PHOTO,
     STRANGER,
+    VIEW,
     changed,
     choose,
     cover,
@@ -28,10 +30,14 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from PIL.ExifTags import IFD, Base
 from playwright.sync_api import expect
+from psd_tools import PSDImage
+from psd_tools.constants import Resource
 
 from incondiff_diffusers.cli import main
+from incondiff_diffusers.images import read_photo
+from incondiff_diffusers.images.exif import load_exif
 
-from helpers.figures import shot
+from helpers.figures import pure, shot
 
 pytestmark = pytest.mark.slow
 
@@ -82,6 +88,7 @@ def test_dropping_adds_views_and_replaces_the_photo_and_errors_are_beside_the_fi
     page.get_by_role("button", name="Take away view.png").click()
     expect(page.locator("#views li")).to_have_text([re.compile("other.png")])
     paint(page, (30, 130), (45, 130))
+    page.once("dialog", lambda dialog: dialog.accept())
     drop(page, "photo", files / "other.png")
     expect(page.locator("#sheet svg")).to_have_attribute("viewBox", "0 0 220 150")
     assert not marks(page).any()
@@ -149,6 +156,7 @@ def test_a_place_is_taken_from_the_chosen_view_person_and_all(page, files, tmp_p
 
     page.click("#take")
     page.get_by_role("button", name="Take it from this photo: visitor.png").click()
+    expect(page.locator("#views small")).to_have_text(["Matched", "Matched", "Did not match"])
     where, result = changed(page, PHOTO)
     assert np.abs(result[visitor] - shot(60, [185])[visitor].astype(int)).mean() < 10 and not where[~shown].any()
     remove(page, "#again")
@@ -165,17 +173,83 @@ def test_the_download_can_leave_out_the_location(page, files):
     assert IFD.GPSInfo not in exif and exif[Base.Artist] == "Ada"
 
 
-@on_desktop
-def test_reloading_asks_first_and_leaving_deletes_the_pictures(page, files, app):
+def test_a_download_waits_for_a_step_back_and_a_double_click_is_one_step(page, files, app):
     start(page, files)
-    paint(page, (90, 70), (110, 90))
-    with page.expect_event("dialog") as asked:
-        page.once("dialog", lambda dialog: dialog.dismiss())
-        page.evaluate("setTimeout(() => location.reload())")
-    assert asked.value.type == "beforeunload" and marks(page).any() and len(app.store.entries) == 2
-    closed, close = threading.Event(), app.runner.close
-    app.runner.close = lambda page: (close(page), closed.set())
-    page.once("dialog", lambda dialog: dialog.accept())
-    page.context.unroute_all()  # Playwright drops the requests that it holds when their page goes.
-    page.reload()
-    assert closed.wait(120) and not list(app.store.folder.iterdir())
+    results = []
+    for place in (FRIEND, STRANGER, CAR):
+        cover(page, place, "Brush")
+        remove(page)
+        results.append(changed(page, PHOTO)[1])
+    app.go.clear()
+    paint(page, (30, 130), (45, 130))
+    page.dblclick("#back")
+    with page.expect_download() as event:
+        page.click("#download")
+        expect(page.locator("#next")).to_have_text("Next: Step back, Download")
+        app.go.set()
+    assert_array_equal(read_photo(event.value.path()).rgb, results[1])
+    assert_array_equal(changed(page, PHOTO)[1], results[1])
+
+
+def test_the_places_to_check_are_shown_one_by_one_at_100_per_cent(page, files, tmp_path):
+    start(page, files, LARGE, views=())
+    paint(page, (30, 40), (40, 40))
+    paint(page, (180, 120), (190, 120))
+    hole = marks(page)
+    remove(page)
+    expect(page.locator("#places p")).to_have_text("2 places to check at 100%")
+    corners = set()
+    for number in (1, 2):
+        page.get_by_role("button", name="Next place to check").click()
+        expect(page.locator("#places p")).to_have_text(f"{number} of 2: much was invented")
+        expect(page.locator("#level")).to_have_text("100%")
+        expect(frame := page.locator("#doubt rect")).to_be_in_viewport(ratio=0.5)
+        x, y, width, height = (int(frame.get_attribute(name)) for name in ("x", "y", "width", "height"))
+        assert hole[y + height // 2, x + width // 2]
+        corners.add((x, y))
+    assert len(corners) == 2
+    page.screenshot(path=tmp_path / "place.png")
+    page.get_by_role("button", name="Next place to check").click()
+    expect(page.locator("#zoom")).to_have_text("100%")
+    page.get_by_role("button", name="Previous place to check").click()
+    expect(page.locator("#places p")).to_contain_text("2 of 2")
+
+
+def test_the_layers_hold_the_upload_and_the_fill_of_every_pass(page, files):
+    start(page, files, "placed.jpg")
+    holes = []
+    for place in (FRIEND, STRANGER):
+        cover(page, place, "Brush")
+        holes.append(marks(page))
+        remove(page)
+    result = changed(page, PHOTO)[1]
+    page.get_by_label("Leave out the location").check()
+    file = download(page, "Layers: PSD")
+    assert file.suggested_filename == "placed-filled.psd"
+    photo, fill, view = psd = PSDImage.open(file.path())
+    assert (photo.name, fill.name, view.name, view.visible) == ("Photo", "Fill", "view.png", False)
+    assert_array_equal(np.asarray(photo.topil())[..., :3], read_photo(files / "placed.jpg").rgb)
+    assert_array_equal(np.asarray(psd.composite(force=True))[..., :3], result)
+    assert np.count_nonzero(fill.mask.topil()) == np.any(holes, 0).sum()
+    assert IFD.GPSInfo not in load_exif(psd.image_resources.get_data(Resource.EXIF_DATA_1))
+
+
+def test_a_thing_goes_from_all_photos_and_they_come_in_one_download(page, files, app, tmp_path):
+    (tmp_path / "photo.png").write_bytes((files / "still.png").read_bytes())
+    choose(page, "photo", files / "photo.png", files / "view.png", tmp_path / "photo.png")
+    expect(page.locator("#views li")).to_have_count(2)
+    cover(page, CAR, "Brush")
+    remove(page, "#everywhere")
+    remove(page, "#again")
+    with page.expect_download() as event:
+        page.get_by_role("button", name="Download all").click()
+    page.screenshot(path=tmp_path / "all.png", full_page=True)
+    with ZipFile(event.value.path()) as archive:
+        assert archive.namelist() == ["photo-filled.png", "view-filled.png", "photo-filled-2.png"]
+        results = [np.asarray(Image.open(archive.open(name))) for name in archive.namelist()]
+    assert not any(pure(result, "car").any() for result in results)
+    assert_array_equal(pure(results[0]), pure(PHOTO))
+    assert_array_equal(results[1][:, :100], VIEW[:, :100])
+    page.click("#back")
+    expect(page.locator("#archive")).to_be_hidden()
+    expect(page.locator("#views small")).to_have_text(["Not tried yet"] * 2)

@@ -175,7 +175,7 @@ def test_the_map_tints_the_hole_alone():
 
 
 @pytest.mark.slow
-def test_a_page_keeps_its_results_until_it_is_closed(tmp_path):
+def test_a_page_keeps_its_results_until_it_is_gone(tmp_path):
     session = Session(tmp_path)
     store, photo, other = session.runner.store, session.upload(shot(60)), session.upload(shot(70), page="other")
     first = session.remove(photo=photo, strokes=DOT)
@@ -185,7 +185,7 @@ def test_a_page_keeps_its_results_until_it_is_closed(tmp_path):
     for result, expected in zip((first, second), held, strict=True):
         assert_array_equal(session.download(result).pixels, expected.pixels)
         assert session.download(result).info == expected.info
-    session.client.post("/pages/tab/close")
+    session.runner.forget("tab")
     assert [path.name for path in store.folder.iterdir()] == [other]
 
 

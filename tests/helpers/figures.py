@@ -55,6 +55,9 @@ class ColourKey:
     def at(self, rgb, point):
         return next((found for found in self._things(rgb, CHANNELS, 0) if found.covers(point, rgb.shape)), None)
 
+    def within(self, rgb, corners):
+        return self.at(rgb, tuple(((corners[:2] + corners[2:]) // 2).astype(int)))
+
     def _things(self, rgb, classes, slack):
         """A glance is at a resampled picture, whose colours are no longer quite pure."""
         for label in (label for label in CHANNELS if label in classes):

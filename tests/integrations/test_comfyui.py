@@ -1,19 +1,23 @@
 """Between ComfyUI's tensors and the pipeline, without ComfyUI."""
 
 import runpy
+import tomllib
+import warnings
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
 
-from incondiff_diffusers import InputError
+from incondiff_diffusers import InputError, Segmenter
+from incondiff_diffusers.detection.default import loaded_networks
+from incondiff_diffusers.scene.strangers import Lookout
 
 from helpers import ROOT
 from helpers.figures import keyed_segmenter, pure, shot
 from helpers.pipelines import difference, fill
 
-Batch = runpy.run_path(str(ROOT / "integrations" / "comfyui" / "jobs.py"))["Batch"]
+Batch, runs, told = map(runpy.run_path(str(ROOT / "integrations/comfyui/jobs.py")).get, ("Batch", "runs", "told"))
 PHOTO = shot(60, [100, 150])
 MASK = torch.zeros(1, 160, 220)
 MASK[:, 56:104, 86:114] = 1
@@ -87,3 +91,49 @@ def test_extending_marks_the_border_and_the_part_of_it_that_no_view_saw(bundled)
 def test_a_batch_gets_one_frame(bundled):
     image, filled, _ = Batch(bundled, images(shot(60), shot(40)), [images(shot(20))]).fill(None, extend="auto")
     assert image.shape[:3] == filled.shape and len(image) == 2 and 255 <= image.shape[2] <= 262
+
+
+def test_a_list_of_views_serves_every_run_and_other_lists_give_a_run_each():
+    inputs = {"image": ["a", "b", "c"], "seed": [1, 2], "view_2": ["z"], "view_1": ["x", "y"]}
+    assert list(runs(inputs)) == [
+        {"image": image, "seed": seed, "views": ["x", "y", "z"]} for image, seed in (("a", 1), ("b", 2), ("c", 2))
+    ]
+
+
+def test_every_run_tells_its_own_warnings(tiny_pipe):
+    texts = []
+    warnings.simplefilter("default")
+    for views in ([torch.zeros(1, 160, 220, 3)], [torch.zeros(1, 160, 220, 3)], []):
+        with told(texts.append):
+            Batch(tiny_pipe, images(PHOTO), views).fill(MASK)
+    assert "view 1" in texts[0] and texts[1] == texts[0] and "view 1" not in texts[2]
+
+
+@pytest.mark.slow
+def test_the_frames_of_a_clip_are_views_even_with_the_photo_among_them(bundled):
+    frames = images(*(shot(60 + number // 6, [150 + 2 * number]) for number in range(40)))
+    with pytest.warns(UserWarning, match="view 1 is a copy"):
+        image = Batch(bundled, frames[:1], [frames]).fill(MASK).image
+    assert difference(pixels(image[0])[MASK[0] > 0], shot(60)[MASK[0] > 0]) < 5
+
+
+@pytest.mark.slow
+def test_a_thing_goes_from_all_photos_each_at_its_own_size(bundled):
+    photos = [shot(60, cars=[150]), shot(70, cars=[150]), shot(50, cars=[150])[:150]]
+    batch = Batch(bundled, images(*photos[:2]), [images(photos[2])])
+    for photo, (image, filled, _) in zip(photos, batch.remove_everywhere(MASK, " "), strict=True):
+        assert filled[0].numpy()[pure(photo, "car")].all() and not pure(pixels(image[0]), "car").any()
+    with pytest.raises(InputError, match="Say what to remove"):
+        batch.remove_everywhere(NO_MASK, "")
+
+
+@pytest.mark.slow
+def test_names_and_strangers_share_one_detector():
+    with torch.inference_mode(False):
+        detectors = {own._model.detector.model for own in (Segmenter(), Segmenter(), Lookout().segmenter())}
+    assert len(detectors) == 1 and detectors <= set(loaded_networks())
+
+
+def test_the_manager_installs_what_the_package_needs():
+    listed = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
+    assert listed == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]

@@ -77,7 +77,6 @@ def test_each_call_that_cannot_search_says_so_and_a_later_one_tries_again(bundle
         return keyed_segmenter()
 
     monkeypatch.setattr(strangers, "Segmenter", load)
-    monkeypatch.setattr(strangers, "_shared_segmenter", strangers._shared_segmenter.__wrapped__)
     for count in (1, 2):
         with pytest.warns(StrangerCheckWarning, match="no network") as caught:
             result = bundled(shot(60, [150]), HOLE, shot(70))

@@ -1,29 +1,31 @@
 """What the page asks the server for."""
 
-import secrets
 import threading
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import BackgroundTasks, FastAPI, Request
+from fastapi import FastAPI, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect
 
 from ..base import InputError
-from ..images.save import FORMATS
+from .downloads import archive_file, picture_file
+from .intake import received
 from .jobs import explained, lines
-from .location import without_location
 from .orders import Order
+from .pages import Pages
 from .runner import Job, JobRunner
 from .storage import MAX_UPLOAD_MB
 
 
 def make_api(runner: JobRunner) -> FastAPI:
     api, store, turn = FastAPI(openapi_url=None), runner.store, threading.Lock()
+    pages = Pages(runner.forget)
 
     @api.exception_handler(InputError)
     @api.exception_handler(OSError)
@@ -52,13 +54,10 @@ def make_api(runner: JobRunner) -> FastAPI:
                 async for chunk in request.stream():
                     if file.tell() + file.write(chunk) > MAX_UPLOAD_MB * 2**20:
                         raise InputError(f"{name} is larger than {MAX_UPLOAD_MB} MB; use the command line for it.")
-            for kind in ("thumbnail", "preview"):  # Now, since a large picture does not stay decoded.
-                await run_in_threadpool(store.shown, key, kind)
+            return await run_in_threadpool(received, store, key)
         except BaseException:
             store.forget(key)
             raise
-        ending = path.suffix if path.suffix.lower() in FORMATS else None
-        return {"id": key, "name": name, "size": store.entry(key).shape[::-1], "ending": ending}
 
     @api.get("/pictures/{key}/{kind}.jpg")
     def shown(key: str, kind: Literal["thumbnail", "preview", "full"]) -> FileResponse:
@@ -69,21 +68,30 @@ def make_api(runner: JobRunner) -> FastAPI:
         return FileResponse(store.overlay(key, name))
 
     @api.get("/pictures/{key}/download")
-    def download(key: str, ending: str, afterwards: BackgroundTasks, location: bool = True) -> FileResponse:
-        if ending.lower() not in FORMATS:
-            raise InputError(f"A download ends with one of {', '.join(FORMATS)}.")
-        photo = store.photo(key) if location else without_location(store.photo(key))
-        path = store.write(key, f"download-{secrets.token_hex(4)}{ending}", photo)
-        afterwards.add_task(path.unlink, missing_ok=True)
-        return FileResponse(path, headers={"Cache-Control": "no-store"})
+    def download(key: str, ending: str, location: bool = True) -> FileResponse:
+        return _sent_once(picture_file(store, key, ending, location))
+
+    @api.get("/pictures/{key}/download-{name}")
+    def written(key: str, name: str) -> FileResponse:
+        if not (path := store.path(key) / Path(f"download-{name}").name).is_file():
+            raise InputError("There is no such download.")
+        return _sent_once(path)
+
+    @api.get("/archive")
+    def archive(keys: Annotated[list[str], Query()], ending: str | None = None, location: bool = True) -> FileResponse:
+        return _sent_once(archive_file(store, keys, ending, location))
 
     @api.post("/jobs/{job}")
     def start(job: Job, order: Order) -> StreamingResponse:
         return StreamingResponse(lines(partial(runner.run, job, order), turn), media_type="application/x-ndjson")
 
-    @api.post("/pages/{page}/close")
-    def close(page: str) -> None:
-        runner.close(page)
+    api.post("/pages/{page}/open")(pages.open)
+    api.post("/pages/{page}/close")(pages.close)
 
     api.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return api
+
+
+def _sent_once(path: Path) -> FileResponse:
+    delete = BackgroundTask(path.unlink, missing_ok=True)
+    return FileResponse(path, headers={"Cache-Control": "no-store"}, background=delete)

@@ -1,4 +1,4 @@
-"""Finding, masking and filling. No other module of the app uses `removal`, `scene` or `pipeline`."""
+"""Finding, masking and filling."""
 
 import logging
 import warnings
@@ -16,14 +16,15 @@ from ..base.warnings import InpainterWarning, StrangerCheckWarning, UnchangedFil
 from ..detection import Segmenter
 from ..detection.classes import JUDGED, split_names
 from ..detection.objects import Found, paint
-from ..images import Photo
+from ..images import LayeredPhoto, Photo, Place
 from ..images.border import Border, read_extend
 from ..images.signature import signed
 from ..pipeline.extent import border_for
 from ..pipeline.image_processor import read_view
+from ..removal.everywhere import Cleared, clear_all
 from ..removal.masks import Masks, mask
 from ..removal.planning import plan_removal
-from ..removal.query import Query, check_points
+from ..removal.query import Query, check_boxes, check_points
 from ..removal.things import find
 from ..scene import Alignment, Frame, Overview, Scene
 from .marks import Patch
@@ -64,6 +65,15 @@ class Fill(NamedTuple):
     left_out: list[str | None]
     """For each view that was not used, why, in words that go between its name and the photo's."""
     notes: list[str]
+    places: list[Place]
+    layers: LayeredPhoto | None
+
+    @classmethod
+    def of(cls, result: Any, notes: list[str]) -> "Fill":
+        """From the pipeline's output."""
+        coverage, places, layers = (own[0] if own else None for own in (result.coverage, result.places, result.layers))
+        left_out = [report.left_out for report in result.context_reports[0]]
+        return cls(signed(result.images[0]), coverage, left_out, notes, places or [], layers)
 
 
 class Engine:
@@ -121,6 +131,13 @@ class Engine:
             found = segmenter.at(rgb, checked)
         return None if found is None else Thing(found)
 
+    def within(self, shots: Shots, box: tuple[float, float, float, float]) -> Thing:
+        """The whole thing in a box: left, top, right and bottom."""
+        (checked,) = check_boxes([box], "The box", shots.shape)
+        segmenter = self.segmenter
+        with _loading():
+            return Thing(segmenter.within(shots.photo.developed, checked))
+
     def mask(self, shots: Shots, taken: Sequence[Thing], kept: Sequence[Thing], protect: np.ndarray) -> np.ndarray:
         """(H, W) bool: all that goes with the `taken` things, and nothing of what is `kept` or under `protect`."""
         # The outlines are those of all things, so that ticking one needs no new alignment.
@@ -151,6 +168,7 @@ class Engine:
         only_moving: bool = False,
         keep_strangers: bool = False,
         seed: int = 0,
+        return_layers: bool = False,
         on_step: Callable[[int, int], None],
     ) -> Fill:
         """Fill exactly the `hole`, and a new `border` around the photo.
@@ -172,30 +190,51 @@ class Engine:
             ignore_strangers=not keep_strangers,
         )
         with warnings.catch_warnings(record=True, action="ignore", category=UnmatchedContextWarning) as caught:
-            result = self.pipe(
-                plan=plan,
-                extend=border,
-                generator=torch.Generator().manual_seed((self.seed + seed) % 2**64),
-                callback_on_step_end=lambda pipe, step, *_: on_step(step + 1, pipe.num_timesteps),
-                callback_on_step_end_tensor_inputs=(),
-                output_type="photo",
-                **self.handover,
-            )
-        notes = []
-        for warning in caught:
-            logging.getLogger(__name__).warning("%s", warning.message)
-            if issubclass(warning.category, StrangerCheckWarning):
-                notes.append("The other photos could not be searched for strangers, so check the fill for them.")
-            elif issubclass(warning.category, InpainterWarning | UnchangedFillWarning):
-                notes.append(str(warning.message))
-        left_out = [report.left_out for report in result.context_reports[0]]
-        return Fill(signed(result.images[0]), result.coverage[0] if result.coverage else None, left_out, notes)
+            arguments = self._arguments(seed, on_step)
+            result = self.pipe(plan=plan, extend=border, return_layers=return_layers, output_type="photo", **arguments)
+        return Fill.of(result, _notes(caught))
+
+    def fill_everywhere(
+        self,
+        shots: Shots,
+        hole: np.ndarray,
+        names: tuple[str, ...],
+        *,
+        keep_strangers: bool = False,
+        seed: int = 0,
+        on_step: Callable[[int, int], None],
+    ) -> Iterator[tuple[Cleared, Fill]]:
+        """The photo and each view, without what the photo has in its `hole` and what these `names` find in any."""
+        arguments = self._arguments(seed, on_step) | {"ignore_strangers": not keep_strangers}
+        with warnings.catch_warnings(record=True) as caught:
+            for cleared in clear_all(self.pipe, [shots.photo, *shots.views], hole, self._query(names), [], **arguments):
+                yield cleared, Fill.of(cleared.result, _notes(caught))
+                caught.clear()
+
+    def _arguments(self, seed: int, on_step: Callable[[int, int], None]) -> dict[str, Any]:
+        return self.handover | {
+            "generator": torch.Generator().manual_seed((self.seed + seed) % 2**64),
+            "callback_on_step_end": lambda pipe, step, *_: on_step(step + 1, pipe.num_timesteps),
+            "callback_on_step_end_tensor_inputs": (),
+        }
 
     def _query(self, names: Sequence[str], only_moving: bool = False) -> Query:
         return Query(names, lambda: self.segmenter, only_moving)
 
     def _scene(self, shots: Shots) -> Scene:
         return self._alignment.scene(Frame.of(shots.photo), _context(shots))
+
+
+def _notes(caught: Sequence[warnings.WarningMessage]) -> list[str]:
+    """Those of the warnings that concern the user. The terminal gets all."""
+    notes = []
+    for warning in caught:
+        logging.getLogger(__name__).warning("%s", warning.message)
+        if issubclass(warning.category, StrangerCheckWarning):
+            notes.append("The other photos could not be searched for strangers, so check the fill for them.")
+        elif issubclass(warning.category, InpainterWarning | UnchangedFillWarning):
+            notes.append(str(warning.message))
+    return notes
 
 
 def _chosen(kept: Sequence[Thing]) -> list[Found]:

@@ -43,6 +43,8 @@ class Order(_Sent):
     only_moving: bool = False
     keep_strangers: bool = False
     point: tuple[float, float] | None = None
+    box: tuple[float, float, float, float] | None = None
+    """Left, top, right and bottom, in place of a `point`."""
     things: tuple[Choice, ...] = ()
     strokes: tuple[Stroke, ...] = ()
     marks: str | None = None
@@ -53,3 +55,12 @@ class Order(_Sent):
     """How to widen the frame in the same pass, as `--extend` takes it."""
     seed: int = Field(0, ge=0)
     """A number that is added to the app's own seed."""
+    everywhere: bool = False
+    """Whether the views lose the marked things too."""
+    clip: str = ""
+    """The clip to take views from, or the `frame` with this number."""
+    frame: int = Field(0, ge=0)
+    result: str = ""
+    """What this order gave, to be written in layers with this `ending`, and perhaps its `location`."""
+    ending: Literal[".psd", ".psb", ".tif"] = ".psd"
+    location: bool = True

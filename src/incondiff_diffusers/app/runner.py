@@ -11,14 +11,18 @@ from ..base import InputError
 from ..detection import DEFAULT_CLASSES, PRESETS
 from ..detection.classes import JUDGED
 from ..images.border import Border
-from .engine import Engine, Thing
+from ..images.review import REASONS
+from ..removal.moving import UnmatchedError
+from .downloads import layers_file
+from .engine import Engine, Fill, Thing
+from .intake import frame_of, of_same_place, views_from
 from .marks import GOES, PROTECTED, Patch, protected, replayed
 from .matching import is_part, paired
 from .orders import MAX_VIEWS, Order
 from .previews import close_up, coverage_map
 from .storage import Shots, Store
 
-Job = Literal["find", "point", "mark", "remove", "offer"]
+Job = Literal["frame", "views", "match", "find", "point", "mark", "remove", "offer", "layers"]
 OnStage = Callable[[str], None]
 """A function that is told of each stage of a job, and raises if the job was cancelled."""
 
@@ -50,7 +54,7 @@ class JobRunner:
             if is_large:
                 self.engine.release()
 
-    def close(self, page: str) -> None:
+    def forget(self, page: str) -> None:
         """Delete all that belongs to a page that was closed."""
         for key in [key for key, entry in list(self.store.entries.items()) if entry.page == page]:
             self.store.forget(key)
@@ -59,14 +63,31 @@ class JobRunner:
         if not self.store.entries:
             self.engine.release()
 
+    def _frame(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
+        report("Reading the frame")
+        return frame_of(self.store, order.clip, order.frame)
+
+    def _views(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
+        report("Choosing frames of the clip")
+        room = MAX_VIEWS - len(order.views)
+        return {"views": views_from(self.store, order.clip, shots, room) if room else []}
+
+    def _match(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
+        report("Comparing the other photos")
+        return {"views": of_same_place(shots)}
+
     def _find(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
         report("Looking for what moved" if order.only_moving else "Looking for things")
-        things, notes = self.engine.find(shots, order.names, order.only_moving)
+        try:
+            things, notes = self.engine.find(shots, order.names, order.only_moving)
+        except UnmatchedError:
+            return {"isUnmatched": True}
         return {"things": self._describe(order, shots, things), "notes": notes}
 
     def _point(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
         report("Outlining")
-        if (thing := self.engine.at(shots, order.point)) is None:
+        thing = self.engine.within(shots, order.box) if order.box else self.engine.at(shots, order.point)
+        if thing is None:
             raise InputError("Nothing stands out there. Click its middle, or use the brush.")
         return {"things": self._describe(order, shots, [thing])}
 
@@ -95,6 +116,50 @@ class JobRunner:
         return self._publish(order, marks) | {"isEmpty": GOES not in marks.values}
 
     def _remove(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
+        if order.everywhere:
+            return self._remove_everywhere(order, shots, report)
+        fill, hole, border = self._fill(order, shots, report)
+        answer = self._keep(order.photo, _used_views(order), fill, hole, border)
+        if order.source:
+            self.store.write(answer["id"], "closeup.png", close_up(fill.photo, border.padded(hole, True)))
+        return answer
+
+    def _remove_everywhere(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
+        """Names are sought in every photo, unless something was spared: another photo cannot be asked which that is."""
+        hole = self._hole(order, shots)
+        if not order.views:
+            raise InputError("Add the other photos of the place first.")
+        is_choosy = any(not own.taken for own in order.things) or any(own.tool != "brush" for own in order.strokes)
+        names = () if is_choosy or order.only_moving else order.names
+        keys = order.photo, *order.views
+        answers: dict[str, dict[str, Any]] = {}
+        notes = ["Something was spared, so only the marked things were sought in the other photos."]
+        notes *= names != order.names
+
+        def on_step(done: int, steps: int) -> None:
+            report(f"Filling photo {len(answers) + 1} of {len(keys)}")
+
+        report("Following the marks into the other photos")
+        wishes: dict[str, Any] = {"keep_strangers": order.keep_strangers, "seed": order.seed, "on_step": on_step}
+        for cleared, fill in self.engine.fill_everywhere(shots, hole, names, **wishes):
+            key = keys[cleared.number]
+            answers[key] = self._keep(key, [keys[view] for view in cleared.views], fill, cleared.mask, Border())
+            if not cleared.mask.any():
+                notes.append(f"Found nothing to remove in {self.store.entry(key).name}, so it is unchanged.")
+        own = answers.pop(order.photo)
+        return own | {"notes": own["notes"] + notes, "others": {key: other["id"] for key, other in answers.items()}}
+
+    def _layers(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
+        """The last pass is run again for its aligned views, which are too large to keep for every result."""
+        layers = self._fill(order, shots, report, return_layers=True)[0].layers
+        assert layers
+        report("Writing the layers")
+        layers = layers.with_view_names([self.store.entry(key).name for key in _used_views(order)])
+        return {"file": layers_file(self.store, order.result, layers, order.ending, order.location).name}
+
+    def _fill(
+        self, order: Order, shots: Shots, report: OnStage, return_layers: bool = False
+    ) -> tuple[Fill, np.ndarray, Border]:
         hole = self._hole(order, shots)
         report("Aligning the other photos" if order.views else "Preparing")
         border = Border() if order.extend is None else self.engine.border(shots, hole, order.extend)
@@ -111,20 +176,30 @@ class JobRunner:
             only_moving=order.only_moving,
             keep_strangers=order.keep_strangers or bool(order.source),
             seed=order.seed,
+            return_layers=return_layers,
             on_step=lambda done, steps: report(f"Filling, step {done + 1} of {steps}" if done < steps else "Finishing"),
         )
+        return fill, hole, border
+
+    def _keep(self, parent: str, views: Sequence[str], fill: Fill, hole: np.ndarray, border: Border) -> dict[str, Any]:
+        """Store a result, and describe it for the page."""
         hole = border.padded(hole, True)
-        key, invented = self.store.keep(fill.photo, order.photo, hole, border), None
-        if fill.coverage is not None:
+        key = self.store.keep(fill.photo, parent, hole, border)
+        invented = None
+        if fill.coverage is not None and hole.any():
             self.store.write(key, "map.png", coverage_map(hole, fill.coverage))
             invented = round(100 * (1 - float(fill.coverage[hole].mean())))
-        if order.source:
-            self.store.write(key, "closeup.png", close_up(fill.photo, hole))
-        reasons = dict(zip(shots.view_keys, fill.left_out, strict=True))
+        reasons = dict(zip(views, fill.left_out, strict=True))
         entry = self.store.entry
         notes = [f"{entry(view).name} {why} your photo and was left out." for view, why in reasons.items() if why]
-        used = {view: not why for view, why in reasons.items()}
-        return {"id": key, "invented": invented, "notes": notes + fill.notes, "used": used, "border": border}
+        return {
+            "id": key,
+            "invented": invented,
+            "notes": notes + fill.notes,
+            "used": {view: not why for view, why in reasons.items()},
+            "border": border,
+            "places": [{"box": place.box, "reason": REASONS[place.reason]} for place in fill.places],
+        }
 
     def _offer(self, order: Order, shots: Shots, report: OnStage) -> dict[str, Any]:
         """Fill the marks from each view alone. Each preview is cut from the result that choosing it gives."""
@@ -152,7 +227,7 @@ class JobRunner:
         """
         outlines, described = [thing.outline(shots.shape) for thing in things], []
         known = {own.id: self._look_up(order, [own.id])[0].outline(shots.shape) for own in order.things}
-        spared = [own.id for own in order.things if own.spared and not own.taken and order.point is None]
+        spared = [own.id for own in order.things if own.spared and not own.taken and not (order.point or order.box)]
         matches = paired(outlines, known)
         for index, (thing, outline) in enumerate(zip(things, outlines, strict=True)):
             wholes = (known[key] for key in spared if self._things[key][1].label == thing.label)
@@ -174,3 +249,7 @@ class JobRunner:
             raise InputError("The app no longer has what was found. Reload the page, and drop in your photo again.")
         found = (self._things[key] for key in keys)
         return [thing.moved(self.store.added(picture, order.photo)) for picture, thing in found]
+
+
+def _used_views(order: Order) -> tuple[str, ...]:
+    return (order.source,) if order.source else order.views

@@ -1,8 +1,10 @@
-"""Uploads and results. Each has a folder whose random name is its id, and lasts as long as its page is open."""
+"""Uploads and results. Each has a folder whose random name is its id, and lasts as long as its page."""
 
 import secrets
 import shutil
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import add, sub
@@ -11,8 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from ..base import InputError
-from ..images import Photo, read_photo, save_photo
+from ..clips.footage import Footage, Still
+from ..images import LayeredPhoto, Photo, read_photo
 from ..images.border import Border
+from ..images.save import FORMATS, save_photos
 from .previews import SIDES, preview
 
 MAX_UPLOAD_MB = 200
@@ -26,6 +30,10 @@ class Entry:
     """What the user calls the picture."""
     page: str
     """The tab that holds it."""
+    stem: str
+    """What the name of its download starts with."""
+    ending: str | None
+    """That of its file, if that format can be written."""
     shape: tuple[int, int] = 0, 0
     parent: str | None = None
     """The picture that a result was made from."""
@@ -33,6 +41,10 @@ class Entry:
     """The metadata of a result."""
     border: Border = field(default_factory=Border)
     """What all passes together have added around the upload."""
+    footage: Footage | None = None
+    """The clip that an upload is, or holds."""
+    still: Still | None = None
+    """The frame of a clip that the picture is, or was made from."""
 
 
 class Store:
@@ -46,7 +58,7 @@ class Store:
         """An id, and where the upload is to be written. Its ending is kept, as that tells a raw file."""
         key, ending = secrets.token_hex(12), Path(name).suffix
         (self.folder / key).mkdir()
-        self.entries[key] = Entry(name, page)
+        self.entries[key] = Entry(name, page, Path(name).stem, ending if ending.lower() in FORMATS else None)
         return key, self.folder / key / f"upload{ending if ending[1:].isalnum() and len(ending) < 9 else ''}"
 
     def keep(self, photo: Photo, parent: str, hole: np.ndarray, border: Border) -> str:
@@ -76,6 +88,23 @@ class Store:
         """The border that a `later` picture has around an `earlier` one that it was made from."""
         return Border(*map(sub, self.entry(later).border, self.entry(earlier).border))
 
+    def origin(self, key: str) -> tuple[Photo, np.ndarray]:
+        """The upload that a result was made from, and where in the result any pass has filled."""
+        entry = self.entry(key)
+        if entry.parent is None:
+            return self.photo(key), np.zeros(entry.shape, bool)
+        upload, earlier = self.origin(entry.parent)
+        return upload, self.added(entry.parent, key).padded(earlier, True) | self._changes(key)[0]
+
+    @contextmanager
+    def upload(self, key: str) -> Iterator[Path]:
+        """The file that was uploaded. An error in reading it gives the user's name for it, not the server's path."""
+        (path,) = self.path(key).glob("upload*")
+        try:
+            yield path
+        except InputError as error:
+            raise InputError(str(error).replace(f"upload {str(path)!r}", self.entry(key).name)) from error
+
     def path(self, key: str) -> Path:
         name = self.entry(key).name
         if not (self.folder / key).is_dir():
@@ -94,12 +123,12 @@ class Store:
             raise InputError("There is no such picture.")
         return path
 
-    def write(self, key: str, name: str, photo: Photo) -> Path:
+    def write(self, key: str, name: str, photo: Photo | LayeredPhoto) -> Path:
         """A file beside a picture, which goes when that does."""
         path = self.path(key) / name
         with self._writing:
             try:
-                save_photo(photo, path, force=True)
+                save_photos({path: photo}, force=True)
             except InputError as error:
                 raise InputError(str(error).replace(f"output {str(path)!r}", "The picture")) from error
         return path
@@ -121,19 +150,23 @@ class Store:
         return photo
 
     def _decode(self, key: str) -> Photo:
-        """Read an upload, or rebuild a result from its parent. An error names the upload, and not the server's path."""
+        """Read an upload or a frame, or rebuild a result from its parent."""
         entry = self.entry(key)
         if entry.parent is not None:
             pixels = self.added(entry.parent, key).padded(self.photo(entry.parent).pixels).copy()
-            with np.load(self.path(key) / "result.npz") as stored:
-                hole = np.unpackbits(stored["hole"], count=pixels[..., 0].size).reshape(entry.shape).view(bool)
-                pixels[hole] = stored["pixels"]
+            hole, filled = self._changes(key)
+            pixels[hole] = filled
             return replace(read_photo(pixels), info=entry.info or {})
-        (path,) = self.path(key).glob("upload*")
-        try:
+        if entry.still:
+            return entry.still.photo()
+        with self.upload(key) as path:
             return read_photo(path, "upload")
-        except InputError as error:
-            raise InputError(str(error).replace(f"upload {str(path)!r}", entry.name)) from error
+
+    def _changes(self, key: str) -> tuple[np.ndarray, np.ndarray]:
+        """The hole of a result, and the pixels in it."""
+        shape = self.entry(key).shape
+        with np.load(self.path(key) / "result.npz") as stored:
+            return np.unpackbits(stored["hole"], count=shape[0] * shape[1]).reshape(shape).view(bool), stored["pixels"]
 
 
 @dataclass(frozen=True)

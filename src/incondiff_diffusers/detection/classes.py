@@ -49,7 +49,10 @@ RIDDEN = "bicycle", "motorcycle"
 """Those of them that are taken to be parked unless someone is with them."""
 
 _SYNONYMS = [
-    _split("person, people, pedestrian"),
+    _split(
+        "person, people, pedestrian, tourist, visitor, walker, passer by, passers by, passerby, passersby, human, "
+        "man, men, woman, women, child, children, kid, boy, girl"
+    ),
     _split("bicycle, bike"),
     _split("motorcycle, motorbike, minibike"),
     _split("couch, sofa"),

@@ -87,6 +87,24 @@ class DefaultModel:
                 yield self.outliner.around(rgb, box.label, _corners(box, *carried))
 
 
+_SHARED: dict[torch.device, DefaultModel] = {}
+
+
+def shared_model(device: torch.device) -> DefaultModel:
+    """The one default model of a `device`, which every `Segmenter` and every search for strangers uses."""
+    if device not in _SHARED:
+        _SHARED[device] = DefaultModel(device)
+    return _SHARED[device]
+
+
+def loaded_networks() -> Iterator[torch.nn.Module]:
+    """The networks that the default models have loaded so far, for a host that manages a device's memory."""
+    for model in _SHARED.values():
+        yield model.detector.model
+        if "outliner" in vars(model):
+            yield model.outliner.networks
+
+
 def _corners(*boxes: Detection) -> np.ndarray:
     return np.array([box.corners for box in boxes])
 

@@ -36,6 +36,7 @@ class Outliner:
             model = load_weights(Sam2Model, OUTLINER).to(device)
         tuned(model.vision_encoder, device)
         self.models, self.device = {side: _at_size(model, side) for side in (_SMALL_SIDE, _LARGE_SIDE)}, device
+        self.networks = torch.nn.ModuleList(self.models.values())
 
     def around(self, rgb: np.ndarray, label: str, boxes: np.ndarray, quick: bool = False, sure: bool = True) -> Found:
         """One thing made of the things in `boxes` (N, 4), such as a person and a bag.

@@ -17,7 +17,8 @@ class Segmenter:
 
     Args:
         model: A segmentation checkpoint of transformers, as a folder or Hub id. By default, the boxes of
-            `facebook/detr-resnet-50` are cut down to outlines by `facebook/sam2.1-hiera-tiny`.
+            `facebook/detr-resnet-50` are cut down to outlines by `facebook/sam2.1-hiera-tiny`. Those two are
+            loaded once in a process.
     """
 
     def __init__(self, model: str | os.PathLike | None = None, device: str = "cpu") -> None:
@@ -30,9 +31,9 @@ class Segmenter:
 
     @cached_property
     def _default(self) -> Any:
-        from .default import DefaultModel
+        from .default import shared_model
 
-        return DefaultModel(self._device)
+        return shared_model(self._device)
 
     @property
     def classes(self) -> list[str]:

@@ -19,10 +19,14 @@ _FENCED = 0.01
 """The share of a photo under obstructions from which its views may have been aligned on those, not on the scene."""
 
 
+class UnmatchedError(InputError):
+    """No view matches the photo, so there is nothing to compare it with."""
+
+
 def what_moved(overview: Overview) -> list[Found]:
     """One thing for each piece of the photo that moved."""
     if not overview.guide.views:
-        raise InputError(
+        raise UnmatchedError(
             f'To tell what is "{MOVING}", another photo must match this one, and none did. '
             "Add more shots from the same spot, or name what is to go."
         )
@@ -46,7 +50,7 @@ def what_obstructs(overview: Overview) -> list[Found]:
     """One thing for each piece of a fence, a grille or cables in front of the scene."""
     obstruction = overview.scene.obstruction
     if not obstruction.clearest.in_views:
-        raise InputError(
+        raise UnmatchedError(
             f'To find an "{OBSTRUCTION}", another photo must match this one, and none did. '
             "Add some shots from a few steps aside, or paint a --mask."
         )

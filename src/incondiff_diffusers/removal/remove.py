@@ -58,7 +58,7 @@ def remove_objects(
         classes: Names or presets, such as "person,car" or ["outdoor"]. "moving" is whatever the views show to come
             and go, of any class. "obstruction" is a fence, a grille or cables in front of the scene.
         context_image: A view, a folder or a clip, or a list of them. By default, the clip of a motion photo.
-        segmenter: Pass one to choose the model, or to load it once for many calls.
+        segmenter: Pass one to choose the model.
         only_moving: Keep the things that the views show in the same place, such as parked cars.
         keep: Points (x, y) of the upright photo. The thing at each is spared.
         at: Points (x, y) of the upright photo. The thing at each is taken, whatever it is.

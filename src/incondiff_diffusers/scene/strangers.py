@@ -1,7 +1,6 @@
 """Search a view, where it would be copied, for the people and vehicles that must stay out of a fill."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import cv2
 import numpy as np
@@ -36,7 +35,7 @@ class Lookout:
 
     def segmenter(self) -> Segmenter | None:
         try:
-            return None if self.failure else _shared_segmenter(self.device)
+            return None if self.failure else Segmenter(device=self.device)
         except InputError as error:
             self.failure = str(error)
             return None
@@ -73,11 +72,6 @@ class StrangerSearch:
 def _read_at(view: AlignedView, region: np.ndarray) -> np.ndarray:
     """(N, 2): the points of its source that a `view` reads for a `region` of the photo."""
     return np.concatenate([layer.positions[region] for layer in view.layers])
-
-
-@cache
-def _shared_segmenter(device: str) -> Segmenter:
-    return Segmenter(device=device)
 
 
 def shown(layer: Layer, found: Found, generous: bool = False) -> np.ndarray:

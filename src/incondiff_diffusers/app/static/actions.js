@@ -1,42 +1,14 @@
 // What the user can do, each as an action for the queue.
 import { choose } from "./chooser.js";
-import { Gone, runJob, upload } from "./server.js";
-import { complain } from "./shared.js";
-import { FRESH, merged, orderOf, sizeOf } from "./state.js";
+import { runJob } from "./server.js";
+import { merged, orderOf, sizeOf } from "./state.js";
 
 const FINDER = "#finder .errors";
-let clock = 0;
+let clock = Date.now(); // It must not start again after a reload.
 
-function needPhoto({ photo }) {
+export function needPhoto({ photo }) {
   if (!photo) throw new Error("Add your photo first.");
 }
-
-// With `hasPhoto`, the first file is the photo. All others are views. A file that is refused does not stop the rest.
-export const addFiles = (files, hasPhoto, mostViews) => ({
-  label: `Add ${files.length > 1 ? `${files.length} photos` : files[0].name}`,
-  async work(state, { signal, onStage }) {
-    let changes = {};
-    for (const [index, file] of files.entries()) {
-      const isPhoto = hasPhoto && !index, views = changes.views ?? state.views;
-      try {
-        if (!isPhoto && views.length >= mostViews) throw new Error(`${file.name} was not added: ${mostViews} is the most.`);
-        onStage(`Reading ${file.name}`);
-        const picture = await upload(file, signal);
-        changes = isPhoto ? { ...FRESH, photo: picture } : { ...changes, views: [...views, picture] };
-        if (isPhoto && state.photo) this.done = () => `Replaced ${state.photo.name}. Undo brings it back.`;
-      } catch (error) {
-        if (signal.aborted || error instanceof Gone) throw error;
-        complain(isPhoto ? "#photo .errors" : "#views .errors", error.message);
-      }
-    }
-    return changes;
-  },
-});
-
-export const dropView = ({ id, name }) => ({
-  label: `Take away ${name}`,
-  change: ({ views }) => ({ views: views.filter((view) => view.id !== id) }),
-});
 
 const without = (names, name) => names.filter((own) => own.name !== name);
 
@@ -45,6 +17,8 @@ export const addName = (name, at = ++clock) => ({
   errors: FINDER,
   change: ({ names }) => ({ names: [...without(names, name), { name, at }] }),
   work: needPhoto,
+  reveals: true,
+  done: ({ things }) => `Marked: ${things.filter(({ taken }) => taken).length} of ${things.length} found.`,
 });
 
 export const dropName = (name) => ({
@@ -69,11 +43,12 @@ export const tick = ({ key, label }, taken, at = ++clock) => ({
   },
 });
 
-export const outline = (point, at = ++clock) => ({
-  label: "Outline what you clicked",
+// The `spot` is a { point } or a { box }.
+export const outline = (spot, at = ++clock) => ({
+  label: spot.box ? "Outline what is in the box" : "Outline what you clicked",
   points: true,
   async work(state, job) {
-    const { things } = await runJob("point", { ...orderOf(state), point }, job);
+    const { things } = await runJob("point", { ...orderOf(state), ...spot }, job);
     return { things: await merged(state.things, things, () => ({ taken: true, chosen: true, clicked: true, at })) };
   },
 });
@@ -94,6 +69,8 @@ function filled(state, order, answer, at) {
 
 const FILLS = {
   fills: true,
+  needsPrevious: true,
+  reveals: true,
   done: ({ result }) => (result.invented === null ? "Done." : `Done: ${100 - result.invented}% of the fill was seen.`),
 };
 
@@ -103,6 +80,21 @@ export const remove = (at = ++clock) => ({
   async work(state, job) {
     needPhoto(state);
     return filled(state, orderOf(state), await runJob("remove", orderOf(state), job), at);
+  },
+});
+
+// The results of the other photos take their places, so that a further pass builds on all of them.
+const withResults = (views, { others }) => views.map((view) => ({ ...view, id: others[view.id], isFilled: true }));
+
+export const removeEverywhere = (at = ++clock) => ({
+  ...FILLS,
+  label: "Remove from all photos",
+  async work(state, job) {
+    needPhoto(state);
+    const order = { ...orderOf(state), everywhere: true }, answer = await runJob("remove", order, job);
+    const { result, ...changes } = filled(state, order, answer, at);
+    const before = { ...result.before, views: state.views };
+    return { ...changes, views: withResults(state.views, answer), result: { ...result, before } };
   },
 });
 
@@ -126,7 +118,8 @@ export const takeFromView = (at = ++clock) => ({
     const order = orderOf(state), { offers } = await runJob("offer", order, job);
     job.onStage("Choose a photo");
     const index = await choose(state.views, offers, job.signal);
-    return filled(state, { ...order, source: order.views[index] }, offers[index], at);
+    const used = Object.assign({}, ...offers.map((offer) => offer.used));
+    return filled(state, { ...order, source: order.views[index] }, { ...offers[index], used }, at);
   },
 });
 
@@ -140,9 +133,11 @@ export const tryAgain = () => ({
   label: "Try another seed",
   async work(state, job) {
     const last = lastResult(state), { views, keep_strangers } = orderOf(state);
-    const order = { ...last.order, views, keep_strangers, seed: (last.order.seed ?? 0) + 1 };
-    return { result: { ...last, ...(await runJob("remove", order, job)), order } };
+    const order = { ...last.order, keep_strangers, seed: (last.order.seed ?? 0) + 1, ...(last.others ? {} : { views }) };
+    const answer = await runJob("remove", order, job);
+    if (!last.others) return { result: { ...last, ...answer, used: { ...last.used, ...answer.used }, order } };
+    return { result: { ...last, ...answer, order }, views: withResults(last.before.views, answer) };
   },
 });
 
-export const stepBack = (reframes) => ({ label: "Step back", reframes, work: (state) => lastResult(state).before });
+export const stepBack = (reframes) => ({ label: "Step back", reframes, reveals: true, work: (state) => lastResult(state).before });

@@ -1,5 +1,7 @@
 // The lists, buttons and messages around the photo, drawn from the state.
-import { dropName, dropView, tick } from "./actions.js";
+import { dropName, tick } from "./actions.js";
+import { LAYER_FORMATS } from "./downloads.js";
+import { dropView } from "./files.js";
 import { enqueue } from "./queue.js";
 import { address } from "./server.js";
 import { $, make, say } from "./shared.js";
@@ -21,7 +23,7 @@ function fill(selector, contents, heir, makeItems) {
 const cross = (name, action) => make("button", { "aria-label": `Take away ${name}`, onclick: () => enqueue(action) }, "×");
 
 function drawLists({ views, names, things, result }) {
-  const verdict = ({ id }) => ({ true: "Matched", false: "Did not match" })[result?.used[id]] ?? "Not tried yet";
+  const verdict = ({ id, isFilled }) => isFilled ? "Done too" : ({ true: "Matched", false: "Did not match" })[result?.used[id]] ?? "Not tried yet";
   fill("#views ul", views.map((view) => [view.id, verdict(view)]), "#views input", () => views.map((view) => make(
     "li", {},
     make("img", { src: address(view.id, "thumbnail.jpg"), alt: "" }),
@@ -29,31 +31,42 @@ function drawLists({ views, names, things, result }) {
     cross(view.name, dropView(view)),
   )));
   fill("#names", names, "#name", () => names.map(({ name }) => make("li", {}, name, cross(name, dropName(name)))));
-  fill("#things", things.map(({ key, label }) => [key, label]), "#name", () => things.map((thing, index) => {
+  fill("#things", things.map(({ key, label, number }) => [key, label, number]), "#name", () => things.map((thing) => {
     const light = (isOn) => () => $(`#frame-${thing.key}`)?.classList.toggle("lit", isOn);
     const onchange = ({ target }) => enqueue(tick(thing, target.checked));
     const box = make("input", { type: "checkbox", onchange, onfocus: light(true), onblur: light(false) });
-    return make("li", { onmouseenter: light(true), onmouseleave: light(false) }, make("label", {}, box, `${thing.label} ${index + 1}`));
+    return make("li", { onmouseenter: light(true), onmouseleave: light(false) }, make("label", {}, box, `${thing.label} ${thing.number}`));
   }));
   document.querySelectorAll("#things input").forEach((box, index) => (box.checked = things[index].taken));
 }
 
 function drawFormats(photo) {
-  const formats = { ...(photo?.ending && { [`The photo's own (${photo.ending})`]: photo.ending }), JPEG: ".jpg", PNG: ".png" };
+  const formats = { ...(photo?.ending && { [`The photo's own (${photo.ending})`]: photo.ending }), JPEG: ".jpg", PNG: ".png", ...LAYER_FORMATS };
   fill("#format", formats, "#download", () => Object.entries(formats).map(([name, value]) => make("option", { value }, name)));
+}
+
+// The slider is left alone while a frame is on its way, and while it is being dragged.
+function drawTime({ clip, frame = 0 }, isBusy) {
+  const slider = $("#time input"), tell = () => ($("#time output").value = `${((slider.value * clip.seconds) / Math.max(slider.max, 1)).toFixed(2)} s`);
+  $("#time").hidden = !clip;
+  if (!clip || isBusy || slider.matches(":active")) return;
+  [slider.max, slider.value, slider.oninput] = [clip.frames - 1, frame, tell];
+  tell();
 }
 
 export function drawControls({ state, wanted, actions, status, canUndo, canRedo }) {
   const { photo, result, notes } = state;
   const focused = document.activeElement, isFilling = actions.some(({ fills }) => fills);
-  $("#photo .drop span").textContent = photo ? `${photo.name}, ${photo.size.join(" × ")}. Drop another to replace it.` : "Drop or choose a photo";
+  $("#photo .drop span").textContent = photo ? `${photo.name}, ${photo.size.join(" × ")}. Drop another to replace it.` : "Drop or choose a photo or a clip";
+  drawTime(photo ?? {}, actions.length > 0);
   drawLists(wanted);
   drawFormats(photo);
   [$("#moving").checked, $("#strangers").checked] = [wanted.onlyMoving, wanted.keepStrangers];
   // Unlike `disabled`, this leaves a button its focus.
-  const unusable = { undo: !canUndo, redo: !canRedo, zoom: !photo, remove: isFilling, take: isFilling, extend: isFilling, again: isFilling, download: isFilling };
+  const unusable = { undo: !canUndo, redo: !canRedo, zoom: !photo, remove: isFilling, take: isFilling, everywhere: isFilling, extend: isFilling, again: isFilling, download: isFilling, archive: isFilling };
   for (const [id, isUnusable] of Object.entries(unusable)) $(`#${id}`).setAttribute("aria-disabled", isUnusable);
   [$("#cancel").hidden, $("#result").hidden, $("#seen").hidden] = [!actions.length, !result, result?.invented == null];
+  $("#archive").hidden = !state.views.some(({ isFilled }) => isFilled);
   $("#extend").textContent = isMarked(state) ? "Remove and extend" : "Extend";
   $("#editor").setAttribute("aria-busy", actions.length > 0);
   $("#progress").textContent = status;

@@ -1,6 +1,6 @@
-// What the mouse, fingers and keys do on the photo: click, paint, pan and zoom.
+// What the mouse, fingers and keys do on the photo: click, paint, draw a box, pan and zoom.
 import { $ } from "./shared.js";
-import { drawWet, tool } from "./stage.js";
+import { cornersOf, drawWet, tool } from "./stage.js";
 import { pointOf, scale, show } from "./zoom.js";
 
 const stage = $("#stage"), sheet = $("#sheet");
@@ -12,7 +12,7 @@ const placeOf = ({ clientX, clientY }) => [clientX, clientY];
 const distance = (a, b = a) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 const centre = (a, b = a) => [(a[0] + b[0]) / 2, (a[1] + b[1]) / 2];
 
-export function setUpGestures({ onStroke, onClick, isListOpen }) {
+export function setUpGestures({ onStroke, onBox, onClick, isListOpen }) {
   const pointers = new Map();
   let stroke = null, grip = null, pressed = null;
 
@@ -25,6 +25,12 @@ export function setUpGestures({ onStroke, onClick, isListOpen }) {
   function extend(place) {
     stroke.points.push(pointOf(place).map((side) => Math.round(10 * side) / 10));
     drawWet(stroke);
+  }
+
+  function finish() {
+    if (stroke.tool !== "box") return onStroke(stroke);
+    const [left, top, right, bottom] = cornersOf(stroke);
+    if (Math.min(right - left, bottom - top) * scale() > SLIP) onBox([left, top, right, bottom]);
   }
 
   stage.onpointerdown = (event) => {
@@ -49,7 +55,7 @@ export function setUpGestures({ onStroke, onClick, isListOpen }) {
   };
   stage.onpointerup = stage.onpointercancel = (event) => {
     if (!pointers.delete(event.pointerId)) return;
-    if (event.type === "pointerup" && stroke) onStroke(stroke);
+    if (event.type === "pointerup" && stroke) finish();
     if (event.type === "pointerup" && pressed) onClick(pointOf(pressed));
     drawWet((stroke = pressed = null));
     takeHold();

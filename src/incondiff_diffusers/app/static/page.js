@@ -1,35 +1,22 @@
 // Joins the controls to the actions, and draws the page whenever the queue moves.
 import * as actions from "./actions.js";
 import { drawControls } from "./controls.js";
+import { download, downloadAll, isUnsaved } from "./downloads.js";
+import { addFiles, pickFrame } from "./files.js";
 import { setUpGestures } from "./gestures.js";
 import { setUpNames } from "./names.js";
-import { cancel, enqueue, now, redo, undo, watch } from "./queue.js";
-import { address, ask } from "./server.js";
-import { $, make, say } from "./shared.js";
-import { draw, setUpStage, thingAt } from "./stage.js";
-import { isMarked } from "./state.js";
+import { drawPlaces } from "./places.js";
+import { cancel, enqueue, now, redo, restore, undo, watch } from "./queue.js";
+import { ask } from "./server.js";
+import { $ } from "./shared.js";
+import { draw, reveal, setUpStage, thingAt } from "./stage.js";
 
 const choices = await (await ask("choices")).json();
-const downloaded = new Set();
-
-async function download() {
-  const { result, photo } = now().state, ending = $("#format").value;
-  const query = new URLSearchParams({ ending, location: !$("#unplaced").checked });
-  say("#failure", []);
-  try {
-    const file = await (await ask(address(result.id, `download?${query}`))).blob();
-    const link = make("a", { href: URL.createObjectURL(file), download: `${photo.name.replace(/\.[^.]*$/, "")}-filled${ending}` });
-    link.click();
-    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-    downloaded.add(result.id);
-  } catch (error) {
-    say("#failure", [error.message]);
-  }
-}
+await restore();
 
 for (const selector of ["#photo", "#views", "#editor"]) {
   const zone = $(selector), input = zone.querySelector("[type=file]");
-  const take = (files) => files.length && enqueue(actions.addFiles([...files], selector !== "#views", choices.views));
+  const take = (files) => files.length && enqueue(addFiles([...files], selector !== "#views", choices.views));
   if (input) input.onchange = () => (take(input.files), (input.value = ""));
   zone.ondragover = () => zone.classList.add("over");
   zone.ondragleave = () => zone.classList.remove("over");
@@ -44,19 +31,23 @@ document.onkeydown = (event) => {
 };
 window.onbeforeunload = (event) => {
   const { state, actions: pending } = now();
-  if (pending.length || isMarked(state) || (state.photo && !downloaded.has(state.result?.id))) event.preventDefault();
+  if (pending.length || isUnsaved(state)) event.preventDefault();
 };
 Object.entries({
   undo,
   redo,
   cancel,
-  download,
-  back: () => enqueue(actions.stepBack(now().state.result?.border.some(Boolean))),
+  download: () => enqueue(download()),
+  archive: () => enqueue(downloadAll()),
+  back: ({ detail: clicks }) => clicks > 1 || enqueue(actions.stepBack(now().state.result?.border.some(Boolean))),
   again: () => enqueue(actions.tryAgain()),
   remove: () => enqueue(actions.remove()),
   everything: () => enqueue(actions.addName("moving")),
+  fence: () => enqueue(actions.addName("obstruction")),
+  everywhere: () => enqueue(actions.removeEverywhere()),
   take: () => enqueue(actions.takeFromView()),
-}).forEach(([id, press]) => ($(`#${id}`).onclick = ({ target }) => target.getAttribute("aria-disabled") === "true" || press()));
+}).forEach(([id, press]) => ($(`#${id}`).onclick = (event) => event.target.getAttribute("aria-disabled") === "true" || press(event)));
+$("#time input").onchange = ({ target }) => enqueue(pickFrame(target.valueAsNumber));
 $("#shape").onchange = () => ($("#sides").hidden = $("#sides").disabled = Boolean($("#shape").value));
 $("#shape").onchange(); // A browser may restore the choice on a reload.
 $("#frame").onsubmit = (event) => {
@@ -72,8 +63,14 @@ setUpGestures({
   onStroke: (stroke) => enqueue(actions.paint(stroke)),
   onClick: (point) => {
     const thing = thingAt(now().wanted.things, point);
-    enqueue(thing ? actions.tick(thing, !thing.taken) : actions.outline(point));
+    enqueue(thing ? actions.tick(thing, !thing.taken) : actions.outline({ point }));
   },
+  onBox: (box) => enqueue(actions.outline({ box })),
 });
-watch(() => (drawControls(now()), draw(now())));
+watch((finished) => {
+  drawControls(now());
+  draw(now());
+  drawPlaces(now().state);
+  if (finished?.reveals) reveal();
+});
 document.querySelectorAll("[type=file]").forEach((input) => input.onchange()); // For files chosen while the page loaded.

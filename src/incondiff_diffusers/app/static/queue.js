@@ -2,9 +2,10 @@
 //
 // An action has a `label`, and either or both of `change(state)`, which the controls show at once, and
 // `work(state, job)`, which asks the server. Each returns what to change. `errors` is where a failure is told.
-// One that `fills` is given up with the action before it, whose marks it was meant for.
+// One that `needsPrevious` is given up with the action before it, whose outcome it was meant for.
+// One that `reveals` changes the photo, which is then brought into view.
 // One that `points` at pixels is refused while one that `reframes` is on its way to move them.
-import { Gone } from "./server.js";
+import { Gone, loaded, open, page } from "./server.js";
 import { clearErrors, complain } from "./shared.js";
 import { EMPTY, settled } from "./state.js";
 
@@ -27,8 +28,23 @@ export function now() {
   };
 }
 
+// `onChange` is given the action that has just taken effect, if one has.
 export function watch(onChange) {
   (listener = onChange)();
+}
+
+const save = () => history.replaceState({ page, past, state, future }, "");
+
+// After a reload, takes up the work where it was. Actions that were still on their way are not run.
+export async function restore() {
+  const saved = history.state, isKept = await open();
+  if (saved && !isKept && saved.state.photo) complain("#failure", "This page was closed for too long, so the app has deleted its pictures.");
+  if (!saved || !isKept) return;
+  const states = [...saved.past, saved.state, ...saved.future];
+  await Promise.all([...new Set(states.flatMap(({ things, marks }) => [...things, ...(marks ? [marks] : [])]))].map(loaded));
+  past.push(...saved.past);
+  future.push(...saved.future);
+  state = saved.state;
 }
 
 export function enqueue(action) {
@@ -38,21 +54,22 @@ export function enqueue(action) {
   advance();
 }
 
-async function advance() {
-  if (running || !waiting.length) return listener();
+async function advance(finished) {
+  if (running || !waiting.length) return listener(finished);
   const action = waiting.shift(), controller = new AbortController();
   const own = (running = { action, controller, stage: action.label });
   const job = { signal: controller.signal, onStage: (stage) => ((own.stage = stage), listener()) };
   listener();
   try {
-    const next = changed(state, action), after = await settled({ ...next, ...(await action.work?.(next, job)) }, job);
+    const next = changed(state, action), after = await settled({ ...next, ...(await action.work?.(next, job)) }, state, job);
     if (running !== own) return;
     if (Object.keys(after).some((key) => after[key] !== state[key])) {
       past.push(state);
       future.length = 0;
     }
     [state, running, outcome] = [after, null, action.done?.(after) ?? ""];
-    advance();
+    advance(action);
+    save();
   } catch (error) {
     if (running !== own) return;
     // A list of all the classes is no help beside a box that suggests them.
@@ -62,7 +79,7 @@ async function advance() {
 }
 
 function giveUp(word, isGone = false) {
-  const dropped = waiting.filter(({ fills }) => fills || isGone);
+  const dropped = waiting.filter(({ needsPrevious }) => needsPrevious || isGone);
   if (dropped.length) complain("#failure", `Not done, as the step before did not finish: ${dropped.map(({ label }) => label).join(", ")}.`);
   waiting = waiting.filter((action) => !dropped.includes(action));
   running.controller.abort();
@@ -80,6 +97,7 @@ function travel(from, to) {
   to.push(state);
   [state, outcome] = [from.pop(), ""];
   listener();
+  save();
 }
 
 // Takes back the latest action alone, whether it is waiting, running or done.

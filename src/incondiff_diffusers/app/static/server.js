@@ -3,7 +3,9 @@ const LOST = "The pictures in this tab that you did not download are gone; your 
 const STOPPED = `The app has stopped. ${LOST} Run “incondiff app”, and open the new address that it prints.`;
 const RESTARTED = `The app was restarted. ${LOST} Open the new address that it printed in the terminal.`;
 const FAILED = "Something went wrong. The terminal that runs the app shows the cause.";
-const page = crypto.randomUUID();
+// The browser keeps `history.state` through a reload.
+export const page = history.state?.page ?? crypto.randomUUID();
+const visit = crypto.randomUUID(), images = new Map();
 
 export class Gone extends Error {}
 export const address = (picture, name) => `pictures/${picture}/${name}`;
@@ -53,14 +55,19 @@ export async function runJob(job, order, { signal, onStage }) {
   }
 }
 
-// The picture of a thing's outline or of the marks, ready to be drawn.
-export function withImage(patch) {
-  return new Promise((resolve, reject) => {
+// The picture of a thing's outline or of the marks. It can be drawn once the patch is `loaded`.
+export const imageOf = ({ id }) => images.get(id);
+
+export function loaded(patch) {
+  return images.has(patch.id) ? patch : new Promise((resolve, reject) => {
     const image = Object.assign(new Image(), { src: address(patch.picture, `${patch.id}.png`), alt: "", draggable: false });
-    image.onload = () => resolve({ ...patch, image });
+    image.onload = () => (images.set(patch.id, image), resolve(patch));
     image.onerror = () => ask(image.src).then(() => reject(new Error("The browser could not draw the marks.")), reject);
   });
 }
 
-// The server keeps a page's pictures until it is closed. One that the browser puts aside may come back.
-addEventListener("pagehide", (event) => event.persisted || navigator.sendBeacon(`pages/${page}/close`));
+// Resolves to whether the server still has this page's pictures.
+export const open = async () => (await ask(`pages/${page}/open?visit=${visit}`, { method: "POST" })).json();
+
+// A page that the browser only puts aside may come back.
+addEventListener("pagehide", (event) => event.persisted || navigator.sendBeacon(`pages/${page}/close?visit=${visit}`));

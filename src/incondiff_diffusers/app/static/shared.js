@@ -18,5 +18,9 @@ export function say(selector, lines) {
   if (element.textContent !== lines.join("")) element.replaceChildren(...lines.map((line) => make("p", {}, line)));
 }
 
-export const complain = (selector, line) => $(selector).append(make("p", {}, line));
+export function complain(selector, line) {
+  $(selector).append(make("p", {}, line));
+  $(selector).scrollIntoView({ block: "nearest" });
+}
+
 export const clearErrors = () => document.querySelectorAll(".errors").forEach((element) => element.replaceChildren());

@@ -1,13 +1,14 @@
 // The photo with its marks. Points are in the pixels of the full photo, whatever its size on the screen.
-import { address } from "./server.js";
+import { address, imageOf } from "./server.js";
 import { $, make } from "./shared.js";
-import { isMarked, sizeOf } from "./state.js";
+import { hasNewMarks, isMarked, sizeOf } from "./state.js";
 import { isZoomed, scale, setSize, setUpZoom, show } from "./zoom.js";
 
 const sheet = $("#sheet");
 const PREVIEW_SIDE = 1600;
 const HINTS = {
   select: "Click a thing to take it out, and again to keep it. Scroll or pinch to zoom, and drag to move.",
+  box: "Drag a box around a thing to take all of it out.",
   brush: "Paint over what should go. To move the photo, use two fingers or the middle button.",
   eraser: "Rub out marks or protection that should not be there.",
   protect: "Paint over what must stay. No find or brush marks it until you erase the protection.",
@@ -16,13 +17,21 @@ let shown, wet = null;
 
 export const tool = () => $("#tools :checked").value;
 
+// Left, top, right and bottom of the box between the ends of a drag.
+export function cornersOf({ points }) {
+  const [a, b] = [points[0], points.at(-1)];
+  return [Math.min, Math.max].flatMap((pick) => [pick(a[0], b[0]), pick(a[1], b[1])]);
+}
+
 function line({ tool: own, width, points }) {
+  const [x, y, right, bottom] = cornersOf({ points });
+  if (own === "box") return make("rect", { x, y, width: right - x, height: bottom - y });
   return make("polyline", { class: own, "stroke-width": width, points: [points[0], ...points].join(" ") });
 }
 
-function covers({ image, box: [left, top] }, [x, y]) {
-  const pixel = new OffscreenCanvas(1, 1).getContext("2d");
-  pixel.drawImage(image, left - Math.floor(x), top - Math.floor(y));
+function covers(thing, [x, y]) {
+  const [left, top] = thing.box, pixel = new OffscreenCanvas(1, 1).getContext("2d");
+  pixel.drawImage(imageOf(thing), left - Math.floor(x), top - Math.floor(y));
   return pixel.getImageData(0, 0, 1, 1).data[3] > 0;
 }
 
@@ -60,15 +69,15 @@ export function drawWet(stroke) {
   const { state, wanted } = shown, isNew = ({ at }) => !state.strokes.some((own) => own.at === at);
   $("#wet").replaceChildren(...[...wanted.strokes.filter(isNew), ...((wet = stroke) ? [wet] : [])].map(line));
   // Nothing covers a result until the user marks again.
-  const isLater = ({ at }) => at > state.result.at;
-  const isBare = state.result && !wet && !isMarked(state) && ![...wanted.strokes, ...wanted.things, ...wanted.names].some(isLater);
+  const isBare = state.result && !wet && !isMarked(state) && !hasNewMarks(wanted);
   sheet.classList.toggle("bare", Boolean(isBare));
 }
 
 function drawMarks({ marks }, size) {
-  if ($("#marks").firstChild !== (marks?.image ?? null)) $("#marks").replaceChildren(...(marks ? [marks.image] : []));
+  const image = marks && imageOf(marks);
+  if ($("#marks").firstChild !== image) $("#marks").replaceChildren(...(image ? [image] : []));
   ["left", "top", "width", "height"].forEach((side, index) => {
-    if (marks) marks.image.style[side] = `${(100 * marks.box[index]) / size[index % 2]}%`;
+    if (image) image.style[side] = `${(100 * marks.box[index]) / size[index % 2]}%`;
   });
 }
 
@@ -88,6 +97,13 @@ export function draw(now = shown) {
   drawWet(wet);
   $("#frames").replaceChildren(...now.wanted.things.map(({ key, taken, box: [x, y, width, height] }) =>
     make("rect", { id: `frame-${key}`, class: taken ? "taken" : "kept", x, y, width, height })));
+}
+
+// Brings the photo onto the screen, unless a stroke is being drawn. A phone's keyboard would cover it.
+export function reveal() {
+  if (wet) return;
+  if (matchMedia("(pointer: coarse)").matches) $("#name").blur();
+  $("#view").scrollIntoView({ block: "nearest" });
 }
 
 // 100% goes to the latest mark, which is what one wants to see from close by.

@@ -153,7 +153,7 @@ def _misplace_views(canvas: Canvas) -> None:
 
 
 def _add_sheen(canvas: Canvas) -> None:
-    """Glass and paint are a little brighter from one spot than from another. That is background, also beside a thing."""
+    """Glass and paint are brighter from one spot than from another. That is background, also beside a thing."""
     rng = canvas.rng
     if canvas.same_spot[1:].any() or rng.random() > 0.4:
         return
