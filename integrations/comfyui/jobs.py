@@ -6,16 +6,21 @@ Pictures are (N, H, W, C) and masks (N, H, W), both as floats in [0, 1].
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from functools import cached_property
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from incondiff_diffusers import InputError, remove_everywhere, remove_objects
+from incondiff_diffusers.base.fields import sharpness
 from incondiff_diffusers.images import grow_mask, read_mask
 from incondiff_diffusers.images.border import Border
 from incondiff_diffusers.pipeline.compositing import unseen_part
+
+_STRETCHES = 24
+"""A batch of views with over twice this many is a clip, and gives one frame for each. More must each be matched."""
 
 
 class Outputs(NamedTuple):
@@ -42,7 +47,9 @@ class Batch:
         keep_strangers: bool = False,
         on_progress: Callable[[int, int], Any] = lambda done, steps: None,
     ) -> None:
-        self.pipe, self.images, self.views = pipe, _arrays(images), [view for own in views for view in _arrays(own)]
+        self.pipe = pipe
+        self.images = _arrays(images)
+        self.batches = [_arrays(own) for own in views]
         self.seed, self.keep_strangers, self.on_progress = seed, keep_strangers, on_progress
 
     def fill(self, mask: torch.Tensor | None, grow: int = 0, extend: Any = None) -> Outputs:
@@ -66,7 +73,7 @@ class Batch:
 
     def remove_everywhere(self, mask: torch.Tensor | None, names: str, **options: Any) -> list[Outputs]:
         """Each image and each view, without what the `mask` covers in the first image or the `names` find in any."""
-        photos = self.images + self.views
+        photos = [*self.images, *chain(*self.batches)]
         hole = self._masks(mask if mask is None else mask.reshape(-1, *mask.shape[-2:])[:1], "mask")[0]
         if not hole.any() and not names.strip():
             raise InputError("Say what to remove: paint a mask on the first image, or type some names.")
@@ -80,6 +87,10 @@ class Batch:
         result = remove_everywhere(self.pipe, photos, marked, classes=names.strip() or None, **options, **arguments)
         triples = zip(result.images, result.masks, result.coverage, strict=True)
         return [_joined([(image, filled, unseen_part(filled, seen))]) for image, filled, seen in triples]
+
+    @cached_property
+    def _views(self) -> list[np.ndarray]:
+        return [view for batch in self.batches for view in _thinned(batch)]
 
     def _masks(self, masks: torch.Tensor | None, name: str) -> list[np.ndarray]:
         """One for each picture. For a picture without a mask, Load Image gives an empty one of another shape."""
@@ -95,7 +106,7 @@ class Batch:
             self.on_progress(index * pipe.num_timesteps + step + 1, len(self.images) * pipe.num_timesteps)
 
         return {
-            "context_image": self.views,
+            "context_image": self._views,
             "ignore_strangers": not self.keep_strangers,
             "generator": torch.Generator().manual_seed(self.seed),
             "callback_on_step_end": report,
@@ -124,6 +135,14 @@ def told(tell: Callable[[str], Any]) -> Iterator[None]:
             yield
         finally:
             tell("\n".join(dict.fromkeys(str(warning.message) for warning in caught)))
+
+
+def _thinned(batch: list[np.ndarray]) -> list[np.ndarray]:
+    """A batch of views; or of a clip, the sharpest frame of each stretch."""
+    if len(batch) <= 2 * _STRETCHES:
+        return batch
+    scores = np.array([sharpness(255 * frame[::2, ::2, 0]) for frame in batch])
+    return [batch[stretch[scores[stretch].argmax()]] for stretch in np.array_split(range(len(batch)), _STRETCHES)]
 
 
 def _arrays(batch: torch.Tensor | None) -> list[np.ndarray]:

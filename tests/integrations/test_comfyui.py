@@ -110,10 +110,13 @@ def test_every_run_tells_its_own_warnings(tiny_pipe):
 
 
 @pytest.mark.slow
-def test_the_frames_of_a_clip_are_views_even_with_the_photo_among_them(bundled):
-    frames = images(*(shot(60 + number // 6, [150 + 2 * number]) for number in range(40)))
-    with pytest.warns(UserWarning, match="view 1 is a copy"):
-        image = Batch(bundled, frames[:1], [frames]).fill(MASK).image
+@pytest.mark.parametrize(("count", "tried"), [(40, 40), (90, 24)])
+def test_the_frames_of_a_clip_are_views_even_with_the_photo_among_them(bundled, count, tried):
+    frames = images(*(shot(60 + number // 9, [150 + number]) for number in range(count)))
+    batch = Batch(bundled, frames[:1], [frames])
+    with told(str):
+        image = batch.fill(MASK).image
+    assert len(batch._views) == tried
     assert difference(pixels(image[0])[MASK[0] > 0], shot(60)[MASK[0] > 0]) < 5
 
 

@@ -23,7 +23,7 @@ function fill(selector, contents, heir, makeItems) {
 const cross = (name, action) => make("button", { "aria-label": `Take away ${name}`, onclick: () => enqueue(action) }, "×");
 
 function drawLists({ views, names, things, result }) {
-  const verdict = ({ id, isFilled }) => isFilled ? "Done too" : ({ true: "Matched", false: "Did not match" })[result?.used[id]] ?? "Not tried yet";
+  const verdict = ({ id, isFilled }) => isFilled ? "Removed here too" : ({ true: "Matched", false: "Did not match" })[result?.used[id]] ?? "Not tried yet";
   fill("#views ul", views.map((view) => [view.id, verdict(view)]), "#views input", () => views.map((view) => make(
     "li", {},
     make("img", { src: address(view.id, "thumbnail.jpg"), alt: "" }),

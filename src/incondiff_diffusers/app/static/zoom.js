@@ -5,7 +5,11 @@ const sheet = $("#sheet"), stage = $("#stage");
 const MOST = 4;
 let size = [1, 1], chosen = null, listener; // Without a chosen scale, the photo fits the stage.
 
-const fit = () => Math.min(stage.clientWidth / size[0], stage.clientHeight / size[1]);
+function fit() {
+  const { width, height } = stage.getBoundingClientRect();
+  return Math.min(width / size[0], height / size[1]);
+}
+
 export const scale = () => chosen ?? fit();
 export const isZoomed = () => chosen !== null;
 
