@@ -81,7 +81,8 @@ def fit_epipolar(
         return None
     flat = cv2.findHomography(p, q, cv2.USAC_MAGSAC, ransacReprojThreshold=_ON_PLANE)[0]
     on_plane = np.zeros(len(p), bool) if flat is None else length(project(p, flat) - q) < _ON_PLANE
-    found = _fundamental(p, q)
+    # No matrix can beat a plane that holds nearly all matches, and OpenCV can search for one for ten seconds.
+    found = None if on_plane.mean() >= _FLAT_SHARE else _fundamental(p, q)
     if found is None or on_plane.sum() >= _FLAT_SHARE * found[1].sum():
         if flat is None or not _is_plausible(flat, p[on_plane]):
             return None
