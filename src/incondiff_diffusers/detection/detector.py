@@ -59,8 +59,8 @@ class Detector:
             conv, norm, unit.normalization = unit.convolution, unit.normalization, torch.nn.Identity()
             statistics = norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias
             conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, None, *statistics)
-        tuned(model.model, device)
         self.model, self.device = model.to(device, memory_format=torch.channels_last), device
+        tuned(model.model, device)
 
     def __call__(
         self, rgb: np.ndarray, classes: Sequence[str], point: tuple[int, int] | None = None

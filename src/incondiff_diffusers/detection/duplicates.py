@@ -28,6 +28,6 @@ def without_pieces(things: Sequence[Found], shape: tuple[int, ...]) -> list[Foun
         if np.ptp(part.corners[1::2]) > _SHORTER * np.ptp(whole.corners[1::2]):
             return False
         region = paint([part], shape)
-        return bool(paint([whole], shape)[region].mean() >= _INSIDE)
+        return bool(region.any() and paint([whole], shape)[region].mean() >= _INSIDE)
 
     return [part for part in things if not any(is_piece(part, whole) for whole in things)]

@@ -12,6 +12,7 @@ from ..base import InputError
 from ..base.devices import has_bfloat16
 from ..base.fields import resize
 from .hub import pretrained
+from .packing import pack
 
 _MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None] * 255  # ImageNet's
 
@@ -50,12 +51,13 @@ def _runs_in_bfloat16(device: torch.device) -> bool:
 
 
 def tuned(model: torch.nn.Module, device: torch.device) -> None:
-    """Round its weights once, where `inference` would do so in every call, and let its activations work in place."""
+    """Round and pack its weights once, where `inference` would do so in every call, and let its activations work in place."""
     for layer in model.modules():
         if isinstance(layer, torch.nn.ReLU):
             layer.inplace = True
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear) and _runs_in_bfloat16(device):
             layer.bfloat16()
+    pack(model, torch.bfloat16 if _runs_in_bfloat16(device) else torch.float32)
 
 
 @contextmanager

@@ -15,6 +15,8 @@ with an outlined thing that passes. That is what it carries, what its outline mi
 _FEATURES = 17
 _BAND_PIXELS = 100_000
 """Features are made for about this many pixels at a time, which stay in the processor's cache."""
+_GROUP_CELLS = 200_000
+"""About this many cells of the first level are worked on at a time."""
 _BLACK = 20
 """Added to colours before their log is taken, so that noise in the dark does not count as a change."""
 
@@ -61,15 +63,23 @@ class InConDiffJudgeModel(ModelMixin, ConfigMixin):
         count = frames.shape[1]
         height, width = frames.shape[-2:]
         x = self._embed(frames, (known, clipped, outlined), same_spot)
-        x = x + self.first(F.hardswish(x))
+        # Frames share nothing at the first level, so large ones pass it one by one, in memory that can be used again.
+        together = max(_GROUP_CELLS // x[0, 0].numel(), 1)
+        fine = [self.first(F.hardswish(group)).add_(group) for group in x.split(together)]
+        x = self.encoder[0](torch.cat([self.down[0](group) for group in fine]), count)
         skips = []
-        for down, block in zip(self.down, self.encoder, strict=True):
+        for down, block in zip(self.down[1:], self.encoder[1:], strict=True):
             skips.append(x)
             x = block(down(x), count)
-        for up, block in zip(self.up[::-1], self.decoder[::-1], strict=True):
-            x = skips.pop() + F.interpolate(up(block(x, count)), scale_factor=2)
-        x = self.head(F.hardswish(self.last(F.hardswish(x))))
-        return F.pixel_shuffle(x, 2)[..., :height, :width].unflatten(0, (-1, count))
+        for up, block in zip(self.up[:0:-1], self.decoder[:0:-1], strict=True):
+            x = F.interpolate(up(block(x, count)), scale_factor=2).add_(skips.pop())
+        coarse = self.up[0](self.decoder[0](x, count)).split(together)
+        logits = torch.cat([self._logits(*groups) for groups in zip(coarse, fine, strict=True)])
+        return logits[..., :height, :width].unflatten(0, (-1, count))
+
+    def _logits(self, coarse: torch.Tensor, fine: torch.Tensor) -> torch.Tensor:
+        x = F.hardswish(F.interpolate(coarse, scale_factor=2).add_(fine), inplace=True)
+        return F.pixel_shuffle(self.head(F.hardswish(self.last(x), inplace=True)), 2)
 
     def _embed(self, frames: torch.Tensor, masks: Sequence[torch.Tensor], same_spot: torch.Tensor) -> torch.Tensor:
         """(B * N, widths[0], H / 2, W / 2), padded so that every level can halve it. It is made in bands of rows."""
@@ -99,12 +109,14 @@ class _SharingBlock(nn.Module):
         self.after = nn.Conv2d(width, width, 3, padding=1)
 
     def forward(self, x: torch.Tensor, count: int) -> torch.Tensor:
-        stack = F.hardswish(self.before(x)).permute(0, 2, 3, 1).unflatten(0, (-1, count))  # (B, N, H, W, C)
+        stack = (
+            F.hardswish(self.before(x), inplace=True).permute(0, 2, 3, 1).unflatten(0, (-1, count))
+        )  # (B, N, H, W, C)
         # Pooling is several times faster than `amax` and its gradient.
         largest = F.max_pool2d(stack.flatten(2, 3).permute(0, 3, 1, 2), (count, 1)).permute(0, 2, 3, 1)
         mean = stack.mean(1, keepdim=True)
         stack = stack + self.share(torch.cat([mean, largest.reshape(mean.shape)], -1))
-        return x + self.after(F.hardswish(stack).flatten(0, 1).permute(0, 3, 1, 2))
+        return self.after(F.hardswish(stack, inplace=True).flatten(0, 1).permute(0, 3, 1, 2)).add_(x)
 
 
 def _features(
