@@ -51,7 +51,7 @@ def _runs_in_bfloat16(device: torch.device) -> bool:
 
 
 def tuned(model: torch.nn.Module, device: torch.device) -> None:
-    """Round and pack its weights once, where `inference` would do so in every call, and let its activations work in place."""
+    """Round and pack its weights once, and not in every call, and let its activations work in place."""
     for layer in model.modules():
         if isinstance(layer, torch.nn.ReLU):
             layer.inplace = True
