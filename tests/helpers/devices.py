@@ -25,7 +25,7 @@ class TwoMemories(TorchFunctionMode):
         self.held = {}
 
     def is_on_host(self, tensor):
-        return tensor.data_ptr() in self.held
+        return not tensor.is_mkldnn and tensor.data_ptr() in self.held
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         options = options or {}

@@ -6,6 +6,7 @@ import torch
 from diffusers.models.attention_dispatch import attention_backend
 from numpy.testing import assert_array_equal
 
+from incondiff_diffusers.detection import default, networks
 from incondiff_diffusers.model.attention import distance_penalty, penalty_slopes
 
 from helpers.devices import DEVICE, HOST, NO_INT64, Operators, PoolingOfMps, TwoMemories, operators_of_mps
@@ -20,9 +21,16 @@ def on_mps():
     return operators_of_mps() | {"_scaled_dot_product_flash_attention_for_cpu"}
 
 
+@pytest.fixture
+def unpacked(monkeypatch):
+    """The detector as it is loaded on any device but an x86 processor."""
+    monkeypatch.setattr(default, "_SHARED", {})
+    monkeypatch.setattr(networks, "pack", lambda model, dtype: None)
+
+
 @pytest.mark.slow
 @each_kind
-def test_every_operator_of_a_call_has_a_kernel_on_mps(kind, pair, on_mps):
+def test_every_operator_of_a_call_has_a_kernel_on_mps(kind, pair, on_mps, unpacked):
     pipe = make_pipe(kind).to(torch.float32)
     with Operators() as traced:
         pipe(*pair, strength=0.9, num_inference_steps=4, jump_n_sample=2, context_guidance_scale=2)

@@ -51,7 +51,7 @@ async function withFinds(state, before, job) {
   if (sought === state.sought) return state;
   const answer = names.length ? await runJob("find", orderOf({ ...state, names }), job) : { things: [], notes: [] };
   if (answer.isUnmatched) return withFinds(withoutUnmatched(state, before), before, job);
-  const { things: found, notes } = answer;
+  const { notes } = answer, found = answer.things.filter((thing) => thing.replaces || thing.names.length);
   const namedAt = (thing) => Math.max(...names.filter(({ name }) => thing.names.includes(name)).map(({ at }) => at));
   const things = await merged(state.things, found, (thing, old) => {
     const named = namedAt(thing);
