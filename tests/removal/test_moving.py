@@ -12,6 +12,7 @@ from skimage import data
 from incondiff_diffusers import InputError, RemovalWarning, remove_objects
 from incondiff_diffusers.base.fields import dilate, pixel_grid, sample
 from incondiff_diffusers.cli import main
+from incondiff_diffusers.detection.objects import Found
 from incondiff_diffusers.geometry import alignment, view
 from incondiff_diffusers.images import read_photo
 
@@ -184,6 +185,20 @@ def test_a_doubtful_figure_goes_only_if_the_views_show_that_it_moved(tiny_pipe, 
     photo, views = shot(60, [100, 200]), [shot(66, [200]), shot(52, [200])]
     hole = remove_objects(tiny_pipe, photo, "person", views, segmenter=segmenter).mask
     assert hole[pure(shot(60, [100]))].all() and not hole[pure(shot(60, [200]))].any()
+
+
+@pytest.mark.slow
+def test_a_large_doubtful_box_takes_a_figure_that_passes_and_spares_one_that_stands(tiny_pipe, monkeypatch):
+    def enlarged(rgb):
+        return cv2.resize(rgb, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+
+    boxes = [Found("person", np.s_[120:200, x : x + 40], np.ones((1, 1), bool), sure=False) for x in (80, 280)]
+    segmenter = keyed_segmenter()
+    monkeypatch.setattr(segmenter, "find", lambda *given: boxes)
+    photo, *views = map(enlarged, (shot(60, [100, 200]), shot(66, [200]), shot(52, [200])))
+    hole = remove_objects(tiny_pipe, photo, "person", views, segmenter=segmenter).mask
+    walker, statue = (hole[box.window] for box in boxes)
+    assert walker.all() and not statue.any()
 
 
 def small_walker(step):

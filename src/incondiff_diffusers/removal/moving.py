@@ -40,9 +40,14 @@ def what_moved(overview: Overview) -> list[Found]:
     return pieces_of(marked(chance), MOVING, overview.shape)
 
 
+def what_passes(overview: Overview) -> np.ndarray:
+    """(H, W) bool: where the judge, at one look, sees something pass in the photo."""
+    return resize(judge(_whole_pictures(overview)).passing[0], overview.shape) > LIKELY
+
+
 def without_passers(overview: Overview, things: Sequence[Found]) -> list[Found]:
     """The `things` but those that the judge sees pass. A search for one of these in the views finds only lookalikes."""
-    passing = resize(judge(_whole_pictures(overview)).passing[0], overview.shape) > LIKELY
+    passing = what_passes(overview)
     return [thing for thing in things if thing.share_in(passing) < 0.5]
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..base import InputError
-from ..detection.classes import JUDGED
+from ..base.fields import opened
+from ..detection.classes import JUDGED, MOVING
 from ..detection.duplicates import is_same_thing
-from ..detection.objects import Found, is_carried, is_tiny, paint
+from ..detection.objects import Found, is_carried, is_tiny, paint, pieces_of
 from ..scene import Overview, Scene
 from ..scene.moved import moved
-from .moving import VIEWS_FOR_MOVING, what_moved, what_obstructs
+from .moving import VIEWS_FOR_MOVING, what_moved, what_obstructs, what_passes
 from .query import Point, Query, Spot
 
 
@@ -29,9 +30,8 @@ def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Sp
     photo = scene.photo
     overview = Overview(scene, query.outlines(photo, at))
     named = [found for found in query.named(photo) if found.sure]
-    doubtful = [found for found in query.named(photo) if not found.sure and is_tiny(found.corners)]
-    if doubtful and len(scene.views) >= VIEWS_FOR_MOVING:  # A lamp that passes for a distant figure does not move.
-        named += [found._replace(sure=True) for found in moved(overview, doubtful)]
+    if len(scene.views) >= VIEWS_FOR_MOVING:
+        named += [found._replace(sure=True) for found in _doubtful_that_moved(overview, query)]
     pointed = [query.at(photo, point, named) for point in at]
     going = moved(overview, named) if query.only_moving and named else named
     others = what_moved(overview) if query.moving else []
@@ -44,6 +44,21 @@ def find(scene: Scene, query: Query, keep: Sequence[Point] = (), at: Sequence[Sp
     taken = [found for found in going + others if not _among(found, kept + pointed)] + pointed
     standing = [found for found in named if not _among(found, going + pointed)]
     return Things(taken, kept, standing, pointed, overview)
+
+
+def _doubtful_that_moved(overview: Overview, query: Query) -> list[Found]:
+    """Of the finds that the detector doubts, those that moved. A lamp or a statue that looks like a figure does not."""
+    doubtful = [found for found in query.named(overview.scene.photo) if not found.sure]
+    tiny = [found for found in doubtful if is_tiny(found.corners)]
+    large = [found for found in doubtful if not _among(found, tiny)]
+    things = moved(overview, tiny) if tiny else []
+    if not large:
+        return things
+    # The judge outlines a large one. It must pass by itself, and not as a driver does with his car.
+    for piece in pieces_of(opened(what_passes(overview) & ~overview.outlines, 3, 3), MOVING, overview.shape):
+        if labels := [found.label for found in large if is_same_thing(piece.corners, found.corners)]:
+            things.append(piece._replace(label=labels[0]))
+    return things
 
 
 def _among(found: Found, things: Sequence[Found]) -> bool:
