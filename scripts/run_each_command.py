@@ -20,6 +20,7 @@ import av
 import cv2
 import numpy as np
 from PIL import Image
+from psd_tools import PSDImage
 from skimage import data
 
 TRAINING_SCRIPT = Path(__file__).parents[1] / "train_incondiff.py"
@@ -95,7 +96,7 @@ def check_photos(truth: np.ndarray) -> None:
     assert np.asarray(Image.open("seen.png"))[HOLE].mean() > 128, "the view was not used"
 
     incondiff("inpaint photo.png --mask mask.png --context scenes/garage/right.png --layers layers.psd -o again.png")
-    assert Image.open("layers.psd").n_frames == 3, "a layer is missing"
+    assert len(PSDImage.open("layers.psd")) == 3, "a layer is missing"
     incondiff("inpaint photo.png --mask mask.png --layers layers.tif --review review.png -o alone.png")
     assert Image.open("layers.tif").n_frames == 2, "a layer is missing"
     assert Image.open("review.png").height > 64, "no place is shown"
