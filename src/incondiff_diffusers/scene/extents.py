@@ -9,14 +9,12 @@ from skimage.segmentation import watershed
 from ..base.fields import Box, channel_mean, closed, dilate, erode, opened, resize, touched
 from ..images import bounds
 from .comparison import Picture
-from .judging import SURE, judge, marked
+from .judging import LIKELY, judge, marked
 
 LONGEST_SHADOW = 2.5
 """In heights of its figure. More compares a larger part of the photo."""
 _FIGURE_HEIGHT = 110
 """Pictures are judged at about the size at which a figure is this tall. Lengths below are cells at that size."""
-_LOOKS = 4
-"""The judge follows a shadow only so far. Where it goes on, the judge looks again from there, up to this often."""
 _GAP = 4
 """Twice this may lie between a thing and what goes with it: a foot in the air does not touch its shadow."""
 _POST, _UNCHANGED = 11, 10
@@ -43,15 +41,13 @@ def extents(pictures: Sequence[Picture], bodies: np.ndarray) -> np.ndarray:
     inside = bodies > 0
     if len(pictures) < 2 or not inside.any():
         return bodies
-    whole = inside
-    for _ in range(_LOOKS):
-        chances = judge(pictures, whole)
-        new = marked(chances.attached[0] * ~whole)
-        whole = whole | new
-        if not (dilate(new, 2) & ~whole & (chances.passing[0] > SURE)).any():
-            break
-    more = whole & ~inside
-    whole |= closed(whole, _GAP + 1) & dilate(more, 2 * _GAP + 1) & dilate(inside, 2 * _GAP + 1)  # A faint root.
+    chances = judge(pictures, inside)
+    whole = inside | marked(chances.attached[0] * ~inside)
+    # Nothing differs at a faint root, nor where the tip lies under a shadow that a view has.
+    theirs = (chances.passing[1:] > LIKELY).any(0) & ~whole
+    ends = inside | dilate(theirs, 2)
+    between = dilate(whole & ~inside, 2 * _GAP + 1) & dilate(ends, 2 * _GAP + 1) & ~theirs
+    whole |= closed(whole | ends, _GAP + 1) & between
     return watershed(np.zeros_like(bodies), bodies, mask=dilate(whole, _GAP), connectivity=2) * whole
 
 
