@@ -10,8 +10,8 @@ from incondiff_diffusers.base.fields import closed, dilate
 from incondiff_diffusers.detection.objects import Found, is_carried, paint
 from incondiff_diffusers.removal.masks import mask
 from incondiff_diffusers.scene import Frame, Overview, Scene
-from incondiff_diffusers.scene.comparison import Picture
-from incondiff_diffusers.scene.extents import extents
+from incondiff_diffusers.scene.comparison import Comparison, Picture
+from incondiff_diffusers.scene.extents import _faint_shade, extents
 
 from helpers.figures import SCENE, ColourKey, keyed_segmenter, pure, shot
 from helpers.pipelines import difference, fill
@@ -66,16 +66,14 @@ def test_a_shadow_that_leaves_the_feet_along_a_larger_one_goes_from_its_root():
     assert grown[139:145, 165:250].all()
 
 
-def test_a_shadow_on_steps_goes_from_riser_and_tread():
-    steps = np.full((200, 300, 3), 200, np.uint8)
-    steps[np.arange(200) % 24 < 12] = 130
-    shadow = np.pad(np.ones((16, 60), bool), ((136, 48), (160, 80)))
-    bodies = np.pad(np.ones((110, 25), np.int32), ((36, 54), (135, 140)))
+def test_a_shadow_that_was_found_on_a_riser_is_followed_onto_the_tread():
+    steps, (shadow, found, nothing) = np.full((100, 200, 3), 200, np.uint8), np.zeros((3, 100, 200), bool)
+    steps[np.arange(100) % 24 < 12] = 130
+    shadow[40:56, 60:120], found[48:56, 60:120] = True, True
     photo = np.where(shadow[..., None], 0.6 * steps, steps)
-    photo[bodies > 0] = 30, 40, 90
-    grown = extents([Picture(own, np.ones_like(shadow)) for own in (photo, steps, steps)], bodies) > bodies
-    assert grown[138:150, 162:218].all()
-    assert not grown[~dilate(shadow | (bodies > 0), 4)].any()
+    comparison = Comparison([Picture(own, ~nothing) for own in (photo, steps, steps)])
+    more = _faint_shade(comparison, found, nothing, nothing)
+    assert more[42:48, 62:118].all() and not more[~dilate(shadow, 4)].any()
 
 
 @pytest.mark.slow

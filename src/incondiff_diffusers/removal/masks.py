@@ -67,6 +67,7 @@ def mask(
     staying = [found for found in kept if found.label not in JUDGED]
     figures = going + staying
     bodies = paint(going, size)
+    outlines = bodies | paint(staying, size)
     groups = list(_groups(figures, size, longest_shadow)) if taken and figures else []
     stacks = [backdrop.pictures(group.box, group.shape) for group in groups]
 
@@ -77,7 +78,7 @@ def mask(
         for number in members:
             owners[touched(paint([figures[number]], size)[box], shape)] = number + 1
         outside = owners == 0
-        owners = extents([photo, *views], owners)
+        owners = extents([photo._replace(known=~touched(outlines[box], shape)), *views], owners)
         goes = (owners > 0) & (owners <= len(going))
         stays = owners > len(going)
         # The outlines themselves are finer than the cells, so only the cells beyond them count.

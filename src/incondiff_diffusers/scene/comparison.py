@@ -22,11 +22,17 @@ _OTHER_THING = 0.2
 """The difference of log colour from which a picture plainly shows another thing."""
 _LIGHT_SCALE = 25
 """Differences that are smooth over this many cells are another light."""
+_WIDEST_SHADOW = 45
+"""A shadow is darker than the ground on both sides of it, which must be this many cells apart at most."""
+_ROUGHNESS = 0.22
+"""Rough ground has dips all over. Those of up to this depth are not counted there."""
 _MOST_CHANGED, _MOST_FOREIGN = 0.65, 0.3
 """Two pictures of one thing differ in less than the first share of it, and a small shift explains all of that but the
 second share. Higher ones let a stranger in, and lower ones keep a statue out."""
 _LEAST_CORRELATION = 0.72
 """The correlation above which two pictures show the same thing."""
+_FAINT_EDGE = 0.02
+"""The step in log colour that is too faint to tell whose outline it is."""
 
 
 class Picture(NamedTuple):
@@ -50,6 +56,7 @@ class Comparison:
     Attributes:
         known: (N, H, W): where each picture shows anything.
         logs: (N, H, W, 3): the log of each picture's colours, in the light of the first.
+        light: (N, H, W): the mean of those over the channels.
         exact: (N - 1,): which of the others are from the first one's spot.
         differs: (N, N, H, W), from 0 to 1: how plainly two pictures differ by more than a shift of one cell, another
             light and their misalignment nearby explain. It is 0 where either is unknown.
@@ -67,7 +74,8 @@ class Comparison:
         # Texture that does not line up hides a shadow among its own ups and downs, until it is blurred away.
         broad = [local_mean(values, known, 2) for values, known in zip(logs, self.known, strict=True)]
         self.logs = np.stack(logs)
-        detail = np.stack([channel_mean(sharp - soft) for sharp, soft in zip(logs, broad, strict=True)])
+        self.light = np.stack([channel_mean(values) for values in logs])
+        detail = self.light - [channel_mean(values) for values in broad]
         self.exact = np.array([picture.is_exact for picture in pictures[1:]], bool)
         for index in np.flatnonzero(self.exact):
             shared[index] &= ~dilate(channel_mean(np.abs(broad[index + 1] - broad[0])) > _OTHER_THING, 3)
@@ -100,6 +108,11 @@ class Comparison:
         """(N, H, W), from 0 to 1: how clearly a picture is outvoted by others that agree."""
         return (self.support.max(0) - self.support - 0.3).clip(0, 1) * self.known
 
+    def agreed(self, values: np.ndarray) -> np.ndarray:
+        """Average `values` (N - 1, H, W, ...) over all pictures but the first, following the best supported ones."""
+        weight = (self.support[1:] + 0.3 * self.votes[1:]) ** 6 * self.votes[1:]
+        return np.einsum("nhw,nhw...->hw...", weight / (weight.sum(0) + 1e-12), values)
+
     def are_alike(self, a: int, b: int, region: np.ndarray) -> bool:
         """Whether picture `a` has the thing that `b` shows in a `region`, which may hold much wall around it."""
         differs = self.differs[a, b][region].mean()
@@ -113,6 +126,33 @@ class Comparison:
         logs = self.logs[a]
         near = np.ones((2 * reach + 1,) * 2, np.uint8)
         return _largest(cv2.max(cv2.erode(self.logs[b], near) - logs, logs - cv2.dilate(self.logs[b], near)))
+
+    @cached_property
+    def ground(self) -> np.ndarray:
+        """(N, H, W): the light of each picture, a little blurred, and continued into what is unknown."""
+        return np.stack([blur(spread(*pair), 1) for pair in zip(self.light, self.known, strict=True)])
+
+    @cached_property
+    def dips(self) -> np.ndarray:
+        """(N, H, W), as a log: how much darker each place is than the ground on both sides of it, as a shadow is."""
+        inner = np.s_[_WIDEST_SHADOW:-_WIDEST_SHADOW]
+        element = np.ones((_WIDEST_SHADOW,) * 2, np.uint8)
+        padded = (np.pad(light, _WIDEST_SHADOW, "edge") for light in self.ground)
+        dips = (cv2.morphologyEx(light, cv2.MORPH_BLACKHAT, element)[inner, inner] for light in padded)
+        pairs = zip(dips, self.known, strict=True)
+        return np.stack(
+            [(dip - (1.5 * _usual(dip, known)).clip(0, _ROUGHNESS)).clip(0) * known for dip, known in pairs]
+        )
+
+
+def outline_owner(first: np.ndarray, other: np.ndarray, changed: np.ndarray, border: np.ndarray) -> np.ndarray:
+    """Tell which of two pictures has a thing in front where they `changed`: the one with an edge along the `border`.
+
+    The pictures are log colours. The result (H, W) runs from 1 for `first` to -1 for the `other`, and is 0 elsewhere.
+    """
+    edges = (channel_mean(cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3)))) for logs in (first, other))
+    a, b = (local_mean(values, border, 4) for values in edges)
+    return spread((a - b) / (a + b + _FAINT_EDGE), border) * changed
 
 
 def find_region(a: np.ndarray, b: np.ndarray, region: np.ndarray, reach: int) -> np.ndarray | None:

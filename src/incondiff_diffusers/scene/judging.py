@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import cv2
 import numpy as np
 
-from ..base.fields import blur, dilate, reduced, resize, touched
+from ..base.fields import blur, dilate, grey, reduced, resize, touched
 from ..geometry.layers import recoloured
 from .comparison import Picture
 from .cut import cut
@@ -25,6 +25,8 @@ SURE = 0.9
 """The chance from which the judge is taken at its word."""
 _FAINTEST = 0.15
 """The chance down to which a thing is followed. `benchmarks/judge.py` shows what each value misses and adds."""
+_COLOURLESS = 0.25
+"""A view with less than this share of the photo's colour is black and white, or toned."""
 
 
 class Chances(NamedTuple):
@@ -48,6 +50,8 @@ def judge(pictures: Sequence[Picture], outlines: np.ndarray | None = None) -> Ch
         channels = _clipped(view)
         clipped.append(channels.any(2))
         colours = _in_light_of(photo, view, np.logical_or(clipped[0], clipped[-1]))
+        if _colourfulness(view) < _COLOURLESS * _colourfulness(photo):  # It contradicts no hue.
+            colours = grey(colours)[..., None] + (frames[0] - grey(frames[0])[..., None]) * photo.known[..., None]
         # A view that is burnt out contradicts nothing that is brighter.
         frames.append(np.maximum(colours, frames[0], out=colours, where=channels & photo.known[..., None]))
     same_spot = np.array([True, *(view.is_exact for view in pictures[1:])])
@@ -92,6 +96,12 @@ def _ask(frames: np.ndarray, *flags: np.ndarray) -> np.ndarray:
     arrays = np.ascontiguousarray(frames.transpose(0, 3, 1, 2)), *flags
     with torch.inference_mode(), torch.autocast("cpu", enabled=False):
         return _model()(*(torch.from_numpy(array)[None] for array in arrays))[0].sigmoid().numpy()
+
+
+def _colourfulness(picture: Picture) -> float:
+    """How much its hues vary, in levels."""
+    colours = picture.colours[::4, ::4][picture.known[::4, ::4]].astype(np.float32)
+    return float(np.diff(colours).std(0).sum()) if len(colours) else 0
 
 
 def _clipped(picture: Picture) -> np.ndarray:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from ..base.fields import dilate, lookup, reduced, resize, touched
+from ..base.fields import dilate, lookup, resize, touched
 from ..detection.classes import OBSTRUCTION
 from ..detection.objects import Found, paint, pieces_of
 from ..geometry import AlignedView, Guide, View
@@ -17,7 +18,7 @@ from ..geometry.windows import Window
 from ..images import bounds
 from ..images.panorama import Seam
 from .comparison import Picture
-from .judging import judge, marked
+from .extents import shadow_of
 from .obstruction import clearest, sight
 from .plan import Plan, Unwanted
 from .scene import Aligned
@@ -35,8 +36,10 @@ _INVENTED = 0.016
 """The trust at which the denoiser rates a view no higher than its own invention."""
 _MOSTLY_SEEN = 0.8
 """The share of a hole that views must see for its window to be tightened."""
-_TINTING = 48
-"""The pixels around a hole in which a shadow or a neighbour would tint its fill."""
+_MOST_SHADOWS = 4
+"""Shadows are sought beside this many of a window's holes, the largest first."""
+_LARGEST_FIGURE = 0.2
+"""A hole over more of its window than this is not the outline of something that casts a shadow."""
 
 
 class Part(NamedTuple):
@@ -103,7 +106,7 @@ def guided_parts(
         if is_hidden and window is not wide and len(ranked.views) == 1:  # Several are too slow to cut again.
             window = wide
             sources = _sources(photo.rgb, unknown, window, ranked, search, plan.unwanted)
-        parts.append(_part(window, sources.guide, photo.rgb[window.box], unknown[window.box], plan.unwanted.hidden))
+        parts.append(_part(window, sources, photo.rgb[window.box], unknown[window.box], plan.unwanted.hidden))
         for view in sources.guide.views:
             reports[aligned.numbers[view.source]].used = True
         for source, things in sources.strangers.items():
@@ -198,27 +201,20 @@ def _in_guide(window: Window, shape: tuple[int, ...], guide: Guide) -> np.ndarra
     return touched(in_photo, guide.image.shape)
 
 
-def _part(window: Window, guide: Guide, rgb: np.ndarray, unknown: np.ndarray, hidden: np.ndarray | None) -> Part:
+def _part(window: Window, sources: Sources, rgb: np.ndarray, unknown: np.ndarray, hidden: np.ndarray | None) -> Part:
     """The window's part, in which `hidden` pixels are unknown too, as is a neighbour or shadow that would tint it."""
-    beside = _passing_beside(guide, touched(window.own, guide.image.shape))
+    guide = sources.guide
+    image = guide.image
+    beside = sources.foreign & image.known
+    _, holes, stats, _ = cv2.connectedComponentsWithStats(touched(window.own, image.shape).view(np.uint8))
+    for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA])[:_MOST_SHADOWS]:
+        body = holes == label
+        others = [Picture.of(view) for view in guide.views if view.main.fits(dilate(body, 16) & image.known)]
+        if not others or body.mean() > _LARGEST_FIGURE:
+            continue
+        beside |= shadow_of(body, [Picture(image.rgb, image.known), *others]) & image.known & dilate(body, 48)
     more = (resize(beside.astype(np.float32), unknown.shape) > 0.5) | (hidden is not None and hidden[window.box])
     if not more.any():
         return Part(window, guide, unknown)
     image = View(rgb, unknown | more, window.pixels)
     return Part(window, Guide(image, [view.fitted_to(image) for view in guide.views]), unknown | more)
-
-
-def _passing_beside(guide: Guide, hole: np.ndarray) -> np.ndarray:
-    """(H, W): what the photo alone has beside a `hole`. Only views that fit closely there can tell."""
-    image = guide.image
-    beside = np.zeros_like(hole)
-    around = dilate(hole, _TINTING) & image.known
-    views = [Picture.of(view) for view in guide.views if view.main.fits(around)]
-    if not views:
-        return beside
-    box = bounds(around)
-    shape = reduced(around[box].shape, 2)
-    pictures = [picture.part(box, shape) for picture in (Picture(image.rgb, image.known), *views)]
-    found = marked(judge(pictures, touched(hole[box], shape)).passing[0])
-    beside[box] = resize(dilate(found, 1).astype(np.float32), beside[box].shape) > 0.5
-    return beside & around

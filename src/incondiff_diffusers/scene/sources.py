@@ -10,7 +10,7 @@ from ..geometry import Guide, View
 from ..images import bounds
 from .comparison import Comparison, Picture
 from .cut import cut
-from .extents import attached_to
+from .extents import shadow_of
 from .judging import SURE, judge, marked
 from .plan import Unwanted
 from .strangers import StrangerSearch, shown
@@ -28,7 +28,7 @@ _PLAINLY_FOREIGN = 0.5
 _MOST_BLAME = 0.6
 """The blame from which a view with parallax drops out. Less leaves the denoiser too little to choose from."""
 _BESIDE = 8
-"""The cells around a stranger in which a difference is his."""
+"""The cells around a stranger in which a difference is his, and around a hole in which one would tint the fill."""
 _CLOSE_BY = 20
 """The pixels around a doubtful place that a close look takes in. Fewer show too little of a figure."""
 _EVIDENCE, _FEWEST_CELLS = 0.12, 20
@@ -43,6 +43,8 @@ class Sources(NamedTuple):
     strangers: dict[View, list[Found]]
     chosen: list[View]
     """The views that got a part of the hole."""
+    foreign: np.ndarray
+    """(H, W): what stands beside the hole in the photo alone, such as a neighbour who stays."""
     is_settled: bool
     """Whether a further view would add little: nearly all is seen, and no two views stand one against one."""
 
@@ -61,7 +63,7 @@ def choose_sources(
     """
     views = guide.views
     if not views or not hole.any():
-        return Sources(guide, {}, [], False)
+        return Sources(guide, {}, [], np.zeros_like(hole), False)
     grid = _Grid(guide, hole, whole_photo)
     strangers = {view.source: list[Found]() for view in views}
     # The judge also marks a shadow that only wandered with the sun, so a detector has the last word on its passers-by.
@@ -99,7 +101,7 @@ def choose_sources(
     undecided = erode(grid.disputed & ~grid.confirmed.any(0) & ~grid.small(covers[:, 0].max(0)), 1)
     chosen = [view.source for label, view in enumerate(views, 1) if (labels == label).any()]
     is_settled = guide.seen(hole) > _NEARLY_ALL_SEEN and not undecided.any()
-    return Sources(guide, strangers, chosen, is_settled)
+    return Sources(guide, strangers, chosen, grid.foreign(), is_settled)
 
 
 class _Grid:
@@ -196,6 +198,11 @@ class _Grid:
             core &= (self.blame[index] > _MOST_BLAME) | dilate(self.small(covers[index, 0]), _BESIDE)
         return dilate(closed(dilate(core, 3) & (differs > 0.3), 1), 1) & (labels != index + 1)
 
+    def foreign(self) -> np.ndarray:
+        """(H, W): where exact views outvote the photo beside the hole."""
+        outvoted = (self.comparison.outvoted[0] > 0.5) & (self.comparison.exact.sum() > 1)
+        return self.enlarged(dilate(opened(outvoted, 2, 2), 1) & dilate(self.hole, _BESIDE))
+
     def cover(self, found: Found, index: int, hole: np.ndarray, unwanted: Unwanted) -> list[np.ndarray]:
         """What a thing hides in each layer of its view, with its shadow; nothing if it belongs to the place."""
         view = self.views[index]
@@ -218,5 +225,7 @@ class _Grid:
             wide = [part & (core | ~self.enlarged(erode(self.confirmed[index], 1))) for part in wide]
         if len(others) > 1:  # They outvote its shadow.
             return wide
-        shadow = attached_to(wide[0], [self.pictures[number] for number in (label, 0, *others)])
+        # Where no picture shows the ground, the photo's smooth continuation tells whether the view is darker.
+        ground = Picture(self.pictures[0].colours, np.ones_like(hole))
+        shadow = shadow_of(wide[0], [self.pictures[label], ground, *(self.pictures[other] for other in others)])
         return [part | shadow for part in wide]

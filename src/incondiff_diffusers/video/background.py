@@ -10,7 +10,6 @@ from ..detection.objects import pieces_of
 from ..removal.masks import mask
 from ..scene.comparison import Picture
 from ..scene.judging import judge, marked, passing_in_photo
-from .motion import is_mostly_flat
 from .shelf import Shelf
 from .survey import Survey
 
@@ -54,10 +53,6 @@ class Background:
             if number - 1 in self._attached and self.survey.is_one_shot(number, number - 1):
                 before = lookup(self._attached[number - 1], self.survey.positions(number, number - 1))
                 plate = _without_shadow(plate, rgb, before)
-            # Only with parallax can a long, thin shadow pass for a cable.
-            reach = round(_PLATE_SECONDS * self.survey.clip.rate)
-            steps = [step for step in self.survey.steps[max(number - reach, 0) : number + reach] if step]
-            plate = plate._replace(is_exact=is_mostly_flat(steps))
             taken, spared = (pieces_of(region, "tracked", self.shape, has_margin=True) for region in (hole, kept))
             more = mask(_Plated(Picture(rgb, np.ones_like(hole)), plate), taken, spared, longest_shadow=_LONGEST).hole
         self._attached = {number: more & ~dilate(hole, 2)}

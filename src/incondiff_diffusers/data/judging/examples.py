@@ -26,8 +26,6 @@ _SUNLIT_SHARE = 0.3
 """The odds that the things of an example are one outlined figure, its shadow and few others."""
 _SUBTLE_SHARE = 0.35
 """The odds of a clean burst with faint things, once those have begun."""
-_RESTLESS_SHARE = 0.3
-"""Of the other examples from then on, those with more leaves, water and soft views, which could pass for such things."""
 
 
 class JudgeBatch(NamedTuple):
@@ -76,11 +74,10 @@ class JudgeBatches(torch.utils.data.Dataset):
         canvas = Canvas(rng, self.photos, count, self.side)
         stacks = [stack for stack in self.stacks if len(stack[0]) >= count]
         canvas.is_subtle = may_be_subtle and rng.random() < _SUBTLE_SHARE
-        is_restless = may_be_subtle and not canvas.is_subtle and rng.random() < _RESTLESS_SHARE
-        if stacks and not (canvas.is_subtle or is_restless) and rng.random() < _ALIGNED_SHARE:
+        if stacks and not canvas.is_subtle and rng.random() < _ALIGNED_SHARE:
             _crop_stack(canvas, stacks[rng.integers(len(stacks))])
         else:
-            _disturb_photo(canvas, unrest=2.5 if is_restless else 1)
+            _disturb_photo(canvas)
         _misplace_views(canvas)
         is_fenced = canvas.truth.any()
         fence = 1 if is_fenced else rng.random()
@@ -91,8 +88,6 @@ class JudgeBatches(torch.utils.data.Dataset):
         _add_sheen(canvas)
         _hide_parts(canvas)
         _drain_colours(canvas)
-        if is_restless and rng.random() < 0.4:
-            _soften_views(canvas)
         clipped = np.array([_photograph(canvas, index) for index in range(count)])
         return canvas.frames, canvas.known, clipped, canvas.same_spot, canvas.outlined, canvas.truth
 
@@ -117,11 +112,8 @@ def _crop_stack(canvas: Canvas, stack: Stack) -> None:
     canvas.same_spot[:] = same_spot[chosen]
 
 
-def _disturb_photo(canvas: Canvas, unrest: float) -> None:
-    """Frames that are a little out of line, with leaves that sway, water that ripples, and parts at another depth.
-
-    `unrest` multiplies the odds of leaves and water.
-    """
+def _disturb_photo(canvas: Canvas) -> None:
+    """Frames that are a little out of line, with leaves that sway, water that ripples, and parts at another depth."""
     rng = canvas.rng
     photo = canvas.texture()
     if canvas.is_subtle:
@@ -129,8 +121,8 @@ def _disturb_photo(canvas: Canvas, unrest: float) -> None:
     if rng.random() < 0.45:
         canvas.same_spot[1:] = rng.random(canvas.count - 1) < 0.25
     shake = rng.exponential(0.35)
-    leaves = (canvas.noise(3) + 0.3).clip(0, 1) * rng.uniform(0.5, 2.5) if rng.random() < 0.2 * unrest else None
-    water = (4 * canvas.noise(2)).clip(0, 1) * rng.uniform(0.04, 0.4) if rng.random() < 0.16 * unrest else None
+    leaves = (canvas.noise(3) + 0.3).clip(0, 1) * rng.uniform(0.5, 2.5) if rng.random() < 0.2 else None
+    water = (4 * canvas.noise(2)).clip(0, 1) * rng.uniform(0.04, 0.4) if rng.random() < 0.16 else None
     ripples = int(rng.integers(24, 64)), int(rng.integers(8, 40))
     # A step in depth follows the photo's own edges.
     tones = blur(channel_mean(photo), 3)
@@ -195,12 +187,6 @@ def _drain_colours(canvas: Canvas) -> None:
     is_grey[1:] |= canvas.rng.random() < 0.03
     for index in np.flatnonzero(is_grey):
         canvas.frames[index] = cv2.cvtColor(canvas.frames[index], cv2.COLOR_RGB2GRAY)[..., None]
-
-
-def _soften_views(canvas: Canvas) -> None:
-    """All the views are softer than the photo, as a clip's frames are. They agree against its every highlight."""
-    sigma = canvas.rng.uniform(0.7, 2.2)
-    canvas.frames[1:] = [blur(frame, sigma) for frame in canvas.frames[1:]]
 
 
 def _photograph(canvas: Canvas, index: int) -> np.ndarray:
