@@ -78,6 +78,19 @@ def test_a_shadow_that_fades_for_two_frames_stays_masked():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("pan", [-5, 5])
+def test_a_shadow_that_fades_at_the_edge_of_a_pan_stays_masked(pan):
+    scene = (wall(0, 120, 540) // 2 + 90).astype(np.uint8)
+    frames = [with_walkers(scene[:, 150 + pan * n : 390 + pan * n], (100, 20 + n)) for n in range(30)]
+    for number, frame in enumerate(frames):
+        if number not in (14, 15):
+            frame[52 + number : 60 + number, 116:] //= 2
+    run(frames, remove="square", save_mask="masks")
+    for number in (14, 15):
+        assert np.asarray(Image.open(f"masks/{number:05}.png"))[56 + number, 150:].all()
+
+
+@pytest.mark.slow
 def test_a_long_shadow_that_slides_along_itself_goes_in_every_frame():
     rows = [20 + round(25 * np.sin(np.pi * number / 59)) for number in range(60)]  # He ends where he began.
     frames = [with_walkers(GROUND, (10 + 2 * number, row)) for number, row in enumerate(rows)]

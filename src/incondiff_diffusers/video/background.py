@@ -68,12 +68,19 @@ class Background:
         return dilate(marked(passing_in_photo(pictures, judge(pictures))), 1)
 
     def steadied(self, masks: Shelf, number: int) -> np.ndarray:
-        """A frame's mask, plus what is masked both shortly before and shortly after it, so that it does not flicker."""
-        sides = np.zeros((2, *self.shape), bool)
+        """A frame's mask, plus what is masked both shortly before and shortly after it, so that it does not flicker.
+
+        Where a place leaves the picture on one of the two sides, as at the edge of a pan, the other side decides.
+        """
+        masked = np.zeros((2, *self.shape), bool)
+        unseen = np.zeros_like(masked)
         for other in range(number - _STEADY_FRAMES, number + _STEADY_FRAMES + 1):
             if other != number and other in masks and self.survey.is_one_shot(number, other):
-                sides[int(other > number)] |= lookup(masks[other], self.survey.positions(number, other))
-        return masks[number] | (sides[0] & sides[1])
+                side = int(other > number)
+                there = self.survey.positions(number, other)
+                masked[side] |= lookup(masks[other], there)
+                unseen[side] |= ~lookup(np.ones(self.shape, bool), there)
+        return masks[number] | (masked.any(0) & (masked | unseen).all(0))
 
     def _read(self, still: int) -> Picture:
         return Picture(resize(self.survey.stills[still], self.shape), ~self.survey.holes[still])
