@@ -57,4 +57,5 @@ class Scenery:
 
 def looks_same(picture: np.ndarray, other: np.ndarray) -> np.ndarray:
     """(H, W): where two aligned pictures of uint8, grey or in colour, are alike."""
-    return np.atleast_3d(cv2.blur(cv2.absdiff(picture, other), (3, 3))).max(2) < _SAME
+    difference = cv2.blur(cv2.absdiff(picture, other), (3, 3))
+    return np.max(cv2.split(difference), 0) < _SAME
