@@ -78,6 +78,16 @@ def test_a_shadow_that_fades_for_two_frames_stays_masked():
 
 
 @pytest.mark.slow
+def test_a_shadow_that_is_missed_in_the_first_and_the_last_frame_stays_masked():
+    frames = [with_walkers(GROUND, (10 + 4 * number, 20 + number)) for number in range(30)]
+    for number in range(1, 29):
+        frames[number][52 + number : 60 + number, 26 + 4 * number : 106 + 4 * number] //= 2
+    run(frames, remove="square", save_mask="masks")
+    for number in (0, 29):
+        assert np.asarray(Image.open(f"masks/{number:05}.png"))[56 + number, 56 + 4 * number : 90 + 4 * number].all()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("pan", [-5, 5])
 def test_a_shadow_that_fades_at_the_edge_of_a_pan_stays_masked(pan):
     scene = (wall(0, 120, 540) // 2 + 90).astype(np.uint8)

@@ -70,16 +70,21 @@ class Background:
     def steadied(self, masks: Shelf, number: int) -> np.ndarray:
         """A frame's mask, plus what is masked both shortly before and shortly after it, so that it does not flicker.
 
-        Where a place leaves the picture on one of the two sides, as at the edge of a pan, the other side decides.
+        Where a place leaves the picture on one of the two sides, as at the edge of a pan, the other side decides. At
+        the end of a shot, the one neighbour does.
         """
+        near = range(number - _STEADY_FRAMES, number + _STEADY_FRAMES + 1)
+        others = [other for other in near if other != number and other in masks]
+        others = [other for other in others if self.survey.is_one_shot(number, other)]
+        neighbours = [other for other in others if abs(other - number) == 1]
+        is_end = len(neighbours) == 1
         masked = np.zeros((2, *self.shape), bool)
-        unseen = np.zeros_like(masked)
-        for other in range(number - _STEADY_FRAMES, number + _STEADY_FRAMES + 1):
-            if other != number and other in masks and self.survey.is_one_shot(number, other):
-                side = int(other > number)
-                there = self.survey.positions(number, other)
-                masked[side] |= lookup(masks[other], there)
-                unseen[side] |= ~lookup(np.ones(self.shape, bool), there)
+        unseen = np.full_like(masked, is_end)
+        for other in neighbours if is_end else others:
+            side = int(other > number)
+            there = self.survey.positions(number, other)
+            masked[side] |= lookup(masks[other], there)
+            unseen[side] |= ~lookup(np.ones(self.shape, bool), there)
         return masks[number] | (masked.any(0) & (masked | unseen).all(0))
 
     def _read(self, still: int) -> Picture:
