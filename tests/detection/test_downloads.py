@@ -79,6 +79,19 @@ def test_the_pinned_revision_is_downloaded_once_with_its_size_and_progress(tmp_p
     assert hub.downloads.count(("me/model", "model.safetensors")) == 1
 
 
+NO_CONNECTION = "import os, socket; socket.socket.connect = lambda *_: os._exit(1)"
+
+
+@pytest.mark.slow
+def test_a_model_that_is_on_the_disk_loads_without_a_connection(tmp_path):
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
+    transformers.ResNetModel(config).save_pretrained(tmp_path / "model")
+    with Hub(tmp_path) as hub:
+        load = LOAD.format(revision=hub.commit("me/model", tmp_path / "model"))
+        hub.python(load)
+        assert hub.python(NO_CONNECTION + load).startswith("8 ")
+
+
 DOWNLOADS = """
 import time, transformers
 from incondiff_diffusers.detection import hub, networks

@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff, httpx
 
 from ..base.files import local
@@ -25,7 +27,7 @@ def pretrained(kind: Any, name: str, **options: Any) -> Any:
     """Call `kind.from_pretrained`. The Hub is asked only for what is not on the disk, and only if it answers."""
     options["revision"] = revision = REVISIONS.get(name)
     try:
-        return kind.from_pretrained(name, local_files_only=True, **options)
+        return kind.from_pretrained(_folder_of(name, revision), local_files_only=True, **options)
     except OSError:
         if local(name).exists():
             raise
@@ -42,6 +44,15 @@ def download_file(title: str, repository: str, filename: str, revision: str) -> 
     with _if_the_hub_answers(repository, filename, revision):
         _announce(title, hf_hub_url(repository, filename, revision=revision))
         return hf_hub_download(repository, filename, revision=revision)
+
+
+def _folder_of(name: str, revision: str | None) -> str:
+    """A model's folder in the cache, or else its name. Given a name, the Hub's client goes online for its telemetry."""
+    with suppress(HFValidationError):
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(config, str) and not local(name).exists():
+            return str(Path(config).parent)
+    return name
 
 
 @contextmanager
