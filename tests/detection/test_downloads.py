@@ -89,7 +89,7 @@ def test_a_model_that_is_on_the_disk_loads_without_a_connection(tmp_path):
     with Hub(tmp_path) as hub:
         load = LOAD.format(revision=hub.commit("me/model", tmp_path / "model"))
         hub.python(load)
-        assert hub.python(NO_CONNECTION + load).startswith("8 ")
+        assert hub.python(NO_CONNECTION + load, HF_HUB_DISABLE_TELEMETRY="0").startswith("8 ")
 
 
 DOWNLOADS = """
