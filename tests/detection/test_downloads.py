@@ -3,6 +3,8 @@
 import itertools
 import re
 import socket
+import subprocess
+import sys
 
 import pytest
 import transformers
@@ -79,17 +81,22 @@ def test_the_pinned_revision_is_downloaded_once_with_its_size_and_progress(tmp_p
     assert hub.downloads.count(("me/model", "model.safetensors")) == 1
 
 
-NO_CONNECTION = "import os, socket; socket.socket.connect = lambda *_: os._exit(1)"
+WITHOUT_CONNECTION = """
+import os, socket, sys
+from huggingface_hub import constants
+
+constants.AGENT_HARNESSES_PATH = sys.argv[1]  # The client's telemetry stays quiet for a day after it wrote this file.
+socket.socket.connect = lambda *_: os._exit(1)
+from incondiff_diffusers import Segmenter
+
+print(Segmenter().classes[0])
+"""
 
 
 @pytest.mark.slow
-def test_a_model_that_is_on_the_disk_loads_without_a_connection(tmp_path):
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
-    transformers.ResNetModel(config).save_pretrained(tmp_path / "model")
-    with Hub(tmp_path) as hub:
-        load = LOAD.format(revision=hub.commit("me/model", tmp_path / "model"))
-        hub.python(load)
-        assert hub.python(NO_CONNECTION + load, HF_HUB_DISABLE_TELEMETRY="0").startswith("8 ")
+def test_a_detector_that_is_on_the_disk_loads_without_a_connection(segmenter, tmp_path):
+    command = sys.executable, "-c", WITHOUT_CONNECTION, str(tmp_path / "absent.json")
+    assert subprocess.run(command, capture_output=True, text=True).stdout.strip() == segmenter.classes[0]
 
 
 DOWNLOADS = """
