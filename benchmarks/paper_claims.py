@@ -7,9 +7,12 @@ import argparse
 import copy
 import sys
 import time
+from functools import cache, partial
+from multiprocessing import Pool
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch.optim.swa_utils import get_ema_multi_avg_fn
@@ -19,22 +22,16 @@ from incondiff_diffusers.base.fields import resize
 from incondiff_diffusers.base.rectangles import rectangles
 from incondiff_diffusers.data.batches import Batch
 from incondiff_diffusers.data.rendering import procedural_textures, render_scene
+from incondiff_diffusers.model.devices import send
 from incondiff_diffusers.pipeline.pipeline_incondiff_inpaint import denoise_window
 from incondiff_diffusers.pipeline.sampling import WindowState
 from incondiff_diffusers.training.objective import draw, predict_unguided
 from incondiff_diffusers.training.options import RECIPES
 
-SIZE, PATCH, BATCH = 32, 4, 16
-MODEL = {
-    "patch_size": PATCH,
-    "sample_size": SIZE,
-    "reference_size": SIZE,
-    **{
-        f"{part}_{name}": n
-        for part in ("encoder", "decoder")
-        for name, n in (("width", 128), ("depth", 2), ("heads", 4))
-    },
-}
+PATCH, HEAD_WIDTH = 4, 32
+ADAPTIVE_CASES = 32
+"""Adaptive jumps fill one picture at a time, so they get only this many of the cases."""
+RECIPE = "pairs", "steps", "size", "width", "depth", "batch", "learning_rate"
 CONTEXTS = "true", "shuffled"
 ROWS: list[tuple[str, int, str, dict[str, Any]]] = [
     *(("true", jumps, "", {}) for jumps in (1, 5, 10)),
@@ -44,37 +41,59 @@ ROWS: list[tuple[str, int, str, dict[str, Any]]] = [
 ]
 
 
-def render(count: int, seed: int, work_dir: Path) -> torch.Tensor:
-    """(count, 2, 3, SIZE, SIZE) uint8: two views, a step apart, of each of `count` scenes."""
-    path = work_dir / f"pairs-{count}-{seed}.npy"
+@cache
+def textures_of(seed: int) -> list[np.ndarray]:
+    return procedural_textures(np.random.default_rng(seed), 24)
+
+
+def render_pair(size: int, seed: int, index: int) -> list[np.ndarray]:
+    rng, sizes = np.random.default_rng([seed, index]), [(2 * size, 2 * size)] * 2
+    views = render_scene(
+        rng, textures_of(seed), sizes, motion="sideways", baseline=0.1, transients=False, relight=False
+    )
+    return [resize(view.image, (size, size)) for view in views]
+
+
+def render(count: int, size: int, seed: int, work_dir: Path) -> torch.Tensor:
+    """(count, 2, 3, size, size) uint8: two views, a step apart, of each of `count` scenes."""
+    path = work_dir / f"pairs-{count}-{size}-{seed}.npy"
     if not path.exists():
-        rng = np.random.default_rng(seed)
-        textures, sizes = procedural_textures(rng, 24), [(2 * SIZE, 2 * SIZE)] * 2
-        scenes = (
-            render_scene(rng, textures, sizes, motion="sideways", baseline=0.1, transients=False, relight=False)
-            for _ in range(count)
-        )
-        np.save(path, [[resize(view.image, (SIZE, SIZE)) for view in views] for views in scenes])
+        with Pool(initializer=cv2.setNumThreads, initargs=[0]) as pool:
+            np.save(path, pool.map(partial(render_pair, size, seed), range(count)))
     return torch.from_numpy(np.load(path)).permute(0, 1, 4, 2, 3)
 
 
+def build_model(options: argparse.Namespace) -> InConDiffTransformer2DModel:
+    shape = {"width": options.width, "depth": options.depth, "heads": options.width // HEAD_WIDTH}
+    blocks = {f"{part}_{name}": value for part in ("encoder", "decoder") for name, value in shape.items()}
+    sizes = {"patch_size": PATCH, "sample_size": options.size, "reference_size": options.size}
+    return InConDiffTransformer2DModel.from_preset("paper", **sizes, **blocks)
+
+
 def as_batch(images: torch.Tensor, holes: torch.Tensor, references: torch.Tensor) -> Batch:
-    return Batch(torch.cat([images, images * (1 - holes), holes], 1), references, torch.ones(len(images)))
+    has_reference = torch.ones(len(images), device=images.device)
+    return Batch(torch.cat([images, images * (1 - holes), holes], 1), references, has_reference)
 
 
-def train(pairs: torch.Tensor, scheduler: InConDiffScheduler, steps: int) -> InConDiffTransformer2DModel:
+def train(
+    pairs: torch.Tensor, scheduler: InConDiffScheduler, options: argparse.Namespace
+) -> InConDiffTransformer2DModel:
     """Eq. 7. Every schedule gets the same starting weights, batches and noise."""
     torch.manual_seed(0)
-    model, rng = InConDiffTransformer2DModel.from_preset("paper", **MODEL), np.random.default_rng(0)
+    model, rng = build_model(options).to(pairs.device), np.random.default_rng(0)
     average, losses = copy.deepcopy(model).eval(), []
-    optimizer = torch.optim.AdamW(model.parameters(), 2e-3, (0.9, 0.98), weight_decay=0.02, fused=True)
+    steps, started = options.steps, time.monotonic()
+    if pairs.is_cuda:
+        model.compile_repeated_blocks(dynamic=False)
+    optimizer = torch.optim.AdamW(model.parameters(), options.learning_rate, (0.9, 0.98), weight_decay=0.02, fused=True)
     rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 50, 1, 3 - 3 * step / steps))
     for step in range(steps):
-        chosen = pairs[rng.integers(len(pairs), size=BATCH)][:, :, rng.permutation(3)]
+        scenes = send(rng.integers(len(pairs), size=options.batch), pairs.device)
+        chosen = pairs[scenes][:, :, send(rng.permutation(3), pairs.device)]
         chosen = chosen.flip([axis for axis in (1, 4) if rng.random() < 0.5])  # The other view first; mirrored.
         batch = as_batch(chosen[:, 0], torch.zeros_like(chosen[:, 0, :1]), chosen[:, 1])
-        draws = draw(batch, [(step, item) for item in range(BATCH)], scheduler, 0.0)
-        with torch.autocast("cpu", torch.bfloat16):
+        draws = draw(batch, [(step, item) for item in range(options.batch)], scheduler, 0.0)
+        with torch.autocast(pairs.device.type, torch.bfloat16):
             loss = predict_unguided(model, *batch.unpack(PATCH), draws, "epsilon").error
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -82,9 +101,10 @@ def train(pairs: torch.Tensor, scheduler: InConDiffScheduler, steps: int) -> InC
         optimizer.zero_grad()
         rate.step()
         get_ema_multi_avg_fn(min(0.99, step / (step + 10)))(list(average.parameters()), list(model.parameters()), None)
-        losses.append(loss.item())
+        losses.append(loss.detach())
         if len(losses) % 100 == 0:
-            print(f"step {step + 1}  loss {np.mean(losses[-100:]):.4f}  {time.process_time():.0f} s", file=sys.stderr)
+            recent = torch.stack(losses[-100:]).mean()
+            print(f"step {step + 1}  loss {recent:.4f}  {time.monotonic() - started:.1f} s", file=sys.stderr)
     return average
 
 
@@ -94,14 +114,14 @@ def fill(
 ) -> tuple[torch.Tensor, float]:
     """Each case's PSNR in the hole, and the mean number of network calls."""
     if settings.get("jump_tolerance") is not None and len(batch.planes) > 1:  # Each picture decides for itself.
-        cases = (Batch(*parts) for parts in zip(*(part.split(1) for part in batch), strict=True))
+        cases = (Batch(*parts) for parts in zip(*(part[:ADAPTIVE_CASES].split(1) for part in batch), strict=True))
         scores, calls = zip(*(fill(model, settings, case, jumps, n) for n, case in enumerate(cases)), strict=True)
         return torch.cat(scores), float(np.mean(calls))
     truth, conditions = batch.unpack(PATCH)
     scheduler = InConDiffScheduler(**settings)
     scheduler.set_timesteps(40, jump_length=4, jump_n_sample=jumps)
-    with torch.autocast("cpu", torch.bfloat16):
-        window = WindowState(model, scheduler, conditions, torch.Generator().manual_seed(seed))
+    with torch.autocast(truth.device.type, torch.bfloat16):
+        window = WindowState(model, scheduler, conditions, torch.Generator(truth.device).manual_seed(seed))
         picture = denoise_window(window)
     return hole_psnr(picture, truth, conditions.hole), window.index
 
@@ -117,7 +137,7 @@ def with_error(values: torch.Tensor) -> str:
 def compare(models: dict[str, InConDiffTransformer2DModel], pairs: torch.Tensor) -> None:
     """Print hole PSNR as mean ± standard error. Differences are taken case by case."""
     rng = np.random.default_rng(2)
-    holes = torch.tensor(np.array([rectangles(rng, (SIZE, SIZE)) for _ in pairs]), dtype=torch.uint8)[:, None]
+    holes = pairs.new_tensor(np.array([rectangles(rng, pairs.shape[-2:]) for _ in pairs]))[:, None]
     batches = {name: as_batch(pairs[:, 0], holes, pairs[:, 1].roll(n, 0)) for n, name in enumerate(CONTEXTS)}
     truth, conditions = batches["true"].unpack(PATCH)
     hole = conditions.hole
@@ -145,18 +165,27 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--cases", type=int, default=32)
+    parser.add_argument("--size", type=int, default=32, help="the side of a picture")
+    parser.add_argument("--width", type=int, default=128)
+    parser.add_argument("--depth", type=int, default=2, help="of the encoder, and of the decoder")
+    parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--learning_rate", type=float, default=2e-3)
+    parser.add_argument("--device", type=torch.device, default="cpu")
     options = parser.parse_args()
     options.work_dir.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
 
+    pairs = render(options.pairs, options.size, 0, options.work_dir)
+    cases = render(options.cases, options.size, 1, options.work_dir)
+    recipe = "-".join(str(getattr(options, name)) for name in RECIPE)
     models = {}
     for name in ("laplace", "cosine"):
-        folder = options.work_dir / f"{name}-{options.pairs}-{options.steps}"
+        folder = options.work_dir / f"{name}-{recipe}"
         if not folder.exists():
-            pairs = render(options.pairs, 0, options.work_dir)
-            train(pairs, InConDiffScheduler(**settings_of(name)), options.steps).save_pretrained(folder)
-        models[name] = InConDiffTransformer2DModel.from_pretrained(folder)
-    compare(models, render(options.cases, 1, options.work_dir))
+            train(pairs.to(options.device), InConDiffScheduler(**settings_of(name)), options).save_pretrained(folder)
+        models[name] = InConDiffTransformer2DModel.from_pretrained(folder).to(options.device)
+    print(f"Parameters: {models['laplace'].num_parameters():,}")
+    compare(models, cases.to(options.device))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import pytest
 import transformers
 
 from incondiff_diffusers.detection.hub import ANSWER_SECONDS, DETECTOR, REVISIONS
+from incondiff_diffusers.detection.networks import load_weights
 
 from helpers.hub import Hub
 
@@ -146,3 +147,9 @@ def test_a_hub_that_stays_busy_is_given_up_after_a_few_requests(tmp_path):
     assert re.search("cannot be loaded.*503", outcomes["model/busy"])
     assert "does not answer" in outcomes["file/dropped"]
     assert [len(answers) for answers in unmet.values()] == [6, 6]
+
+
+def test_no_layer_is_replaced_by_code_from_the_hub(tmp_path):
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
+    transformers.ResNetModel(config).save_pretrained(tmp_path)
+    assert not load_weights(transformers.ResNetModel, str(tmp_path)).use_kernels

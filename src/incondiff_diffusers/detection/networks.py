@@ -38,9 +38,8 @@ def _hidden_bar(factory: Any, arguments: tuple, options: dict[str, Any]) -> Any:
 
 def load_weights(kind: Any, name: str, **options: Any) -> Any:
     """transformers would fill missing weights with noise, and the masks would be nonsense."""
-    model, report = pretrained(
-        kind, name, use_safetensors=True, output_loading_info=True, dtype=torch.float32, **options
-    )
+    options |= {"use_safetensors": True, "use_kernels": False}  # Kernels are code that the Hub would supply.
+    model, report = pretrained(kind, name, output_loading_info=True, dtype=torch.float32, **options)
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"it has no weights for {missing[0]}, so it was not trained as a {type(model).__name__}")
     return model.requires_grad_(False)

@@ -27,7 +27,7 @@ class Oddness(nn.Module):
 
         super().__init__()
         try:
-            self.network = Dinov2Model.from_pretrained(judge, use_safetensors=True)
+            self.network = Dinov2Model.from_pretrained(judge, use_safetensors=True, use_kernels=False)
         except (OSError, ValueError) as error:
             raise InputError(f"--oddness_model: cannot load {judge}: {str(error).splitlines()[0]}") from error
         self.shift, self.scale = imagenet_statistics()

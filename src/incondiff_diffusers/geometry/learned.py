@@ -21,7 +21,9 @@ class TransformersMatcher:
         from transformers import AutoImageProcessor, AutoModelForKeypointMatching
 
         try:
-            model = AutoModelForKeypointMatching.from_pretrained(name, use_safetensors=True, **kwargs)
+            model = AutoModelForKeypointMatching.from_pretrained(
+                name, use_safetensors=True, use_kernels=False, **kwargs
+            )
         except ValueError as error:
             raise InputError(f"{name} is not a keypoint-matching model: {str(error).splitlines()[0]}") from error
         return cls(model, AutoImageProcessor.from_pretrained(name, **kwargs), threshold)
