@@ -13,11 +13,6 @@ import numpy as np
 from measure import Row, duration, ellipse, load, scene, seconds
 from PIL import Image
 
-from incondiff_diffusers.app.engine import Engine
-from incondiff_diffusers.app.orders import Order
-from incondiff_diffusers.app.runner import JobRunner
-from incondiff_diffusers.app.storage import Store
-
 JOBS = "masked", "intruder", "named"
 
 
@@ -73,6 +68,12 @@ def commands(options: Namespace) -> Iterator[Row]:
 
 def second_pass(options: Namespace) -> Iterator[Row]:
     """A figure is painted out of a photo of 3 megapixels with two views, and then a spot beside it."""
+    # Only this section needs the `app` extra.
+    from incondiff_diffusers.app.engine import Engine
+    from incondiff_diffusers.app.orders import Order
+    from incondiff_diffusers.app.runner import JobRunner
+    from incondiff_diffusers.app.storage import Store
+
     with tempfile.TemporaryDirectory() as folder:
         runner = JobRunner(Engine(load(options)), store := Store(Path(folder)))
 
