@@ -21,6 +21,7 @@ from .base.warnings import (
 if TYPE_CHECKING:
     from .clips.footage import read_frame
     from .detection import Segmenter
+    from .model.detailer import InConDiffDetailModel
     from .model.judge import InConDiffJudgeModel
     from .model.transformer import InConDiffTransformer2DModel
     from .pipeline.album import choose_views
@@ -36,6 +37,7 @@ _MODULES = {
     "Alignment": "scene",
     "InConDiffInpaintBlocks": "pipeline.modular_blocks",
     "InConDiffInpaintPipeline": "pipeline.pipeline_incondiff_inpaint",
+    "InConDiffDetailModel": "model.detailer",
     "InConDiffJudgeModel": "model.judge",
     "InConDiffScheduler": "scheduler",
     "InConDiffTransformer2DModel": "model.transformer",

@@ -9,7 +9,7 @@ from incondiff_diffusers.base.fields import dilate, pixel_grid, resize, resize_w
 from incondiff_diffusers.data.rendering import render_scene
 from incondiff_diffusers.geometry import View, build_guide, quilted
 from incondiff_diffusers.geometry.grain import Grain
-from incondiff_diffusers.pipeline.compositing import enlarge_fill
+from incondiff_diffusers.pipeline.enlarging import enlarge_fill
 
 from helpers.figures import shot
 

@@ -38,12 +38,12 @@ def another_day(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
     return cv2.LUT(lit.clip(0, 255).astype(np.uint8), tone_curve(rng, 2))
 
 
-def camera_flaws(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
+def camera_flaws(rng: np.random.Generator, rgb: np.ndarray, qualities: tuple[int, int] = (75, 98)) -> np.ndarray:
     """Soften or sharpen a picture, and add noise and JPEG artefacts."""
     values = rgb.astype(np.float32)
     values += rng.uniform(-0.5, 0.7) * (values - blur(values, 1))
     values += rng.uniform(0, 2.5) * rng.standard_normal((*rgb.shape[:2], 1), np.float32)
-    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(75, 98))]
+    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(*qualities))]
     return np.asarray(
         cv2.imdecode(cv2.imencode(".jpg", values.clip(0, 255).astype(np.uint8), quality)[1], cv2.IMREAD_COLOR)
     )

@@ -55,7 +55,7 @@ def collate(examples: Sequence[Example], channels: int = 0) -> Batch:
 def fresh_batches(examples: Examples, indices: range, batch_size: int, workers: int) -> Iterator[Batch]:
     return iter(
         DataLoader(
-            examples, batch_size, sampler=indices, num_workers=workers, collate_fn=collate, worker_init_fn=_start
+            examples, batch_size, sampler=indices, num_workers=workers, collate_fn=collate, worker_init_fn=start_worker
         )
     )
 
@@ -65,7 +65,7 @@ def replayed_batches(
 ) -> Iterator[Batch]:
     """Crops of `size` from the newest `pool_size` examples, since aligning one is slow. Timing sets the order."""
     loader = iter(
-        DataLoader(examples, None, sampler=indices, num_workers=workers, worker_init_fn=_start, in_order=False)
+        DataLoader(examples, None, sampler=indices, num_workers=workers, worker_init_fn=start_worker, in_order=False)
     )
     pool: deque[tuple[Example, np.ndarray]] = deque(maxlen=pool_size)
     failures: list[Exception] = []
@@ -131,7 +131,7 @@ def _varied(rng: np.random.Generator, batch: Batch) -> Batch:
     return Batch(planes.contiguous(), reference.contiguous(), has_reference)
 
 
-def _start(worker: int) -> None:
+def start_worker(worker: int) -> None:
     cv2.setNumThreads(0)
     if hasattr(os, "nice"):  # The process that feeds the GPU comes first.
         os.nice(10)

@@ -14,7 +14,7 @@ from ..base.fields import resize
 from ..base.warnings import UnmatchedContextWarning
 from ..geometry import View, build_guide, quilted
 from ..images import Photo, read_context
-from ..pipeline.compositing import enlarge_fill
+from ..pipeline.enlarging import enlarge_fill
 from ..pipeline.inpainter import load_inpainter
 from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 

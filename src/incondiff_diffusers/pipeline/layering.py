@@ -13,8 +13,8 @@ from ..images.deep import Deep
 from ..images.layered import LayeredPhoto, PhotoLayer
 from ..images.tone import to_8_bits
 from ..scene import Plan, Scene
-from .compositing import tiles
 from .conditioning import PreparedPhoto
+from .enlarging import tiles
 
 _LIGHT_SIGMA = 14
 """A view's light is matched to the photo's over this many pixels of working size. Fewer would copy the photo's own

@@ -20,7 +20,7 @@ from ..pipeline.pipeline_incondiff_inpaint import InConDiffInpaintPipeline
 
 FORMAT = 1
 INDEX, CARD, LORA = "model_index.json", "README.md", "pytorch_lora_weights.safetensors"
-RESULT = ("transformer", "scheduler", "judge", LORA, CARD, f"{STUB}.py", INDEX)
+RESULT = ("transformer", "scheduler", "judge", "detailer", LORA, CARD, f"{STUB}.py", INDEX)
 """What a finished run puts in its output folder."""
 CARD_MARK = "<!-- Training rewrites this card. Delete this line to keep your changes. -->"
 _PROGRESS, _PARTIAL, _AVERAGE = "progress.json", ".partial", "state/average.safetensors"

@@ -20,24 +20,27 @@ from ..evaluation.oddness import Oddness
 from ..mining.opening import open_collection
 from . import checkpoints
 from .checkpoints import Progress, writing
+from .detailer import detailer_lesson
 from .devices import gather_shards, main_process_first, make_accelerator, prepare
-from .judge import train_judge
+from .judge import judge_lesson
 from .muon import Muon
 from .objective import contrast_loss, draw, oddness_loss, perceptual_loss, predict_guided, predict_unguided
-from .options import JUDGE_PRESET, SETTINGS
+from .options import SETTINGS
 from .publish import model_card, open_repository, origin_of, push
 from .rate import Clock, make_rate
+from .small import train_small
 from .start import start
 from .validation import has_plateaued, validate
 
 logger = logging.getLogger(__name__)
 
 _LOG_STEPS = 50
+_LESSONS = {"judge": judge_lesson, "detailer": detailer_lesson}
 
 
 def train(options: Namespace) -> list[float]:
     """Train as `options`, from `parse_options`, say. Returns the mean loss of each logged stretch of steps."""
-    return train_judge(options) if options.preset == JUDGE_PRESET else Trainer(options).run()
+    return train_small(options, _LESSONS[options.preset]) if options.preset in _LESSONS else Trainer(options).run()
 
 
 class Trainer:

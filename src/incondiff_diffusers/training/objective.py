@@ -95,13 +95,13 @@ def predict_guided(model: nn.Module, truth: torch.Tensor, conditions: Conditions
         output = model(sample, log_snr, encoded)
         filled = torch.lerp(truth, output.sample, hole)
         if len(draws.log_snr) > 1:  # Under much noise a denoiser gives the mean, and leaves texture to later steps.
-            error = error + (_hole_error(filled, truth, hole) * (_TEXTURE_LEVEL - log_snr).sigmoid()).mean()
+            error = error + (hole_error(filled, truth, hole) * (_TEXTURE_LEVEL - log_snr).sigmoid()).mean()
     filled = inner.retouch(filled, hole, output)
-    error = error + _hole_error(filled, truth, hole).mean()
+    error = error + hole_error(filled, truth, hole).mean()
     return Prediction(error, filled, truth, hole)
 
 
-def _hole_error(filled: torch.Tensor, truth: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:
+def hole_error(filled: torch.Tensor, truth: torch.Tensor, hole: torch.Tensor) -> torch.Tensor:
     """Return the root of each picture's error, so that hard pictures do not outweigh those that can be made exact."""
     return ((filled - truth).square().mean((1, 2, 3)) / (hole.mean((1, 2, 3)) + 0.01) + 1e-4).sqrt()
 

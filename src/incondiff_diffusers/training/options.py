@@ -34,21 +34,17 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 """For each preset: its scheduler, the pipeline's defaults, and where its settings differ from `SETTINGS`."""
 
-JUDGE_PRESET = "judge"
-JUDGE_SETTINGS = {
-    "resolution": 128,
-    "seed": 0,
-    "aligned_scenes": 250,
-    "train_batch_size": 16,
-    "learning_rate": 5e-4,
-    "lr_warmup_steps": 100,
-    "adam_weight_decay": 0.15,
+_SMALL = {"resolution": 128, "seed": 0, "train_batch_size": 16, "lr_warmup_steps": 100}
+SMALL_SETTINGS: dict[str, dict[str, Any]] = {
+    "judge": _SMALL | {"aligned_scenes": 250, "learning_rate": 5e-4, "adam_weight_decay": 0.15},
+    "detailer": _SMALL | {"learning_rate": 1.5e-3, "adam_weight_decay": 0.05},
 }
-"""The settings that the judge's training has, and remembers in its checkpoints, with their defaults."""
-_JUDGE_FLAGS = (
-    "preset train_data_dir exclude_scenes cache_dir dataloader_num_workers max_train_steps max_minutes "
-    "mixed_precision output_dir save_dtype checkpointing_steps checkpoints_total_limit resume_from_checkpoint report_to"
+"""The settings that the training of each small network has, and remembers in its checkpoints, with their defaults."""
+_SMALL_FLAGS = (
+    "preset train_data_dir cache_dir dataloader_num_workers max_train_steps max_minutes mixed_precision output_dir "
+    "save_dtype checkpointing_steps checkpoints_total_limit resume_from_checkpoint report_to"
 )
+_OWN_FLAGS = {"judge": ["exclude_scenes"], "detailer": ["perceptual_model", "decay_by_clock"]}
 
 SCHEDULER_FLAGS = ("schedule", "mu", "b", "s", "gamma", "sampling_grid", "prediction_type")
 
@@ -75,7 +71,7 @@ def _mix(text: str) -> dict[str, float]:
 
 def _build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     """Return the parser, and the default of each flag that is added with a `setting`."""
-    parser = argparse.ArgumentParser(description="Train an InConDiff denoiser or judge. See docs/training.md.")
+    parser = argparse.ArgumentParser(description="Train a denoiser, a judge or a detailer. See docs/training.md.")
     settings = {}
 
     def group(title: str) -> Callable[..., None]:
@@ -92,7 +88,7 @@ def _build_parser() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         return add
 
     add = group("model")
-    presets = [*PRESETS, JUDGE_PRESET]
+    presets = [*PRESETS, *SMALL_SETTINGS]
     add("--preset", "the model and its defaults (default: that of the model loaded, or compact)", choices=presets)
     add("--pretrained_model_name_or_path", "start from this pipeline's weights and scheduler")
     add("--rank", "train a LoRA of this rank in place of all the weights", type=_POSITIVE, setting=None)
@@ -173,21 +169,26 @@ _PARSER, SETTINGS = _build_parser()
 """`SETTINGS` holds the flags that a checkpoint remembers, with their defaults. They parse as None unless given."""
 
 
-def _check_judge_flags(options: argparse.Namespace) -> None:
+def _check_small_flags(options: argparse.Namespace) -> None:
     """Refuse a flag that would be ignored."""
     given = [name for name, value in vars(options).items() if value != _PARSER.get_default(name)]
+    preset = options.preset
     for name in given:
-        if options.preset == JUDGE_PRESET and name not in (*JUDGE_SETTINGS, *_JUDGE_FLAGS.split()):
-            _PARSER.error(f"--{name} does not go with --preset {JUDGE_PRESET}")
-        if options.preset != JUDGE_PRESET and name in ("aligned_scenes", "exclude_scenes"):
-            _PARSER.error(f"--{name} needs --preset {JUDGE_PRESET}")
+        if preset in SMALL_SETTINGS and name not in (
+            *SMALL_SETTINGS[preset],
+            *_OWN_FLAGS[preset],
+            *_SMALL_FLAGS.split(),
+        ):
+            _PARSER.error(f"--{name} does not go with --preset {preset}")
+        if preset != "judge" and name in ("aligned_scenes", "exclude_scenes"):
+            _PARSER.error(f"--{name} needs --preset judge")
 
 
 def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     options = _PARSER.parse_args(arguments)
     if (options.train_data_dir is None) == (options.dataset_name is None):
         _PARSER.error("give either --train_data_dir or --dataset_name")
-    _check_judge_flags(options)
+    _check_small_flags(options)
     if options.push_to_hub != bool(options.hub_model_id):
         _PARSER.error("--push_to_hub and --hub_model_id go together")
     if options.decay_by_clock and options.max_minutes is None:
