@@ -75,12 +75,25 @@ def plan_draft(known: torch.Tensor, device: torch.device) -> DraftPlan | None:
     share = blur(blur(F.interpolate(_widened(deep, _MIN_DEPTH + 2), scale_factor=2))) * (1 - cells)
     sizes = []
     for factor in _SCALES:
-        own = (2 * pool(cells, factor)).clamp(max=1)
+        own = _known_at(cells, factor)
         whole = _patches(own)[:, 0] @ _window(own)
         keys = (whole >= whole.quantile(1 - _LEAST_KEYS).clamp(1e-3, _KNOWN_SHARE)).nonzero()[:, 0]
         parts = own, (_patches(own)[:, 0].amin(1) < 1).nonzero()[:, 0], evenly(keys, _MOST_KEYS)
         sizes.append(DraftScale(*(send(part, device) for part in parts)))
     return DraftPlan(send(share, device), send(cells, device), sizes)
+
+
+def knowing(plan: DraftPlan | None, band: torch.Tensor) -> DraftPlan | None:
+    """The plan for a picture in which the cells of a `band` (1, 1, H/4, W/4) are settled too."""
+    if plan is None:
+        return None
+    known = plan.known.maximum(band)
+    sizes = [size._replace(known=_known_at(known, factor)) for factor, size in zip(_SCALES, plan.sizes, strict=True)]
+    return plan._replace(known=known, sizes=sizes)
+
+
+def _known_at(cells: torch.Tensor, factor: int) -> torch.Tensor:
+    return (2 * pool(cells, factor)).clamp(max=1)
 
 
 def sample_draft(

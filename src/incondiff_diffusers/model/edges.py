@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
-from .maps import CELL, blur, evenly, neighbours
+from .maps import CELL, blur, evenly, neighbours, spread
 
 _GAP = 4
 """Ends are looked for this many pixels from the hole, where its smooth fill no longer bends them."""
@@ -122,8 +122,11 @@ def find_edges(picture: torch.Tensor, known: torch.Tensor, contour: torch.Tensor
     return Edges(points[first], chords[second, first] / lengths[first, second, None], lengths[first, second], weights)
 
 
-def bands(edges: Edges, cells: torch.Tensor, known: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the values (C, h, w) that the ends of the edges have in `cells`, carried along them, and their weight."""
+def carried(edges: Edges, cells: torch.Tensor, known: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Carry the values of `cells` (C, h, w) along the edges, and from there over the rest of what is not `known`.
+
+    Returns the change to the cells, which hold a smooth fill, and the band (1, h, w) along the edges.
+    """
     points = _cell_middles(cells)
     distances = edges.across(points)
     nearness = edges.beside(points) * ((_BAND - distances.abs()) / 2 + 0.5).clamp(0, 1)
@@ -140,7 +143,8 @@ def bands(edges: Edges, cells: torch.Tensor, known: torch.Tensor) -> tuple[torch
     way = (edges.along(points) / edges.lengths).gather(2, nearest).clamp(0.02, 0.98)
     mixed = torch.lerp(read[nearest[..., 0], 0, offset], read[nearest[..., 0], 1, offset], way).movedim(-1, 0)
     weight = nearness.gather(2, nearest).movedim(-1, 0) * (4 * mixed[-1:]).clamp(max=1) * (1 - known)
-    return mixed[:-1] / (mixed[-1:] + 1e-6), weight
+    change = (mixed[:-1] / (mixed[-1:] + 1e-6) - cells) * weight / (weight + known + 1e-6)
+    return spread(change[None], (weight + known)[None])[0], weight
 
 
 def _ends(slopes: torch.Tensor, contour: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -171,7 +175,7 @@ def _follow(slopes: torch.Tensor, points: torch.Tensor, angles: torch.Tensor) ->
     starts = points[:, None] + offsets.repeat(_TURNS)[:, None] * normals
 
     down, across, clear = _read(slopes, starts[:, :, None] + along[:, None] * directions[:, :, None]).split(3, -1)
-    steps = (down.mean(2) * normals[..., :1] + across.mean(2) * normals[..., 1:])  # (ends, rays, 3)
+    steps = down.mean(2) * normals[..., :1] + across.mean(2) * normals[..., 1:]  # (ends, rays, 3)
     strengths = steps.square().mean(2)
     quality = strengths / ((down.square() + across.square()).mean((2, 3)) + _FAINT_SLOPE**2)
     rows, best = torch.arange(len(points), device=device), strengths.argmax(1)

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from .devices import send
-from .maps import CELL, evenly, grey, log_contrast, pool, sine_ramp, spread
+from .edges import Edges, contour_points
+from .maps import CELL, evenly, grey, log_contrast, pool, sine_ramp
 from .shifts import find_shifts, judge_shifts, rim_points
 
 STRIDE, SIDE = 8, 16
@@ -22,6 +23,10 @@ _SHIFTS = 4
 """How many of its best shifts a query keeps as candidates. Twice as many are blended to continue the photo."""
 _SHIFT_SHARPNESS, _SHIFT_NEARNESS = 8.0, 2.0
 """The logit of a shift for each unit of its fit, and against the log of its length."""
+_SLIDE_FIT = 2.5
+"""The fit of a shift along a straight edge, for the patches on it. A shift that fits the rim exactly has more."""
+MISFIT_COST = 20.0
+"""The logit that a patch loses if it would displace a straight edge, or comes from its other side."""
 _NEIGHBOURS = (2, 1), (0, 1), (-1, 2), (1, 0), (-2, -1), (0, -1), (1, -2), (-1, 0)
 _FREE_COLOUR = 0.5
 """The share of a patch's mean colour that matching ignores, since it can be corrected afterwards."""
@@ -60,16 +65,18 @@ class Library(NamedTuple):
     """(Q, 1, 2): what is added to the places that the search finds, so that a patch repeats at uneven distances."""
     drafted: torch.Tensor
     """(Q, 1): how far each query follows a draft."""
+    edges: Edges
 
 
 class Search(NamedTuple):
-    """The parts of a `Library` that follow from the masks alone, and the `rim` at which shifts are judged."""
+    """The parts of a `Library` that follow from the masks alone, and where shifts and edges are looked for."""
 
     unknown: torch.Tensor
     keys: torch.Tensor
     blocks: torch.Tensor
     neighbours: torch.Tensor
     rim: torch.Tensor
+    contour: torch.Tensor
 
 
 def plan_search(known: torch.Tensor, hole: torch.Tensor, device: torch.device) -> Search:
@@ -87,7 +94,7 @@ def plan_search(known: torch.Tensor, hole: torch.Tensor, device: torch.device) -
     rows = (needed.flatten().cumsum(0) - 1).view_as(needed)[beside[..., 0], beside[..., 1]]
     own = torch.arange(len(blocks))[:, None]
     neighbours = torch.where(needed[beside[..., 0], beside[..., 1]], rows, own)
-    parts = unknown, keys, blocks, neighbours, rim_points(1 - hole[0], effort)
+    parts = unknown, keys, blocks, neighbours, rim_points(1 - hole[0], effort), contour_points(known)
     return Search(*(send(part, device) for part in parts))
 
 
@@ -95,27 +102,28 @@ def build_library(
     picture: torch.Tensor,
     fine: torch.Tensor,
     textures: torch.Tensor,
-    known: torch.Tensor,
+    expected: torch.Tensor,
     hole: torch.Tensor,
     search: Search,
+    edges: Edges,
 ) -> tuple[Library, torch.Tensor, torch.Tensor]:
     """Return the library of a `picture` (3, H, W), the photo continued by its best shifts, and maps of their fit.
 
     Args:
-        fine, textures: The picture's fine band and its `texture`.
-        known: (1, H, W), where the photo or a view saw the picture.
+        fine: The picture's fine band.
+        textures: Its `texture`.
+        expected: That texture, continued over what no photo saw.
     """
-    padding, (unknown, keys, blocks, neighbours, rim) = (MARGIN,) * 4, search
+    padding, (unknown, keys, blocks, neighbours, rim, _) = (MARGIN,) * 4, search
     places = places_of(keys[:: 1 + len(keys) // 512], hole.shape[2]).float()
     reach = torch.cdist(STRIDE * blocks.float(), places).amin(1, keepdim=True) + 2 * SIDE
 
     colours = F.pad(picture, padding, "replicate")
-    shifted, fits, continued, clues = _continue(picture, colours, hole, blocks, rim)
+    shifted, fits, continued, clues = _continue(picture, colours, hole, blocks, rim, edges)
 
     cells = describe(pool(picture[None])[0]).flatten(1).T.contiguous().unflatten(1, (3, -1))
     cells, variances = centred(cells)
-    detail, clear = grey(fine), 1 - F.max_pool2d(pool(1 - known[None]), 3, 1, 1).ceil()
-    detail = F.pad(detail, padding)[0]
+    detail = F.pad(grey(fine), padding)[0]
     key_details = halved(cut(detail, places_of(keys, hole.shape[2])))
     library = Library(
         colours=colours,
@@ -130,9 +138,10 @@ def build_library(
         reach=reach,
         shifted=shifted,
         fits=fits,
-        expected=at_blocks(spread(textures[None], clear)[0], blocks),
+        expected=at_blocks(expected, blocks),
         nudges=torch.zeros_like(blocks[:, None]),
         drafted=torch.zeros_like(reach),
+        edges=edges,
     )
     return library, continued, clues
 
@@ -142,15 +151,24 @@ def _unknown(unseen: torch.Tensor) -> torch.Tensor:
 
 
 def _continue(
-    picture: torch.Tensor, colours: torch.Tensor, hole: torch.Tensor, blocks: torch.Tensor, rim: torch.Tensor
+    picture: torch.Tensor,
+    colours: torch.Tensor,
+    hole: torch.Tensor,
+    blocks: torch.Tensor,
+    rim: torch.Tensor,
+    edges: Edges,
 ) -> tuple[torch.Tensor, ...]:
     """Return the places to which each query's best shifts lead, their fits, their blend, and maps of its quality."""
     shifts, unknown = find_shifts(grey(picture)[0], 1 - hole[0]), _unknown(hole)
     fits = judge_shifts(picture, 1 - hole[0], shifts, rim)[:, blocks[:, 0], blocks[:, 1]].T
+    slides, on_edge = edges.slides(middles(STRIDE * blocks))
+    shifts = torch.cat([shifts.expand(len(blocks), -1, -1), slides], 1)
+    fits = torch.cat([fits, (_SLIDE_FIT * on_edge - 10 * (on_edge == 0)).expand(-1, slides.shape[1])], 1)
     wanted = STRIDE * blocks[:, None] + shifts
     places = clamped(wanted, unknown)
     lost = (4 * unknown[places[..., 0], places[..., 1]] + (places != wanted).any(-1)).clamp(max=1)
-    logits = _SHIFT_SHARPNESS * fits - _SHIFT_NEARNESS * (shifts.float().norm(dim=1) + 1).log() - 30 * lost
+    logits = _SHIFT_SHARPNESS * fits - _SHIFT_NEARNESS * (shifts.float().norm(dim=2) + 1).log() - 30 * lost
+    logits = logits - MISFIT_COST * edges.misfit(middles(STRIDE * blocks), middles(places))
     logits, order = logits.topk(2 * _SHIFTS)
     places, lost, weights = take(places, order), lost.gather(1, order), logits.softmax(1)[..., None]
     fits, patches = fits.gather(1, order) * (1 - lost), cut(colours, places).flatten(2)
@@ -197,6 +215,11 @@ def block_hash(blocks: torch.Tensor, count: int) -> torch.Tensor:
 def places_of(rows: torch.Tensor, width: int) -> torch.Tensor:
     columns = width // CELL - 1
     return CELL * torch.stack([rows // columns, rows % columns], 1)
+
+
+def middles(places: torch.Tensor) -> torch.Tensor:
+    """The points of the picture on which the patches at `places` are centred."""
+    return places + (STRIDE - 1) / 2
 
 
 def clamped(places: torch.Tensor, unknown: torch.Tensor) -> torch.Tensor:

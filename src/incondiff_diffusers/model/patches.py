@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from .library import (
     INNER,
     MARGIN,
+    MISFIT_COST,
     OUTER,
     SIDE,
     STRIDE,
@@ -23,6 +24,7 @@ from .library import (
     cut,
     describe,
     halved,
+    middles,
     patch_means,
     places_of,
     take,
@@ -167,6 +169,7 @@ class _Scores:
             + _dot(detail, self.detail) / (detail.norm(dim=2) + 0.1)
             - _dot((places - STRIDE * library.blocks[:, None]).float().square(), self.closeness)
             - _UNKNOWN_COST * library.unknown[places[..., 0], places[..., 1]]
+            - MISFIT_COST * library.edges.misfit(middles(STRIDE * library.blocks), middles(places))
             + temps.shift * fits
         )
 
@@ -175,13 +178,16 @@ class _Scores:
         library = self.library
         cells, places = library.cells[library.keys].T, places_of(library.keys, self.width)
         lost = _UNKNOWN_COST * library.unknown[places[:, 0], places[:, 1], None]
-        keys = torch.cat([self.keys[library.keys], places, places.square(), lost, library.key_details], 1).T
+        edges, points = library.edges, middles(STRIDE * library.blocks)
+        described = [places, places.square(), lost, library.key_details, edges.sides(middles(places))]
+        keys = torch.cat([self.keys[library.keys], *described], 1).T
+        sides = MISFIT_COST / 2 * edges.sides(points) * edges.bearing(points)
         distances = [2 * STRIDE * library.blocks * self.closeness, -self.closeness, -torch.ones_like(self.own_error)]
         parts = (
             self.errors,
             self.own_error,
             self.temperatures.likelihood,
-            torch.cat([self.queries, *distances, 2 * halved(self.detail)], 1),
+            torch.cat([self.queries, *distances, 2 * halved(self.detail), sides], 1),
         )
         found = []
         for errors, own, temps, queries in zip(*(part.split(_MOST_QUERIES) for part in parts), strict=True):

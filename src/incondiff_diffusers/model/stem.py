@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from .conditions import Conditions, rival, shares, split_layers
-from .draft import DraftPlan, plan_draft, sample_draft
+from .draft import DraftPlan, knowing, plan_draft, sample_draft
+from .edges import carried, find_edges
 from .library import Library, at_blocks, block_hash, build_library, plan_search
 from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
 
@@ -110,10 +111,27 @@ def _measure(conditions: Conditions) -> tuple[PixelSources, torch.Tensor, torch.
     """Return the sources without their learned keys, and features for each cell of the photo and of each layer."""
     image, hole = conditions.image, conditions.hole
     layers = split_layers(conditions)
-    views, own = split_bands(layers.colours), split_bands(image)
     gaps, trust, visible = pool(hole), pool(layers.root_trust), pool(layers.visible)
-    clear = 1 - F.max_pool2d(gaps, 3, 1, 1).ceil()
-    own_texture = spread(texture(image, own.fine), clear)
+
+    # The library holds the photo, and in its hole the most trusted layer wherever that sees the surface.
+    best = enlarge(F.one_hot(blur(trust).argmax(1), trust.shape[1]).movedim(-1, 1).float())
+    seen = hole * ((best * layers.visible * (layers.root_trust > 0)).sum(1) > 0.9)
+    picture = torch.lerp(image, (best * layers.colours).sum(1), seen)
+    fine, known = split_bands(picture).fine, 1 - hole + seen
+    # The masks decide how long the lists of patches are, so this is the one time that the host waits for the device.
+    masks = torch.stack([known, hole], 1).cpu()
+    searches = [plan_search(own_known, own_hole, hole.device) for own_known, own_hole in masks]
+    textures = texture(picture, fine)
+    expected = spread(textures, _clear(pool(1 - known)))
+
+    edges = list(map(find_edges, picture, known, (search.contour for search in searches)))
+    along_edges = map(carried, edges, torch.cat([pool(picture), expected], 1), (pool(known) > 0.99).float())
+    changes, band = (torch.stack(parts) for parts in zip(*along_edges, strict=True))
+    tint, texture_change = enlarge(changes[:, :3]) * (1 - known), changes[:, 3:]
+    image, picture, expected = image + tint, picture + tint, expected + texture_change
+
+    views, own, clear = split_bands(layers.colours), split_bands(image), _clear(gaps)
+    own_texture = spread(texture(image, own.fine), clear) + texture_change
 
     cells, own_cells = views.broad + views.middle, own.broad + own.middle
     residual = cells - rival(cells, own_cells, trust**4, gaps)
@@ -144,16 +162,7 @@ def _measure(conditions: Conditions) -> tuple[PixelSources, torch.Tensor, torch.
         (2 * gaps - 1)[:, None].expand_as(trust),
     ]
 
-    # The library holds the photo, and in its hole the most trusted layer wherever that sees the surface.
-    best = enlarge(F.one_hot(blur(trust).argmax(1), trust.shape[1]).movedim(-1, 1).float())
-    seen = hole * ((best * layers.visible * (layers.root_trust > 0)).sum(1) > 0.9)
-    picture = torch.lerp(image, (best * layers.colours).sum(1), seen)
-    fine, known = split_bands(picture).fine, 1 - hole + seen
-    # The masks decide how long the lists of patches are, so this is the one time that the host waits for the device.
-    masks = torch.stack([known, hole], 1).cpu()
-    searches = [plan_search(own_known, own_hole, hole.device) for own_known, own_hole in masks]
-    textures = texture(picture, fine)
-    built = map(build_library, picture, fine, textures, known, hole, searches)
+    built = map(build_library, picture, fine, textures, expected, hole, searches, edges)
     libraries, pictures, fits = zip(*built, strict=True)
     continued = split_bands(torch.stack(pictures))
 
@@ -174,10 +183,17 @@ def _measure(conditions: Conditions) -> tuple[PixelSources, torch.Tensor, torch.
         detail=grey(own.fine),
         energy=energy_of(own_texture[:, 1:2]),
         exactness=exactness,
-        cells=torch.cat([pool(picture), textures[:, :2]], 1),
-        plans=[plan_draft(own_known, hole.device) for own_known, _ in masks],
+        cells=torch.cat([pool(picture), torch.lerp(textures, expected, band.ceil())[:, :2]], 1),
+        plans=[
+            knowing(plan_draft(own[0], hole.device), settled[None]) for own, settled in zip(masks, band, strict=True)
+        ],
     )
     return sources, torch.cat(image_features, 1), torch.cat(layer_features, 2)
+
+
+def _clear(gaps: torch.Tensor) -> torch.Tensor:
+    """The cells whose texture no gap touches."""
+    return 1 - F.max_pool2d(gaps, 3, 1, 1).ceil()
 
 
 def _as_sharp(fine: torch.Tensor, rim: torch.Tensor) -> torch.Tensor:
