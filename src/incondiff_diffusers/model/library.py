@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from .devices import send
-from .edges import Edges, contour_points
+from .edge_search import contour_points
+from .edges import Edges
 from .maps import CELL, evenly, grey, log_contrast, pool, sine_ramp
 from .shifts import find_shifts, judge_shifts, rim_points
 
@@ -23,9 +24,9 @@ _SHIFTS = 4
 """How many of its best shifts a query keeps as candidates. Twice as many are blended to continue the photo."""
 _SHIFT_SHARPNESS, _SHIFT_NEARNESS = 8.0, 2.0
 """The logit of a shift for each unit of its fit, and against the log of its length."""
-_SLIDE_FIT = 2.5
+_SLIDE_FIT = 1.0
 """The fit of a shift along a straight edge, for the patches on it. A shift that fits the rim exactly has more."""
-MISFIT_COST = 20.0
+MISFIT_COST = 12.0
 """The logit that a patch loses if it would displace a straight edge, or comes from its other side."""
 _NEIGHBOURS = (2, 1), (0, 1), (-1, 2), (1, 0), (-2, -1), (0, -1), (1, -2), (-1, 0)
 _FREE_COLOUR = 0.5

@@ -8,7 +8,8 @@ from torch import nn
 
 from .conditions import Conditions, rival, shares, split_layers
 from .draft import DraftPlan, knowing, plan_draft, sample_draft
-from .edges import carried, find_edges
+from .edge_search import find_edges
+from .edges import carried
 from .library import Library, at_blocks, block_hash, build_library, plan_search
 from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
 
