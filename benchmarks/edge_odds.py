@@ -17,6 +17,8 @@ from incondiff_diffusers.model.edges import Edges, read_at
 from incondiff_diffusers.model.maps import blur, spread
 
 SHAPE = 384, 384
+FAINT_ERROR = 1e-3
+"""A gain of less than this in the squared error does not show."""
 
 
 def are_real(edges: Edges, truth: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
@@ -33,7 +35,7 @@ def are_real(edges: Edges, truth: torch.Tensor, known: torch.Tensor) -> torch.Te
     real = strips(sharp, way * lengths)
     guesses = torch.lerp(start, stop, way[:, None, None]), strips(smooth, way * lengths)
     carried, plain = ((guess - real).square().mean((1, 2, 3)) for guess in guesses)
-    return carried < 0.6 * plain
+    return carried + FAINT_ERROR < 0.6 * plain
 
 
 def main() -> None:

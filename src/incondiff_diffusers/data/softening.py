@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 
-from ..base.fields import blur, pixel_grid, reduced, resize, sample
+from ..base.fields import blur, pixel_grid, reduced, resize, sample, weighted
 from ..geometry.exemplars import Exemplars, band_strengths, softness
 from . import augment
 from .masks import blobs
@@ -27,6 +27,8 @@ class DetailBatch(NamedTuple):
     softness: torch.Tensor
     truth: torch.Tensor
     hole: torch.Tensor
+    shift: torch.Tensor
+    """Where the loss cuts the pictures, from 0 to 7. A fixed alignment with LPIPS would teach a grid."""
 
 
 class DetailBatches(torch.utils.data.Dataset):
@@ -41,7 +43,8 @@ class DetailBatches(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> DetailBatch:
         rng = np.random.default_rng([self.seed, index])
         examples = [self._example(rng) for _ in range(self.batch_size)]
-        return DetailBatch(*(torch.from_numpy(np.stack(parts)) for parts in zip(*examples, strict=True)))
+        stacked = [torch.from_numpy(np.stack(parts)) for parts in zip(*examples, strict=True)]
+        return DetailBatch._make([*stacked, torch.tensor(index % 8)])
 
     def _example(self, rng: np.random.Generator) -> list[np.ndarray]:
         side = self.size + 2 * _SURROUNDINGS
@@ -73,18 +76,29 @@ def _soft_view(rng: np.random.Generator, photo: np.ndarray) -> np.ndarray:
     """The photo as a fill shows it that was copied from a smaller, shaken or flatter view, in float32."""
     shape = photo.shape[:2]
     is_sharp = rng.random() < _SHARP_ODDS
-    factors = np.full(2, 1 if is_sharp else np.exp(rng.uniform(np.log(1.4), np.log(_LARGEST_REDUCTION))))
-    if not is_sharp and rng.random() < 0.3:  # Ground at a flatter angle.
-        factors[rng.integers(2)] **= rng.uniform(0, 0.7)
+    factor = 1 if is_sharp else np.exp(rng.uniform(np.log(1.4), np.log(_LARGEST_REDUCTION)))
     small = photo
+    if not is_sharp and rng.random() < 0.45:
+        small = _streaked(rng, photo)
+        factor **= rng.uniform(0.3, 1)
     if not is_sharp and rng.random() < 0.4:
-        small = cv2.GaussianBlur(photo, (0, 0), rng.uniform(0.1, 1.2), sigmaY=rng.uniform(0.1, 1.2))
-    small = resize(small, tuple(np.ceil(shape / factors).astype(int)))
+        small = blur(small, rng.uniform(0.3, 1.2))
+    small = resize(small, reduced(shape, factor))
     if not is_sharp:
         small = augment.camera_flaws(rng, small, (50, 96))
     view = cv2.resize(small, shape[::-1], interpolation=cv2.INTER_LANCZOS4).astype(np.float32)
     # No alignment is exact, and sharpening an edge that is out of place adds to its error.
-    errors = rng.normal(0, 1.2 * rng.random() ** 2, (*reduced(shape, 48), 2)).astype(np.float32)
-    view = sample(view, pixel_grid(shape) + resize(errors, shape), cv2.INTER_CUBIC)
-    # The denoiser has sharpened it a little already.
-    return (view + rng.uniform(-0.1, 0.5) * (view - blur(view, rng.uniform(1, 2.5)))).clip(0, 255).round()
+    errors = rng.normal(0, 1.8 * rng.random() ** 2, (2, *reduced(shape, 48), 2)).astype(np.float32)
+    first, second = (sample(view, pixel_grid(shape) + resize(own, shape), cv2.INTER_CUBIC) for own in errors)
+    view = first + rng.uniform(0, 0.4) * (second - first)
+    # The denoiser sharpens a view where it trusts it, and dulls it elsewhere.
+    gains = resize(rng.normal(rng.uniform(-0.2, 0.3), 0.2, reduced(shape, 40)).astype(np.float32), shape)
+    return (view + weighted(view - blur(view, rng.uniform(1, 3)), gains)).clip(0, 255).round()
+
+
+def _streaked(rng: np.random.Generator, photo: np.ndarray) -> np.ndarray:
+    """Blur a photo in one direction, as a shaken camera does, or a view that saw the ground at a flatter angle."""
+    y, x = np.indices((15, 15)) - 7
+    turned = (x + 1j * y) * np.exp(1j * rng.uniform(0, np.pi))
+    kernel = np.exp(-((turned.real / rng.uniform(0.8, 3.5)) ** 2 + (turned.imag / 0.5) ** 2) / 2)
+    return cv2.filter2D(photo, -1, kernel / kernel.sum())

@@ -16,6 +16,8 @@ _FORM_SIGMA, _DETAIL_SIGMA = 1.3, 3.5
 """Patches are matched by the band between these blurs, which a soft view still has. They lend all below the second."""
 _CONTRAST_WEIGHT, _COLOUR_UNIT, _DISTANCE_UNIT = 0.7, 60, 250
 """What counts as much as another form: the log of a patch's contrast, levels of colour, and pixels of distance."""
+_OTHER_HUE = 4.5
+"""A patch whose hue is off by these levels lends half of its detail. More puts the texture of other things on a face."""
 _FAINT_STRENGTHS = np.array([0.15, 0.4], np.float32)
 """Less than this in the two bands of `band_strengths` says nothing about sharpness."""
 
@@ -68,9 +70,15 @@ class Exemplars:
             grid = _STRIDE * np.indices((rows, columns)).reshape(2, -1).T + corner + _SIDE - before
             queries = np.c_[self._describe(grid, corner), np.ones(len(grid), np.float32)]
             chosen = np.concatenate([(part @ keys.T).argmax(1) for part in np.array_split(queries, rows)])
-            patches = _windows(self._detail)[tuple(places[chosen].T)].reshape(rows, columns, 3, _SIDE, _SIDE)
+            patches = _windows(self._detail)[tuple(places[chosen].T)] * self._kinship(grid, places[chosen])
+            patches = patches.reshape(rows, columns, 3, _SIDE, _SIDE)
             mosaic[:] = _blended(patches)[before : before + shape[0], before : before + shape[1]]
         return mosaics
+
+    def _kinship(self, places: np.ndarray, sources: np.ndarray) -> np.ndarray:
+        """(N, 1, 1, 1): 1 for a source of the same hue, and 0 for one of another surface, as hair is for skin."""
+        ours, theirs = (self._colours[tuple(own.T + _SIDE // 2)] for own in (places, sources))
+        return 1 / (1 + ((ours - theirs).std(1) / _OTHER_HUE) ** 4)[:, None, None, None]
 
     def _nearest(self, place: np.ndarray) -> np.ndarray:
         if len(self._places) <= _NEAREST_KEYS:

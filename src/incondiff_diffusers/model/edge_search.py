@@ -24,7 +24,7 @@ _FAINT_SLOPE = 0.02
 """A change of colour of less than this for each pixel, in [-1, 1], is hardly an edge."""
 _KINK = math.radians(4)
 """A usual angle between an end and the line that joins it to its partner."""
-_CLUE_WEIGHTS = 1.16, -0.46, -0.59, 0.51, -0.80, -0.23, -0.13, -0.02, 0.26, 6.49, -3.84
+_CLUE_WEIGHTS = 1.46, -0.37, -0.51, 0.31, -0.53, -0.06, -0.11, 0.04, 0.24, 6.50, -3.17
 """The logit that two ends are one edge is the sum of its `_clues` times these. `benchmarks/edge_odds.py` fits them."""
 _LIKELY = 0.22, 0.4
 """The chances at which a pair of ends starts to count as an edge, and counts in full."""
@@ -58,7 +58,9 @@ def find_edges(picture: torch.Tensor, known: torch.Tensor, contour: torch.Tensor
         return Edges(picture.new_zeros(1, 2), picture.new_zeros(1, 2), picture.new_ones(1), picture.new_zeros(1))
     edges, clues = candidates(picture, known, contour)
     chances = (clues @ send(_CLUE_WEIGHTS, clues.device)).sigmoid() * edges.weights
-    is_beaten = (_are_rivals(edges) & (chances[:, None] < chances)).any(1)
+    chances, order = chances.topk(len(chances))
+    edges = Edges(*(part[order] for part in edges))
+    is_beaten = _are_rivals(edges).tril(-1).any(1)
     chances, best = (chances * ~is_beaten).topk(min(_MOST_EDGES, len(chances)))
     weights = ((chances - _LIKELY[0]) / (_LIKELY[1] - _LIKELY[0])).clamp(0, 1)
     return Edges(edges.starts[best], edges.directions[best], edges.lengths[best], weights)

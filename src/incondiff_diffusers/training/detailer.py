@@ -38,8 +38,7 @@ def detailer_lesson(options: Namespace, device: torch.device) -> Lesson:
 def detail_loss(lpips: Callable[..., torch.Tensor], model: torch.nn.Module, batch: DetailBatch) -> torch.Tensor:
     filled = batch.picture + batch.hole * model(batch.picture, batch.mosaics, batch.softness)
     ours, real = (log_contrast(pool(grey(own - blur(own)).square(), 16)) for own in (filled, batch.truth))
-    # Each batch is cut elsewhere, since a fixed alignment with the network of LPIPS would teach a grid.
-    shift = int(torch.randint(8, ()))
+    shift = int(batch.shift)
     crop = ..., slice(shift, shift - 8), slice(7 - shift, -1 - shift)
     distance = lpips(filled[crop], batch.truth[crop]).mean()
     error = hole_error(filled, batch.truth, batch.hole).mean()
