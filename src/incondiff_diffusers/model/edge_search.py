@@ -24,7 +24,7 @@ _FAINT_SLOPE = 0.02
 """A change of colour of less than this for each pixel, in [-1, 1], is hardly an edge."""
 _KINK = math.radians(4)
 """A usual angle between an end and the line that joins it to its partner."""
-_CLUE_WEIGHTS = 1.46, -0.37, -0.51, 0.31, -0.53, -0.06, -0.11, 0.04, 0.24, 6.50, -3.17
+_CLUE_WEIGHTS = 1.09, -0.35, -0.42, -0.35, 0.30, -0.53, -0.08, -0.09, 0.05, 0.24, 6.54, -3.40
 """The logit that two ends are one edge is the sum of its `_clues` times these. `benchmarks/edge_odds.py` fits them."""
 _LIKELY = 0.22, 0.4
 """The chances at which a pair of ends starts to count as an edge, and counts in full."""
@@ -98,10 +98,17 @@ def _clues(edges: Edges, first: Ends, second: Ends, kinks: torch.Tensor, slopes:
     missing = between[..., 6] * (1 - (between[..., :6] * step[:, None]).sum(2) / strength[:, None]).clamp(0, 1)
     unlike = (first.sides - second.sides.flip(1)).square().mean(2)
     contrast = (first.sides.diff(dim=1) - second.sides.diff(dim=1)).square().mean((1, 2)) / 4
+    # Colour changes across an edge, and not along it.
+    skews = [
+        (end.steps.unflatten(1, (2, 3)) * edges.directions[..., None]).sum(1).norm(dim=1)
+        / (end.steps.norm(dim=1) + 1e-6)
+        for end in (first, second)
+    ]
     clues = [
         (first.quality * second.quality).sqrt(),
         (1.02 - first.quality.minimum(second.quality)).log(),
         (kinks + 0.2).log(),
+        (skews[0] + skews[1] + 0.03).log(),
         alike,
         (strength + 1e-5).log() / 2,
         (edges.lengths / 100).log(),
