@@ -22,7 +22,7 @@ FAINT_ERROR = 1e-3
 
 
 def are_real(edges: Edges, truth: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
-    """Whether the ends of each edge tell what lies along it in the `truth` much better than a smooth fill does."""
+    """Whether each is a crisp edge in the `truth`, whose ends tell what lies along it better than a smooth fill."""
     across = torch.linspace(-6, 6, 9)[:, None] * edges.normals[:, None, None]
 
     def strips(picture: torch.Tensor, along: torch.Tensor) -> torch.Tensor:
@@ -35,7 +35,9 @@ def are_real(edges: Edges, truth: torch.Tensor, known: torch.Tensor) -> torch.Te
     real = strips(sharp, way * lengths)
     guesses = torch.lerp(start, stop, way[:, None, None]), strips(smooth, way * lengths)
     carried, plain = ((guess - real).square().mean((1, 2, 3)) for guess in guesses)
-    return carried + FAINT_ERROR < 0.6 * plain
+    profile = real.mean(1)
+    is_crisp = (profile[:, 5] - profile[:, 3]).norm(dim=1) > 0.4 * (profile.amax(1) - profile.amin(1)).norm(dim=1)
+    return is_crisp & (carried + FAINT_ERROR < 0.6 * plain)
 
 
 def main() -> None:

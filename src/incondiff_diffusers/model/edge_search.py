@@ -24,10 +24,10 @@ _FAINT_SLOPE = 0.02
 """A change of colour of less than this for each pixel, in [-1, 1], is hardly an edge."""
 _KINK = math.radians(4)
 """A usual angle between an end and the line that joins it to its partner."""
-_CLUE_WEIGHTS = 1.09, -0.35, -0.42, -0.35, 0.30, -0.53, -0.08, -0.09, 0.05, 0.24, 6.54, -3.40
+_CLUE_WEIGHTS = 1.25, -0.22, -0.52, -0.79, 0.54, 0.07, -0.32, -0.02, -0.08, 0.13, 6.42, -4.11
 """The logit that two ends are one edge is the sum of its `_clues` times these. `benchmarks/edge_odds.py` fits them."""
-_LIKELY = 0.22, 0.4
-"""The chances at which a pair of ends starts to count as an edge, and counts in full."""
+_LIKELY = 0.12, 0.22
+"""The chances at which a pair of ends starts to count, and counts in full. A broken edge shows more than a false one."""
 _RIVAL_ANGLE, _RIVAL_DISTANCE = math.radians(25), 2.0
 """Two edges that come within this many pixels at less than this angle cannot both be there."""
 
@@ -40,7 +40,7 @@ class Ends(NamedTuple):
     steps: torch.Tensor
     """(N, 6): the mean slope of each colour across the piece, down and across."""
     quality: torch.Tensor
-    """From 0 to 1: the share that this slope has of all slopes along the piece."""
+    """From 0 to 1: how much of the piece shows a crisp edge in its direction."""
     sides: torch.Tensor
     """(N, 2, 3): the mean colours to its left and to its right."""
     scales: torch.Tensor
@@ -81,7 +81,7 @@ def candidates(picture: torch.Tensor, known: torch.Tensor, contour: torch.Tensor
     promise = (promise * (lengths > 3 * GAP) * (ends.scales[:, None] == ends.scales)).triu(1)
     promise, pairs = promise.flatten().topk(min(_MOST_PAIRS, promise.numel()))
     a, b = pairs // len(lengths), pairs % len(lengths)
-    edges = Edges(ends.starts[a], chords[b, a] / lengths[a, b, None], lengths[a, b], (promise > 1e-3).float())
+    edges = Edges(ends.starts[a], chords[b, a] / lengths[a, b, None], lengths[a, b], (promise > 2e-3).float())
 
     first, second = (Ends(*(part[rows] for part in ends)) for rows in (a, b))
     return edges, _clues(edges, first, second, kinks[a, b], maps[0])
@@ -178,13 +178,16 @@ def _follow(slopes: torch.Tensor, contour: torch.Tensor, scale: int) -> Ends:
     chosen = torch.arange(len(points), device=device), best
     start, direction, normal = starts[chosen], directions[chosen], normals[chosen]
     ray = start[:, None] + along * direction[:, None]
-    sides = [read_at(slopes[7:], ray + side * normal[:, None]).mean(1) for side in (-3, 3)]
+    left, middle, right = (read_at(slopes, ray + side * normal[:, None]).mean(1) for side in (-3, 0, 3))
+    # A slope that goes on beside the ray is a shading, such as the rim of a soft shadow, and has no line to keep.
+    step = middle[:, :6]
+    shading = ((left + right)[:, :6] * step).sum(1) / (2 * step.square().sum(1) + 1e-9)
     return Ends(
         starts=(start + 0.5) * scale - 0.5,
         directions=direction,
-        steps=read_at(slopes[:6], ray).mean(1) / scale,
-        quality=quality,
-        sides=torch.stack(sides, 1),
+        steps=step / scale,
+        quality=quality * (1 - shading.clamp(0, 1)),
+        sides=torch.stack([left[:, 7:], right[:, 7:]], 1),
         scales=torch.full_like(quality, scale),
     )
 
