@@ -1,4 +1,4 @@
-"""How often a straight edge stays on its line across a hole of 100 px that no view saw, in rendered rooms and streets."""
+"""How often a straight edge stays on its line across an unseen hole of 100 px, in rendered rooms and streets."""
 
 import argparse
 from collections.abc import Iterator

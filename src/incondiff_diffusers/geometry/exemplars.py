@@ -17,7 +17,7 @@ _FORM_SIGMA, _DETAIL_SIGMA = 1.3, 3.5
 _CONTRAST_WEIGHT, _COLOUR_UNIT, _DISTANCE_UNIT = 0.7, 60, 250
 """What counts as much as another form: the log of a patch's contrast, levels of colour, and pixels of distance."""
 _OTHER_HUE = 4.5
-"""A patch whose hue is off by these levels lends half of its detail. More puts the texture of other things on a face."""
+"""A patch whose hue is off by these levels lends half of its detail. More puts the texture of hair on a face."""
 _FAINT_STRENGTHS = np.array([0.15, 0.4], np.float32)
 """Less than this in the two bands of `band_strengths` says nothing about sharpness."""
 
@@ -42,7 +42,7 @@ class Exemplars:
 
     def __init__(self, picture: np.ndarray, known: np.ndarray) -> None:
         # Patches reach over the border of a box, so all maps have a margin.
-        padded = cv2.copyMakeBorder(picture, *[_SIDE] * 4, cv2.BORDER_REFLECT)
+        padded = cv2.copyMakeBorder(picture, _SIDE, _SIDE, _SIDE, _SIDE, cv2.BORDER_REFLECT)
         self._colours = blur(padded, _DETAIL_SIGMA)
         self._detail = padded - self._colours
         self._forms = blur(channel_mean(padded), _FORM_SIGMA) - channel_mean(self._colours)

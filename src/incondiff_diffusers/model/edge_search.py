@@ -27,7 +27,7 @@ _KINK = math.radians(4)
 _CLUE_WEIGHTS = 1.25, -0.22, -0.52, -0.79, 0.54, 0.07, -0.32, -0.02, -0.08, 0.13, 6.42, -4.11
 """The logit that two ends are one edge is the sum of its `_clues` times these. `benchmarks/edge_odds.py` fits them."""
 _LIKELY = 0.12, 0.22
-"""The chances at which a pair of ends starts to count, and counts in full. A broken edge shows more than a false one."""
+"""The chances at which a pair starts to count, and counts in full. A broken edge shows more than a false one."""
 _RIVAL_ANGLE, _RIVAL_DISTANCE = math.radians(25), 2.0
 """Two edges that come within this many pixels at less than this angle cannot both be there."""
 

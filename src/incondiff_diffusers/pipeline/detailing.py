@@ -69,14 +69,18 @@ def add_detail(picture: np.ndarray, unknown: np.ndarray, own: np.ndarray, lack: 
     lack, share = (resize_window(field, own.shape, around) * own[around] for field in (lack, share))
     exemplars = Exemplars(before, ~unknown[around])
     for tile in tiles(wanted[around], _TILE):
-        box = tuple(
-            slice(max(span.start - _MARGIN, 0), min(span.stop + _MARGIN, side))
-            for span, side in zip(tile, before.shape, strict=False)
-        )
-        inner = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(tile, box, strict=True))
+        box, inner = _with_margin(tile, before.shape)
         change = _change(before[box], exemplars.mosaics(box), lack[box])[inner]
         after = before[tile] + weighted(change, share[tile])
         picture[around][tile] = to_8_bits(after) if picture.dtype == np.uint8 else after
+
+
+def _with_margin(tile: Box, shape: tuple[int, ...]) -> tuple[Box, Box]:
+    """The box that the detailer reads for a `tile` of a picture, and the tile's place in that box."""
+    rows, columns = tile
+    top, left = max(rows.start - _MARGIN, 0), max(columns.start - _MARGIN, 0)
+    box = np.s_[top : min(rows.stop + _MARGIN, shape[0]), left : min(columns.stop + _MARGIN, shape[1])]
+    return box, np.s_[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
 
 
 @cache
