@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..base.fields import blur, erode, lookup, pixel_grid, reduced, resize, resize_window, sample, weighted
+from ..base.fields import Box, blur, erode, lookup, pixel_grid, reduced, resize, resize_window, sample, weighted
 from ..geometry import View
 from ..geometry.exemplars import Exemplars, band_strengths, softness
 from ..geometry.layers import Layer
