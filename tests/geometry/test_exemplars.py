@@ -20,10 +20,11 @@ def test_softness_grows_with_blur_and_is_0_for_a_sharper_view():
 def test_a_repeating_texture_lends_the_true_detail(box):
     truth, known = np.tile(GRAVEL[:20, :20], (8, 8, 1)), np.ones((160, 160), bool)
     known[box] = False
-    mosaics = Exemplars(np.where(known[..., None], truth, blur(truth, 0.8)), known).mosaics(box)
+    mosaics, kinship = Exemplars(np.where(known[..., None], truth, blur(truth, 0.8)), known).mosaics(box)
+    assert kinship.min() > 0.99
     for mosaic in mosaics:
         assert np.corrcoef((mosaic - blur(mosaic, 1)).ravel(), (truth - blur(truth, 1))[box].ravel())[0, 1] > 0.8
 
 
 def test_without_a_known_patch_nothing_is_lent():
-    assert not Exemplars(GRAVEL, np.indices((160, 160))[0] < 10).mosaics(np.s_[40:80, 40:80]).any()
+    assert not Exemplars(GRAVEL, np.indices((160, 160))[0] < 10).mosaics(np.s_[40:80, 40:80])[0].any()

@@ -55,7 +55,7 @@ class DetailBatches(torch.utils.data.Dataset):
         hole[box] = ~blobs(rng, (self.size, self.size), 1, 0.4)
         hole |= blobs(rng, (side, side), 2, 0.3)
         picture = np.where(hole[..., None], view, truth.astype(np.float32))
-        mosaics = Exemplars(picture, ~hole).mosaics(box)
+        mosaics, _ = Exemplars(picture, ~hole).mosaics(box)
         lack = softness(*(band_strengths(own).mean((0, 1)) for own in (truth, view))) * np.exp(rng.normal(0, 0.2))
         filled = hole[box][None].astype(np.float32)
         signals = [np.moveaxis(own / np.float32(127.5), -1, -3) for own in (picture[box], mosaics, truth[box])]

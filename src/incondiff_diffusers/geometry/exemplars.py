@@ -54,13 +54,17 @@ class Exemplars:
             middles = middles[np.random.default_rng(0).integers(len(middles), size=_MOST_KEYS)]
         self._places = np.c_[np.divmod(middles, padded.shape[1])] - _SIDE // 2
 
-    def mosaics(self, box: Box) -> np.ndarray:
-        """(MOSAICS, h, w, 3): the detail of the patches that are most like each part of a `box`, or 0 without any."""
+    def mosaics(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """Return the detail (MOSAICS, h, w, 3) of the patches that are most like each part of a `box`.
+
+        The second result (h, w) says, from 0 to 1, how far they are of the same kind of surface.
+        """
         corner = np.array([span.start for span in box])
         shape = np.array([span.stop for span in box]) - corner
         mosaics = np.zeros((MOSAICS, *shape, 3), np.float32)
+        akin = np.zeros(shape, np.float32)
         if not len(self._places):
-            return mosaics
+            return mosaics, akin
         places = self._nearest(corner + shape / 2 + _SIDE // 2)
         keys = self._describe(places, corner)
         keys = np.c_[keys, np.square(keys).sum(1) / -2]
@@ -70,10 +74,15 @@ class Exemplars:
             grid = _STRIDE * np.indices((rows, columns)).reshape(2, -1).T + corner + _SIDE - before
             queries = np.c_[self._describe(grid, corner), np.ones(len(grid), np.float32)]
             chosen = np.concatenate([(part @ keys.T).argmax(1) for part in np.array_split(queries, rows)])
-            patches = _windows(self._detail)[tuple(places[chosen].T)] * self._kinship(grid, places[chosen])
-            patches = patches.reshape(rows, columns, 3, _SIDE, _SIDE)
+            kinship = self._kinship(grid, places[chosen])
+            patches = (_windows(self._detail)[tuple(places[chosen].T)] * kinship).reshape(
+                rows, columns, 3, _SIDE, _SIDE
+            )
             mosaic[:] = _blended(patches)[before : before + shape[0], before : before + shape[1]]
-        return mosaics
+            start = before - _STRIDE // 2  # A patch's middle lies this much farther in than its block's.
+            blocks = np.pad(kinship.reshape(rows, columns), (0, 1), "edge").repeat(_STRIDE, 0).repeat(_STRIDE, 1)
+            akin += blocks[start : start + shape[0], start : start + shape[1]] / MOSAICS
+        return mosaics, blur(akin, _STRIDE)
 
     def _kinship(self, places: np.ndarray, sources: np.ndarray) -> np.ndarray:
         """(N, 1, 1, 1): 1 for a source of the same hue, and 0 for one of another surface, as hair is for skin."""

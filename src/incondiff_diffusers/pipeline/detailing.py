@@ -70,8 +70,10 @@ def add_detail(picture: np.ndarray, unknown: np.ndarray, own: np.ndarray, lack: 
     exemplars = Exemplars(before, ~unknown[around])
     for tile in tiles(wanted[around], _TILE):
         box, inner = _with_margin(tile, before.shape)
-        change = _change(before[box], exemplars.mosaics(box), lack[box])[inner]
-        after = before[tile] + weighted(change, share[tile])
+        mosaics, kinship = exemplars.mosaics(box)
+        change = _change(before[box], mosaics, lack[box])[inner]
+        # Where the photo shows nothing of the kind, such as skin, nothing tells how rough that should be.
+        after = before[tile] + weighted(change, share[tile] * kinship[inner])
         picture[around][tile] = to_8_bits(after) if picture.dtype == np.uint8 else after
 
 
