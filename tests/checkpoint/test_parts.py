@@ -81,7 +81,7 @@ def test_flat_attention_looks_worse_on_a_real_pair(on_a_real_pair):
     assert flat["lpips"] > usual["lpips"] and flat["hole_lpips"] > usual["hole_lpips"], (usual, flat)
 
 
-@pytest.mark.xfail(reason="With the bundled weights it costs 2.4% of LPIPS, and no PSNR.", raises=AssertionError)
+@pytest.mark.xfail(reason="With the bundled weights it costs less on this pair.", raises=AssertionError)
 def test_flat_attention_costs_as_much_on_a_real_pair(on_a_real_pair):
     usual, flat = on_a_real_pair
     assert flat["hole_psnr"] < usual["hole_psnr"] - 0.3 or flat["lpips"] > 1.03 * usual["lpips"], (usual, flat)
