@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from .devices import send
-from .maps import CELL, blur, evenly, neighbours, pool, sine_ramp, spread
+from .maps import CELL, blur, evenly, neighbours, pool, sine_ramp, spread, widened
 
 _SCALES = 8, 4, 2
 """The side in cells of a pixel at each size. Coarser ones close wider holes, and stray further from the truth."""
@@ -69,10 +69,10 @@ class DraftPlan(NamedTuple):
 def plan_draft(known: torch.Tensor, device: torch.device) -> DraftPlan | None:
     """Plan a draft from the `known` pixels (1, H, W) on the host. Return None for a picture without a deep hole."""
     cells = (pool(known[None]) > 0.7).float()
-    deep = 1 - _widened(pool(cells, 2).ceil(), _MIN_DEPTH)
+    deep = 1 - widened(pool(cells, 2).ceil(), _MIN_DEPTH)
     if not (deep.any() and cells.any()):
         return None
-    share = blur(blur(F.interpolate(_widened(deep, _MIN_DEPTH + 2), scale_factor=2))) * (1 - cells)
+    share = blur(blur(F.interpolate(widened(deep, _MIN_DEPTH + 2), scale_factor=2))) * (1 - cells)
     sizes = []
     for factor in _SCALES:
         own = _known_at(cells, factor)
@@ -103,7 +103,7 @@ def sample_draft(
 
     `sample`, in cells too, is the clean picture plus noise that has the variance `noise` in each pixel.
     """
-    clear = 1 - _widened(1 - plan.known, 1)  # Beside the hole, the smooth fill lowers the contrast.
+    clear = 1 - widened(1 - plan.known, 1)  # Beside the hole, the smooth fill lowers the contrast.
     cells, draft = torch.cat([cells[:, :3], _CONTRAST_WEIGHT * spread(cells[:, 3:], clear)], 1), cells
     for factor, size in zip(_SCALES, plan.sizes, strict=True):
         picture = pool(cells * plan.known, factor) / (pool(plan.known, factor) + 1e-6)
@@ -191,8 +191,3 @@ def _window(like: torch.Tensor) -> torch.Tensor:
 
 def _doubled(maps: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     return F.interpolate(maps, scale_factor=2, mode="bilinear")[..., : like.shape[2], : like.shape[3]]
-
-
-def _widened(mask: torch.Tensor, reach: int) -> torch.Tensor:
-    side = 2 * reach + 1
-    return F.max_pool2d(F.max_pool2d(mask, (side, 1), 1, (reach, 0)), (1, side), 1, (0, reach))

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from .devices import send
 from .edges import GAP, Edges, read_at, turned
-from .maps import blur, evenly, neighbours, pool
+from .maps import blur, evenly, neighbours, pool, widened
 
 _SCALES = 1, 2
 """The factors by which the picture is reduced. An edge between two textures shows only once those are averaged out."""
@@ -48,8 +48,8 @@ class Ends(NamedTuple):
 
 def contour_points(known: torch.Tensor) -> torch.Tensor:
     """(N, 2): the pixels that lie `GAP` away from what is not `known` (1, H, W), which is on the host."""
-    inner = _grown(known[0] < 0.5, GAP - 1)
-    return evenly((_grown(inner, 1) & ~inner).nonzero(), _MOST_POINTS)
+    inner = widened((known < 0.5).float(), GAP - 1)
+    return evenly((widened(inner, 1) - inner)[0].nonzero(), _MOST_POINTS)
 
 
 def find_edges(picture: torch.Tensor, known: torch.Tensor, contour: torch.Tensor) -> Edges:
@@ -194,9 +194,3 @@ def _follow(slopes: torch.Tensor, contour: torch.Tensor, scale: int) -> Ends:
 
 def _direction(angles: torch.Tensor) -> torch.Tensor:
     return torch.stack([angles.sin(), angles.cos()], -1)
-
-
-def _grown(mask: torch.Tensor, reach: int) -> torch.Tensor:
-    for _ in range(2):
-        mask = F.pad(mask, (0, 0, reach, reach)).unfold(0, 2 * reach + 1, 1).any(2).T
-    return mask

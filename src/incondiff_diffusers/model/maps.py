@@ -41,6 +41,12 @@ def blur(x: torch.Tensor) -> torch.Tensor:
     return (padded / 16).unflatten(1, x.shape[1:-2])
 
 
+def widened(mask: torch.Tensor, reach: int) -> torch.Tensor:
+    """The largest value within `reach` pixels of each, down and across."""
+    side = 2 * reach + 1
+    return F.max_pool2d(F.max_pool2d(mask, (side, 1), 1, (reach, 0)), (1, side), 1, (0, reach))
+
+
 def neighbours(x: torch.Tensor) -> Callable[[int, int], torch.Tensor]:
     """Return a function that shifts `x` by up to one pixel down and across."""
     padded = F.pad(x.flatten(1, -3), (1, 1, 1, 1), "replicate").unflatten(1, x.shape[1:-2])

@@ -11,7 +11,21 @@ from .draft import DraftPlan, knowing, plan_draft, sample_draft
 from .edge_search import find_edges
 from .edges import carried
 from .library import Library, at_blocks, block_hash, build_library, plan_search
-from .maps import CELL, Bands, blur, energy_of, enlarge, grey, log_contrast, pool, reduce, split_bands, spread, texture
+from .maps import (
+    CELL,
+    Bands,
+    blur,
+    energy_of,
+    enlarge,
+    grey,
+    log_contrast,
+    pool,
+    reduce,
+    split_bands,
+    spread,
+    texture,
+    widened,
+)
 
 TOKEN = 16
 """The side of a token in pixels."""
@@ -194,7 +208,7 @@ def _measure(conditions: Conditions) -> tuple[PixelSources, torch.Tensor, torch.
 
 def _clear(gaps: torch.Tensor) -> torch.Tensor:
     """The cells whose texture no gap touches."""
-    return 1 - F.max_pool2d(gaps, 3, 1, 1).ceil()
+    return 1 - widened(gaps, 1).ceil()
 
 
 def _as_sharp(fine: torch.Tensor, rim: torch.Tensor) -> torch.Tensor:
